@@ -1,0 +1,60 @@
+//! What a retry needs of budgets and breakers, whose crates it does not depend on.
+
+use std::{fmt, sync::Arc};
+
+use crate::{Rejected, Verdict};
+
+/// A retry budget's handle.
+#[diagnostic::on_unimplemented(note = "pass a `&RetryBudget`")]
+pub trait Budget {
+    fn account(&self) -> Arc<dyn Account>;
+}
+
+/// The balance of one budget, or of one of its keys.
+///
+/// These methods run while the scope is borrowed, so they call no code of the user's.
+pub trait Account: fmt::Debug + Send + Sync {
+    /// Counts a first attempt.
+    fn deposit(&self);
+
+    /// Counts an attempt's outcome.
+    fn record(&self, verdict: &Verdict);
+
+    /// Pays for a retry, if the balance allows.
+    fn withdraw(&self, pace: Pace) -> Option<Receipt>;
+
+    /// Undoes a withdrawal whose retry was never sent.
+    fn refund(&self, receipt: Receipt);
+
+    /// Learns that the retry succeeded.
+    fn redeem(&self, receipt: Receipt);
+}
+
+/// Who chose the moment of a retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Client,
+    /// The server throttled the attempt, and the retry waits as long as it asked.
+    Server,
+}
+
+/// Proof of a withdrawal.
+#[derive(Debug)]
+pub enum Receipt {
+    Free,
+    /// The number means something to the account alone.
+    Paid(u64),
+}
+
+/// A circuit that a closure can run behind.
+#[diagnostic::on_unimplemented(note = "pass a `&CircuitBreaker`, or `&breaker.circuit(key)`")]
+pub trait Breaker: Clone {
+    type Permit: Permit;
+
+    fn admit(&self) -> Result<Self::Permit, Rejected>;
+}
+
+/// Leave for one attempt. Dropping it means that the attempt was abandoned.
+pub trait Permit {
+    fn settle(self, verdict: &Verdict);
+}

@@ -1,0 +1,111 @@
+//! How a layer divides its state among requests.
+//!
+//! These types appear in a layer's signature after `per_host` or `per_key`.
+
+use std::fmt::{self, Write};
+
+use smallvec::SmallVec;
+
+use crate::protocol::RequestHost;
+
+/// Gives the key of a request. Implemented by this module's types only.
+pub trait KeyOf<Req> {
+    #[doc(hidden)]
+    const KIND: KeyKind;
+
+    #[doc(hidden)]
+    fn key_of(&self, request: &Req) -> Option<Key>;
+}
+
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    None,
+    Host,
+    /// It could be a credential, so it is never logged.
+    Custom,
+}
+
+/// The text of a key. A usual one fits on the stack, so a lookup allocates nothing.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Key(SmallVec<[u8; 64]>);
+
+impl Key {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn push(&mut self, text: &str) {
+        self.0.extend_from_slice(text.as_bytes());
+    }
+
+    fn push_display(&mut self, value: impl fmt::Display) {
+        // Our writer can't fail. If a `Display` does, the key is what it wrote.
+        let _ = write!(self, "{value}");
+    }
+}
+
+impl Write for Key {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text);
+        Ok(())
+    }
+}
+
+/// All requests share one state.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Unkeyed;
+
+impl<Req> KeyOf<Req> for Unkeyed {
+    const KIND: KeyKind = KeyKind::None;
+
+    fn key_of(&self, _: &Req) -> Option<Key> {
+        None
+    }
+}
+
+/// One state for each scheme, host and port.
+///
+/// The key is in lower case and leaves out a default port: `https://example.com`,
+/// `http://127.0.0.1:8080`.
+#[derive(Clone, Copy, Debug)]
+pub struct PerHost<P>(#[doc(hidden)] pub P);
+
+impl<Req, P: RequestHost<Req>> KeyOf<Req> for PerHost<P> {
+    const KIND: KeyKind = KeyKind::Host;
+
+    fn key_of(&self, request: &Req) -> Option<Key> {
+        let host = self.0.host(request)?;
+        let mut key = Key::default();
+        key.push(host.scheme);
+        key.push("://");
+        key.push(host.name);
+        key.0.make_ascii_lowercase();
+        if let Some(port) = host.port {
+            key.push_display(format_args!(":{port}"));
+        }
+        Some(key)
+    }
+}
+
+/// One state for each result of a function, told apart by how they are displayed.
+#[derive(Clone, Copy)]
+pub struct PerKey<F>(#[doc(hidden)] pub F);
+
+impl<Req, K: fmt::Display, F: Fn(&Req) -> K> KeyOf<Req> for PerKey<F> {
+    const KIND: KeyKind = KeyKind::Custom;
+
+    fn key_of(&self, request: &Req) -> Option<Key> {
+        let mut key = Key::default();
+        key.push_display((self.0)(request));
+        Some(key)
+    }
+}
+
+impl<F> fmt::Debug for PerKey<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PerKey").finish_non_exhaustive()
+    }
+}

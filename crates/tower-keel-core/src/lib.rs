@@ -1,0 +1,59 @@
+//! The vocabulary that the tower-keel layers share.
+//!
+//! The layers know nothing of the traffic they carry. A [protocol] tells them: it
+//! turns each outcome into a [`Verdict`], which says whether to retry and what
+//! the outcome means for the backend's health.
+//!
+//! ```
+//! use std::{io, time::Duration};
+//! use tower_keel_core::{Verdict, on_error, protocol::Classify};
+//!
+//! let protocol = on_error(|error: &io::Error| match error.kind() {
+//!     io::ErrorKind::ConnectionRefused => Verdict::unsent(),
+//!     io::ErrorKind::ResourceBusy => Verdict::throttled().with_hint(Duration::from_secs(2)),
+//!     _ => Verdict::permanent(),
+//! });
+//!
+//! let outcome: io::Result<()> = Err(io::ErrorKind::ConnectionRefused.into());
+//! assert_eq!(protocol.classify(&outcome), Verdict::unsent());
+//! ```
+//!
+//! Applications use these items through the `tower-keel` crate.
+
+pub mod key;
+pub mod protocol;
+
+mod config_error;
+mod rejected;
+mod summary;
+mod verdict;
+
+// Shared with the sibling crates, and no part of the public API.
+#[doc(hidden)]
+pub mod backoff;
+#[doc(hidden)]
+pub mod chain;
+#[doc(hidden)]
+pub mod handle;
+#[doc(hidden)]
+pub mod keyed;
+#[doc(hidden)]
+pub mod random;
+#[doc(hidden)]
+pub mod rolling;
+#[doc(hidden)]
+pub mod scope;
+#[doc(hidden)]
+pub mod sync;
+#[doc(hidden)]
+pub mod time;
+
+pub use backoff::Jitter;
+pub use config_error::ConfigError;
+pub use protocol::generic::{AnyError, classify_fn, on_error};
+pub use rejected::{RejectReason, Rejected};
+pub use summary::{StopReason, Summary};
+pub use verdict::{Cause, Health, Retryable, Verdict, VerdictKind};
+
+/// A type-erased error, the same type as Tower's `BoxError`.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,241 @@
+//! Protocols for any service whose request is `Clone`.
+
+use std::{error::Error, fmt, marker::PhantomData};
+
+use super::{Classify, Reject, Repeatable, Replay};
+use crate::{BoxError, Rejected, Verdict, chain};
+
+/// The protocol under which every `Err` is transient and every `Ok` a success.
+///
+/// Like [`on_error`] and [`classify_fn`], it clones the request for a retry and
+/// takes it to be idempotent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AnyError;
+
+impl<Res, Err: 'static> Classify<Res, Err> for AnyError {
+    fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
+        let Err(error) = outcome else {
+            return Verdict::success();
+        };
+        chain::view(error)
+            .and_then(|error| chain::refusal(error).or_else(|| chain::timeout(error)))
+            .unwrap_or_else(|| Verdict::transient().with_cause("error"))
+    }
+}
+
+/// The protocol that judges errors of the type `E`, with a predicate or a [`Verdict`].
+///
+/// `E` is found as the error itself or in the source chain of a boxed one, so one
+/// value serves a retry and the breaker beneath it. Among other errors, a timeout
+/// of Tower's or tokio's is transient and the rest are [broken](Verdict::broken).
+///
+/// The sources of an error type of your own can't be seen. If `E` is among them,
+/// box the error first, with `.map_err(BoxError::from)`.
+///
+/// ```
+/// use std::io;
+/// use tower_keel_core::on_error;
+///
+/// let by_type = on_error(|_: &io::Error| true);
+/// let by_predicate = on_error(|error: &io::Error| error.kind() == io::ErrorKind::TimedOut);
+/// ```
+pub fn on_error<E, V, F>(judge: F) -> OnError<E, F>
+where
+    E: Error + 'static,
+    V: Into<Verdict>,
+    F: Fn(&E) -> V + Clone,
+{
+    OnError { judge, error: PhantomData }
+}
+
+/// The protocol that [`on_error`] returns.
+pub struct OnError<E, F> {
+    judge: F,
+    error: PhantomData<fn(&E)>,
+}
+
+impl<Res, Err, E, V, F> Classify<Res, Err> for OnError<E, F>
+where
+    Err: 'static,
+    E: Error + 'static,
+    V: Into<Verdict>,
+    F: Fn(&E) -> V,
+{
+    fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
+        let Err(error) = outcome else {
+            return Verdict::success();
+        };
+        chain::view_as::<E>(error)
+            .or_else(|| chain::view(error))
+            .and_then(|error| {
+                chain::refusal(error)
+                    .or_else(|| chain::find(error).map(|found| (self.judge)(found).into()))
+                    .or_else(|| chain::timeout(error))
+            })
+            .unwrap_or_else(|| Verdict::broken().with_cause("unknown error"))
+    }
+}
+
+impl<E, F: Clone> Clone for OnError<E, F> {
+    fn clone(&self) -> Self {
+        Self { judge: self.judge.clone(), error: PhantomData }
+    }
+}
+
+impl<E, F: Copy> Copy for OnError<E, F> {}
+
+impl<E, F> fmt::Debug for OnError<E, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OnError").finish_non_exhaustive()
+    }
+}
+
+/// The protocol that judges whole results, so an `Ok` can be retried too.
+///
+/// A [`Rejected`] is recognised before `judge` is asked.
+///
+/// ```
+/// use std::{io, time::Duration};
+/// use tower_keel_core::{Verdict, classify_fn};
+///
+/// let until_ready = classify_fn(|result: &io::Result<Option<String>>| match result {
+///     Ok(Some(_)) => Verdict::success(),
+///     Ok(None) => Verdict::throttled().with_hint(Duration::from_secs(1)),
+///     Err(_) => Verdict::transient(),
+/// });
+/// ```
+pub fn classify_fn<Res, Err, F>(judge: F) -> ClassifyFn<F>
+where
+    F: Fn(&Result<Res, Err>) -> Verdict + Clone,
+{
+    ClassifyFn(judge)
+}
+
+/// The protocol that [`classify_fn`] returns.
+#[derive(Clone, Copy)]
+pub struct ClassifyFn<F>(F);
+
+impl<Res, Err, F> Classify<Res, Err> for ClassifyFn<F>
+where
+    Err: 'static,
+    F: Fn(&Result<Res, Err>) -> Verdict,
+{
+    fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
+        let error = outcome.as_ref().err().and_then(|error| chain::view(error));
+        error.and_then(chain::refusal).unwrap_or_else(|| (self.0)(outcome))
+    }
+}
+
+impl<F> fmt::Debug for ClassifyFn<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClassifyFn").finish_non_exhaustive()
+    }
+}
+
+// A blanket impl over a marker trait would keep other crates from writing their own.
+macro_rules! clone_requests_and_box_errors {
+    ($protocol:ident $(<$($param:ident),+>)?) => {
+        impl<Req: Clone $($(, $param)+)?> Replay<Req> for $protocol $(<$($param),+>)? {
+            type Saved = Req;
+
+            fn save(&self, request: &mut Req) -> Option<Req> {
+                Some(request.clone())
+            }
+
+            fn repeatable(&self, _: &Req) -> Repeatable {
+                Repeatable::Idempotent
+            }
+
+            fn replay(&self, saved: &Req, _: u32) -> Option<Req> {
+                Some(saved.clone())
+            }
+
+            fn replay_last(&self, saved: Req, _: u32) -> Option<Req> {
+                Some(saved)
+            }
+        }
+
+        impl<Res, Err: Into<BoxError> $($(, $param)+)?> Reject<Res, Err>
+            for $protocol $(<$($param),+>)?
+        {
+            type Error = BoxError;
+
+            fn reject(&self, rejected: Rejected) -> Result<Res, BoxError> {
+                Err(Box::new(rejected))
+            }
+
+            fn pass_error(&self, error: Err) -> BoxError {
+                error.into()
+            }
+        }
+    };
+}
+
+clone_requests_and_box_errors!(AnyError);
+clone_requests_and_box_errors!(OnError<E, F>);
+clone_requests_and_box_errors!(ClassifyFn<F>);
+
+#[cfg(test)]
+mod tests {
+    use std::{io, time::Duration};
+
+    use super::*;
+    use crate::{RejectReason, VerdictKind};
+
+    #[derive(Debug)]
+    struct Wrapper(BoxError);
+
+    impl fmt::Display for Wrapper {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("wrapper")
+        }
+    }
+
+    impl Error for Wrapper {
+        fn source(&self) -> Option<&(dyn Error + 'static)> {
+            Some(&*self.0)
+        }
+    }
+
+    fn kind<E>(protocol: &impl Classify<(), E>, error: E) -> VerdictKind {
+        protocol.classify(&Err(error)).kind()
+    }
+
+    fn wrapped(error: impl Into<BoxError>) -> BoxError {
+        Box::new(Wrapper(error.into()))
+    }
+
+    #[test]
+    fn on_error_finds_its_type_directly_boxed_and_among_sources() {
+        let protocol = on_error(|_: &fmt::Error| Verdict::throttled());
+        assert_eq!(kind(&protocol, fmt::Error), VerdictKind::Throttled);
+        assert_eq!(kind(&protocol, BoxError::from(fmt::Error)), VerdictKind::Throttled);
+        assert_eq!(kind(&protocol, wrapped(fmt::Error)), VerdictKind::Throttled);
+        assert_eq!(kind(&protocol, io::Error::other(fmt::Error)), VerdictKind::Throttled);
+    }
+
+    #[test]
+    fn on_error_retries_a_timeout_but_no_other_stranger() {
+        let protocol = on_error(|_: &fmt::Error| true);
+        let elapsed = tower::timeout::error::Elapsed::new();
+        assert_eq!(kind(&protocol, wrapped(elapsed)), VerdictKind::Transient);
+        assert_eq!(kind(&protocol, wrapped("other")), VerdictKind::Broken);
+        assert_eq!(kind(&protocol, 7), VerdictKind::Broken);
+    }
+
+    #[test]
+    fn a_predicate_chooses_between_transient_and_permanent() {
+        let protocol = on_error(|error: &io::Error| error.kind() == io::ErrorKind::TimedOut);
+        let judge = |error: io::ErrorKind| kind(&protocol, io::Error::from(error));
+        assert_eq!(judge(io::ErrorKind::TimedOut), VerdictKind::Transient);
+        assert_eq!(judge(io::ErrorKind::NotFound), VerdictKind::Permanent);
+    }
+
+    #[test]
+    fn every_protocol_recognises_a_rejection_first() {
+        let rejected = || wrapped(Rejected::new(RejectReason::CircuitOpen, Duration::ZERO));
+        assert_eq!(kind(&AnyError, rejected()), VerdictKind::Refused);
+        assert_eq!(kind(&on_error(|_: &Wrapper| true), rejected()), VerdictKind::Refused);
+        assert_eq!(kind(&classify_fn(|_| Verdict::transient()), rejected()), VerdictKind::Refused);
+    }
+}

@@ -1,0 +1,130 @@
+//! What the layers need to know about the traffic they carry.
+//!
+//! A protocol is a cheap-to-clone value with up to four independent traits:
+//!
+//! | Trait | Answers | Needed by |
+//! |---|---|---|
+//! | [`Classify`] | what does this outcome mean? | retry, breaker |
+//! | [`Replay`] | how is this request sent again, and is that safe? | retry |
+//! | [`Reject`] | how does a local refusal look as a result? | breaker |
+//! | [`RequestHost`] | where is this request going? | `per_host` |
+//!
+//! [`AnyError`](crate::AnyError), [`on_error`](crate::on_error) and
+//! [`classify_fn`](crate::classify_fn) serve any service whose request is `Clone`.
+
+pub(crate) mod generic;
+
+pub use generic::{ClassifyFn, OnError};
+
+use crate::{Rejected, Verdict};
+
+/// Judges the outcome of an attempt.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't judge a `Result<{Res}, {Err}>`",
+    note = "`Http` judges `http::Response`, and reqwest's with the `reqwest` feature",
+    note = "above a client's `CircuitBreakerLayer` the error type is `BoxError`"
+)]
+pub trait Classify<Res, Err> {
+    /// The verdict on `outcome`.
+    ///
+    /// Look for a [`Rejected`] first and answer it with [`Verdict::refused`], or
+    /// the retry will call into an open circuit.
+    fn classify(&self, outcome: &Result<Res, Err>) -> Verdict;
+}
+
+/// Saves a request and produces it again.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't send a `{Req}` again",
+    note = "`AnyError`, `on_error` and `classify_fn` need a request that is `Clone`",
+    note = "`Http` replays `http::Request`, and reqwest's with the `reqwest` feature"
+)]
+pub trait Replay<Req> {
+    /// What is kept while an attempt is out.
+    type Saved;
+
+    /// Saves `request` before its first attempt. `None` sends it only once.
+    fn save(&self, request: &mut Req) -> Option<Self::Saved>;
+
+    /// Whether the saved request can, and may, be sent again.
+    fn repeatable(&self, saved: &Self::Saved) -> Repeatable;
+
+    /// The request for attempt number `attempt`, which is 2 or more.
+    ///
+    /// This is called once the retry is decided, before its delay. `None` ends the
+    /// call with the outcome at hand.
+    fn replay(&self, saved: &Self::Saved, attempt: u32) -> Option<Req>;
+
+    /// As [`replay`](Self::replay) for the last attempt, which needs no copy.
+    fn replay_last(&self, saved: Self::Saved, attempt: u32) -> Option<Req> {
+        self.replay(&saved, attempt)
+    }
+}
+
+/// Whether a request can be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Repeatable {
+    /// Processing it twice does no harm.
+    Idempotent,
+    /// Only if the server is known not to have processed it.
+    IfUnprocessed,
+    /// It can't be produced again.
+    No,
+}
+
+/// Expresses a local refusal as the service's result.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't express a rejection as a `Result<{Res}, {Err}>`",
+    note = "on a client the error must convert into `BoxError`",
+    note = "`Http::server()` needs an `http::Response` whose body is `Default`"
+)]
+pub trait Reject<Res, Err> {
+    /// The error type of the service that rejects.
+    type Error;
+
+    /// The result of a request that was not sent.
+    fn reject(&self, rejected: Rejected) -> Result<Res, Self::Error>;
+
+    /// An error of the inner service, on its way through.
+    fn pass_error(&self, error: Err) -> Self::Error;
+
+    /// Which end of the connection the layer is on.
+    fn side(&self) -> Side {
+        Side::Client
+    }
+}
+
+/// The end of the connection that a layer is on. It decides what a dropped call means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Side {
+    /// A call dropped after a long wait is a failure: that is how an outer timeout looks.
+    Client,
+    /// A dropped call is nothing, or impatient clients could open a healthy route.
+    Server,
+}
+
+/// Tells where a request is going.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't tell the host of a `{Req}`",
+    note = "`per_host` works with `Http::client()`; otherwise use `per_key`"
+)]
+pub trait RequestHost<Req> {
+    /// The request's host. Requests without one share their state.
+    fn host<'r>(&self, request: &'r Req) -> Option<Host<'r>>;
+}
+
+/// A scheme, host and port, borrowed from a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Host<'r> {
+    pub(crate) scheme: &'r str,
+    pub(crate) name: &'r str,
+    pub(crate) port: Option<u16>,
+}
+
+impl<'r> Host<'r> {
+    /// Give `None` for the scheme's default port, so that both spellings are one host.
+    pub fn new(scheme: &'r str, name: &'r str, port: Option<u16>) -> Self {
+        Self { scheme, name, port }
+    }
+}

@@ -1,0 +1,121 @@
+//! A retry's side of the scope.
+
+use std::{mem, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{Frame, Offer, Scope, Withdrawal, with};
+use crate::{
+    Verdict, VerdictKind,
+    handle::{Account, Pace},
+    time::{Instant, earliest},
+};
+
+/// What a retry tells the layers beneath about an attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    pub repeat: bool,
+    pub deadline: Option<Instant>,
+}
+
+/// What one call of a retry has learned from the layers beneath.
+#[derive(Debug, Default)]
+pub struct RetryScope {
+    inside: SmallVec<[Arc<dyn Account>; 1]>,
+    /// `inside` is from an earlier attempt. It serves until this one meets a budget,
+    /// which may be another key's.
+    inside_is_stale: bool,
+    open_until: Option<Instant>,
+}
+
+impl RetryScope {
+    /// Runs `beneath` as part of an attempt.
+    pub fn enter<R>(&mut self, mark: Mark, beneath: impl FnOnce() -> R) -> R {
+        let (outer, offers_from) = with(|scope| {
+            let outer = scope.frame;
+            let own = &mut scope.stacked[outer.own_from..];
+            own.iter_mut().for_each(|budget| budget.claimed = true);
+            scope.frame = Frame {
+                in_retry: true,
+                repeat: outer.repeat || mark.repeat,
+                inherited_from: if own.is_empty() { outer.inherited_from } else { outer.own_from },
+                own_from: scope.stacked.len(),
+                deadline: earliest(outer.deadline, mark.deadline),
+            };
+            scope.open_until = None;
+            (outer, scope.offers.len())
+        });
+        let _entered = Entered { retry: self, outer, offers_from };
+        beneath()
+    }
+
+    /// Until when a breaker said that it is open, during the last `enter`.
+    pub fn open_until(&self) -> Option<Instant> {
+        self.open_until
+    }
+
+    /// Ends an attempt, and reports its verdict to the budgets.
+    pub fn report(&mut self, verdict: &Verdict) {
+        self.inside_is_stale = true;
+        with(|scope| {
+            // The outer retry will report this same success to its budgets.
+            if verdict.kind() != VerdictKind::Success || !self.inherits(scope) {
+                self.accounts(scope).for_each(|account| account.record(verdict));
+            }
+        });
+    }
+
+    /// Pays for a retry from every budget, or from none.
+    pub fn withdraw(&self, pace: Pace) -> Option<Withdrawal> {
+        let accounts: Vec<_> = with(|scope| self.accounts(scope).cloned().collect());
+        Withdrawal::from_all(accounts, pace)
+    }
+
+    fn inherits(&self, scope: &Scope) -> bool {
+        scope.stacked.len() == scope.frame.own_from && self.inside.is_empty()
+    }
+
+    /// This retry's budgets, each once.
+    fn accounts<'a>(&'a self, scope: &'a Scope) -> impl Iterator<Item = &'a Arc<dyn Account>> {
+        let Frame { inherited_from, own_from, .. } = scope.frame;
+        let above = &scope.stacked[if self.inherits(scope) { inherited_from } else { own_from }..];
+        let all = move || above.iter().map(|budget| &budget.account).chain(&self.inside);
+        all()
+            .enumerate()
+            .filter(move |(at, account)| !all().take(*at).any(|seen| Arc::ptr_eq(seen, account)))
+            .map(|(_, account)| account)
+    }
+
+    fn receive(&mut self, offer: Offer) {
+        match offer {
+            Offer::Made(account) => {
+                if mem::take(&mut self.inside_is_stale) {
+                    self.inside.clear();
+                }
+                if !self.inside.iter().any(|known| Arc::ptr_eq(known, &account)) {
+                    self.inside.push(account);
+                }
+            }
+            Offer::Retracted(account) => self.inside.retain(|known| !Arc::ptr_eq(known, &account)),
+        }
+    }
+}
+
+struct Entered<'a> {
+    retry: &'a mut RetryScope,
+    outer: Frame,
+    offers_from: usize,
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        with(|scope| {
+            scope.frame = self.outer;
+            // Left in place: an outer retry that sees this failure faces the same circuit.
+            self.retry.open_until = scope.open_until;
+            for offer in scope.offers.drain(self.offers_from..) {
+                self.retry.receive(offer);
+            }
+        });
+    }
+}

@@ -1,0 +1,77 @@
+use std::{fmt, time::Duration};
+
+/// How a call went, over all its attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    attempts: u32,
+    waited: Duration,
+    reason: StopReason,
+}
+
+impl Summary {
+    #[doc(hidden)]
+    pub fn new(attempts: u32, waited: Duration, reason: StopReason) -> Self {
+        Self { attempts, waited, reason }
+    }
+
+    /// The attempts made, including the first and one that a breaker rejected.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The sum of the delays between those attempts.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
+    /// Why there was no further attempt.
+    pub fn reason(&self) -> StopReason {
+        self.reason
+    }
+}
+
+/// Why a call made no further attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The last attempt succeeded.
+    Succeeded,
+    /// A retry would not change the outcome.
+    NotRetryable,
+    /// The server may have processed the request, and it is not idempotent.
+    UnsafeToRepeat,
+    /// The request could not be produced again.
+    NotReplayable,
+    /// All attempts were used.
+    Exhausted,
+    /// The server asked for a longer wait than the policy allows.
+    HintTooLong,
+    /// The next attempt would have started too late.
+    Deadline,
+    /// The circuit was open, or would still have been at the next attempt.
+    CircuitOpen,
+    /// A retry budget had nothing left.
+    BudgetSpent,
+    /// The inner service's `poll_ready` failed.
+    NotReady,
+    /// The caller dropped the call.
+    Cancelled,
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Succeeded => "succeeded",
+            Self::NotRetryable => "not retryable",
+            Self::UnsafeToRepeat => "unsafe to repeat",
+            Self::NotReplayable => "not replayable",
+            Self::Exhausted => "attempts exhausted",
+            Self::HintTooLong => "hint too long",
+            Self::Deadline => "deadline",
+            Self::CircuitOpen => "circuit open",
+            Self::BudgetSpent => "budget spent",
+            Self::NotReady => "service not ready",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! Time arithmetic that saturates.
+
+use std::time::Duration;
+
+pub use tokio::time::Instant;
+
+/// `Instant` has no maximum to saturate at, so this stands for "never".
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+/// The instant `wait` after `start`.
+pub fn after(start: Instant, wait: Duration) -> Instant {
+    start + wait.min(CENTURY)
+}
+
+/// `time` multiplied by a `factor` that is not negative.
+pub fn scale(time: Duration, factor: f64) -> Duration {
+    if time.is_zero() {
+        // Zero times infinity is not a number.
+        return time;
+    }
+    Duration::try_from_secs_f64(time.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+}
+
+/// The earlier of two limits, where `None` is no limit.
+pub fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}

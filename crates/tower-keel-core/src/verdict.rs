@@ -1,0 +1,235 @@
+use std::{fmt, time::Duration};
+
+use crate::Rejected;
+
+/// What one attempt's outcome means, to the retry, the breaker and the budget.
+///
+/// | Verdict | Example | Retried | Breaker counts |
+/// |---|---|---|---|
+/// | [`success`](Self::success) | 200 | no | healthy |
+/// | [`permanent`](Self::permanent) | 400, 404, 501 | no | healthy |
+/// | [`local`](Self::local) | the caller's own body failed | no | nothing |
+/// | [`throttled`](Self::throttled) | 429 | yes | nothing |
+/// | [`unsent`](Self::unsent) | connection refused | yes | failure |
+/// | [`transient`](Self::transient) | 503, reset, timeout | if safe to repeat | failure |
+/// | [`broken`](Self::broken) | bad certificate, unknown error | no | failure |
+/// | [`refused`](Self::refused) | an open circuit | no | nothing |
+///
+/// The last two columns can be set apart. An expired token calls for a retry,
+/// yet the backend is healthy:
+///
+/// ```
+/// use tower_keel_core::{Health, Retryable, Verdict};
+///
+/// let expired = Verdict::permanent().with_retryable(Retryable::Always);
+/// assert_eq!(expired.health(), Health::Healthy);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Verdict {
+    kind: VerdictKind,
+    retryable: Retryable,
+    health: Health,
+    hint: Option<Duration>,
+    cause: Cause,
+}
+
+/// The row of the [`Verdict`] table that a verdict started from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum VerdictKind {
+    /// See [`Verdict::success`].
+    Success,
+    /// See [`Verdict::permanent`].
+    Permanent,
+    /// See [`Verdict::local`].
+    Local,
+    /// See [`Verdict::throttled`].
+    Throttled,
+    /// See [`Verdict::unsent`].
+    Unsent,
+    /// See [`Verdict::transient`].
+    Transient,
+    /// See [`Verdict::broken`].
+    Broken,
+    /// See [`Verdict::refused`].
+    Refused,
+}
+
+/// Whether an outcome calls for another attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Retryable {
+    /// It does not.
+    Never,
+    /// Only if the request is idempotent, since it may have been processed.
+    IfIdempotent,
+    /// It does, whatever the request.
+    Always,
+}
+
+/// What an outcome tells a breaker about the backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Health {
+    /// The backend did its job.
+    Healthy,
+    /// The backend failed.
+    Failure,
+    /// Nothing: the attempt is not counted.
+    Unknown,
+}
+
+/// What happened, in words that are safe to log, such as `status 503`.
+///
+/// The label is a constant, so no text of a request or an error can get into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cause {
+    label: &'static str,
+    code: Option<u16>,
+}
+
+impl Verdict {
+    const fn new(
+        kind: VerdictKind,
+        retryable: Retryable,
+        health: Health,
+        label: &'static str,
+    ) -> Self {
+        Self { kind, retryable, health, hint: None, cause: Cause::new(label) }
+    }
+
+    /// The call did what was asked.
+    pub const fn success() -> Self {
+        Self::new(VerdictKind::Success, Retryable::Never, Health::Healthy, "success")
+    }
+
+    /// The backend said no, and would again.
+    pub const fn permanent() -> Self {
+        Self::new(VerdictKind::Permanent, Retryable::Never, Health::Healthy, "permanent")
+    }
+
+    /// The fault is on the caller's side.
+    pub const fn local() -> Self {
+        Self::new(VerdictKind::Local, Retryable::Never, Health::Unknown, "local")
+    }
+
+    /// The backend asks the caller to slow down, and did not process the request.
+    pub const fn throttled() -> Self {
+        Self::new(VerdictKind::Throttled, Retryable::Always, Health::Unknown, "throttled")
+    }
+
+    /// The attempt failed before the backend could process it.
+    pub const fn unsent() -> Self {
+        Self::new(VerdictKind::Unsent, Retryable::Always, Health::Failure, "unsent")
+    }
+
+    /// The attempt failed in a way that may pass, and may have been processed.
+    pub const fn transient() -> Self {
+        Self::new(VerdictKind::Transient, Retryable::IfIdempotent, Health::Failure, "transient")
+    }
+
+    /// The attempt failed in a way that a retry won't mend.
+    pub const fn broken() -> Self {
+        Self::new(VerdictKind::Broken, Retryable::Never, Health::Failure, "broken")
+    }
+
+    /// A layer beneath refused to send the attempt.
+    pub fn refused(rejected: &Rejected) -> Self {
+        let label = rejected.reason().as_str();
+        Self::new(VerdictKind::Refused, Retryable::Never, Health::Unknown, label)
+    }
+
+    /// Sets the least time to wait before the next attempt. Zero is no hint.
+    pub const fn with_hint(mut self, wait: Duration) -> Self {
+        self.hint = if wait.is_zero() { None } else { Some(wait) };
+        self
+    }
+
+    /// Sets whether the outcome is retried.
+    pub const fn with_retryable(mut self, retryable: Retryable) -> Self {
+        self.retryable = retryable;
+        self
+    }
+
+    /// Sets what a breaker counts.
+    pub const fn with_health(mut self, health: Health) -> Self {
+        self.health = health;
+        self
+    }
+
+    /// Names what happened, for hooks and logs.
+    pub fn with_cause(mut self, cause: impl Into<Cause>) -> Self {
+        self.cause = cause.into();
+        self
+    }
+
+    /// The kind of outcome.
+    pub const fn kind(&self) -> VerdictKind {
+        self.kind
+    }
+
+    /// Whether the outcome calls for another attempt.
+    pub const fn retryable(&self) -> Retryable {
+        self.retryable
+    }
+
+    /// What a breaker counts.
+    pub const fn health(&self) -> Health {
+        self.health
+    }
+
+    /// The least time to wait before the next attempt, if the outcome named one.
+    pub const fn hint(&self) -> Option<Duration> {
+        self.hint
+    }
+
+    /// What happened. Unless one was set, this is the name of the kind.
+    pub const fn cause(&self) -> Cause {
+        self.cause
+    }
+}
+
+/// The answer of a predicate: `true` is transient, `false` permanent.
+impl From<bool> for Verdict {
+    fn from(retry: bool) -> Self {
+        if retry { Self::transient() } else { Self::permanent() }
+    }
+}
+
+impl Cause {
+    /// A cause such as `timeout`.
+    pub const fn new(label: &'static str) -> Self {
+        Self { label, code: None }
+    }
+
+    /// A cause with a number, such as `status 503`.
+    pub const fn with_code(label: &'static str, code: u16) -> Self {
+        Self { label, code: Some(code) }
+    }
+
+    /// The words.
+    pub const fn label(&self) -> &'static str {
+        self.label
+    }
+
+    /// The number, if there is one.
+    pub const fn code(&self) -> Option<u16> {
+        self.code
+    }
+}
+
+impl From<&'static str> for Cause {
+    fn from(label: &'static str) -> Self {
+        Self::new(label)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.code {
+            Some(code) => write!(f, "{} {code}", self.label),
+            None => f.write_str(self.label),
+        }
+    }
+}
