@@ -23,6 +23,7 @@
 pub mod key;
 pub mod protocol;
 
+mod accessors;
 mod config_error;
 mod rejected;
 mod summary;

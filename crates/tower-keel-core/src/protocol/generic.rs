@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, marker::PhantomData};
 
-use super::{Classify, Reject, Repeatable, Replay};
+use super::{Classify, NextAttempt, Reject, Repeatable, Replay};
 use crate::{BoxError, Rejected, Verdict, chain};
 
 /// The protocol under which every `Err` is transient and every `Ok` a success.
@@ -136,22 +136,18 @@ impl<F> fmt::Debug for ClassifyFn<F> {
 macro_rules! clone_requests_and_box_errors {
     ($protocol:ident $(<$($param:ident),+>)?) => {
         impl<Req: Clone $($(, $param)+)?> Replay<Req> for $protocol $(<$($param),+>)? {
-            type Saved = Req;
+            type Saved = Option<Req>;
 
-            fn save(&self, request: &mut Req) -> Option<Req> {
-                Some(request.clone())
+            fn save(&self, request: &mut Req) -> Option<Self::Saved> {
+                Some(Some(request.clone()))
             }
 
-            fn repeatable(&self, _: &Req) -> Repeatable {
+            fn repeatable(&self, _: &Self::Saved) -> Repeatable {
                 Repeatable::Idempotent
             }
 
-            fn replay(&self, saved: &Req, _: u32) -> Option<Req> {
-                Some(saved.clone())
-            }
-
-            fn replay_last(&self, saved: Req, _: u32) -> Option<Req> {
-                Some(saved)
+            fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Req> {
+                next.take(saved)
             }
         }
 

@@ -48,15 +48,32 @@ pub trait Replay<Req> {
     /// Whether the saved request can, and may, be sent again.
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable;
 
-    /// The request for attempt number `attempt`, which is 2 or more.
+    /// The request for the `next` attempt.
     ///
     /// This is called once the retry is decided, before its delay. `None` ends the
     /// call with the outcome at hand.
-    fn replay(&self, saved: &Self::Saved, attempt: u32) -> Option<Req>;
+    fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Req>;
+}
 
-    /// As [`replay`](Self::replay) for the last attempt, which needs no copy.
-    fn replay_last(&self, saved: Self::Saved, attempt: u32) -> Option<Req> {
-        self.replay(&saved, attempt)
+/// The attempt that a request is being produced for.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NextAttempt {
+    /// Its number: 2 for the first retry.
+    pub number: u32,
+    /// No attempt will follow, so the saved request can be moved out instead of copied.
+    pub is_last: bool,
+}
+
+impl NextAttempt {
+    #[doc(hidden)]
+    pub fn new(number: u32, is_last: bool) -> Self {
+        Self { number, is_last }
+    }
+
+    /// A clone of `saved`, or for the last attempt the value itself.
+    pub fn take<T: Clone>(self, saved: &mut Option<T>) -> Option<T> {
+        if self.is_last { saved.take() } else { saved.clone() }
     }
 }
 

@@ -1,0 +1,95 @@
+//! Whether to retry, and after what delay. No clock is read here.
+
+use std::time::Duration;
+
+use tower_keel_core::{
+    Jitter, Retryable, StopReason, Verdict, VerdictKind,
+    handle::Pace,
+    protocol::Repeatable,
+    time::{Instant, after, scale},
+};
+
+use crate::{LongHint, policy::Rules};
+
+/// Callers who were given one hint wake up over this multiple of it.
+const HINT_SPREAD: f64 = 1.2;
+
+/// All that bears on the decision, besides the policy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Situation {
+    pub(crate) verdict: Verdict,
+    pub(crate) repeatable: Repeatable,
+    pub(crate) attempts: u32,
+    pub(crate) last_backoff: Option<Duration>,
+    pub(crate) now: Instant,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) open_until: Option<Instant>,
+}
+
+/// A retry that lacks only the budget's consent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub(crate) delay: Duration,
+    /// The delay that there would have been without a hint.
+    pub(crate) backoff: Duration,
+    pub(crate) pace: Pace,
+}
+
+/// Why `verdict` ends a call whatever the policy, if it does.
+pub(crate) fn final_reason(verdict: &Verdict) -> Option<StopReason> {
+    (verdict.retryable() == Retryable::Never).then(|| match verdict.kind() {
+        VerdictKind::Success => StopReason::Succeeded,
+        VerdictKind::Refused => StopReason::CircuitOpen,
+        _ => StopReason::NotRetryable,
+    })
+}
+
+/// Plans the attempt after a retryable outcome.
+pub(crate) fn plan(rules: &Rules, situation: &Situation) -> Result<Plan, StopReason> {
+    let Situation { verdict, repeatable, attempts, now, deadline, open_until, .. } = *situation;
+
+    if repeatable == Repeatable::No {
+        return Err(StopReason::NotReplayable);
+    }
+    if repeatable != Repeatable::Idempotent && verdict.retryable() != Retryable::Always {
+        return Err(StopReason::UnsafeToRepeat);
+    }
+    if attempts >= rules.settings.max_attempts {
+        return Err(StopReason::Exhausted);
+    }
+
+    let plan = choose_delay(rules, situation)?;
+    let due = after(now, plan.delay);
+    if deadline.is_some_and(|deadline| due > deadline) {
+        return Err(StopReason::Deadline);
+    }
+    if open_until.is_some_and(|until| due < until) {
+        return Err(StopReason::CircuitOpen);
+    }
+    Ok(plan)
+}
+
+fn choose_delay(rules: &Rules, situation: &Situation) -> Result<Plan, StopReason> {
+    let Rules { settings, backoff, random } = rules;
+    let (least, pace) = match situation.verdict.hint() {
+        None => (Duration::ZERO, Pace::Client),
+        Some(hint) if hint > settings.max_hint => match settings.long_hint {
+            LongHint::GiveUp => return Err(StopReason::HintTooLong),
+            LongHint::WaitLimit => (settings.max_hint, Pace::Client),
+        },
+        Some(hint) => {
+            let throttled = situation.verdict.kind() == VerdictKind::Throttled;
+            let latest =
+                if backoff.jitter == Jitter::None { hint } else { spread(hint, situation) };
+            (random.between(hint, latest), if throttled { Pace::Server } else { Pace::Client })
+        }
+    };
+    let backoff = backoff.delay(situation.attempts, situation.last_backoff, random);
+    Ok(Plan { delay: backoff.max(least), backoff, pace })
+}
+
+/// The spread alone must not cost a retry that the hint leaves time for.
+fn spread(hint: Duration, situation: &Situation) -> Duration {
+    let left = situation.deadline.map(|deadline| deadline.saturating_duration_since(situation.now));
+    scale(hint, HINT_SPREAD).min(left.unwrap_or(Duration::MAX))
+}

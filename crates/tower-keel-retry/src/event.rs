@@ -1,0 +1,136 @@
+//! What a call tells those who listen.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tower_keel_core::{Cause, Summary, Verdict};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event<'a> {
+    Started,
+    Attempted(&'a Attempt),
+    Planned(&'a PlannedRetry),
+    Resumed { delay: Duration },
+    Finished(&'a Report),
+}
+
+type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Observers(Vec<Observer>);
+
+impl Observers {
+    pub(crate) fn add(&mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) {
+        self.0.push(Arc::new(observer));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn emit(&self, event: Event<'_>) {
+        self.0.iter().for_each(|observer| observer(event));
+    }
+}
+
+impl fmt::Debug for Observers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.len().fmt(f)
+    }
+}
+
+/// An attempt that has ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    pub(crate) number: u32,
+    pub(crate) verdict: Verdict,
+    pub(crate) started_after: Duration,
+    pub(crate) duration: Duration,
+    pub(crate) delay: Option<Duration>,
+}
+
+impl Attempt {
+    /// Its number, counted from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// The verdict on its outcome.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// What happened; short for `verdict().cause()`.
+    pub fn cause(&self) -> Cause {
+        self.verdict.cause()
+    }
+
+    /// How long after the call's start it was sent.
+    pub fn started_after(&self) -> Duration {
+        self.started_after
+    }
+
+    /// How long it took.
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+
+    /// The delay that followed it. Only a [`Report`] can know that.
+    pub fn delay(&self) -> Option<Duration> {
+        self.delay
+    }
+}
+
+/// A retry that is about to be slept for.
+#[derive(Clone, Copy, Debug)]
+pub struct PlannedRetry {
+    pub(crate) attempt: u32,
+    pub(crate) verdict: Verdict,
+    pub(crate) delay: Duration,
+}
+
+impl PlannedRetry {
+    /// The number of the attempt that failed, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The verdict on that attempt.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// What happened; short for `verdict().cause()`.
+    pub fn cause(&self) -> Cause {
+        self.verdict.cause()
+    }
+
+    /// How long the call will sleep.
+    pub fn delay(&self) -> Duration {
+        self.delay
+    }
+}
+
+/// A call that has ended.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(crate) summary: Summary,
+    pub(crate) elapsed: Duration,
+    pub(crate) history: Vec<Attempt>,
+}
+
+impl Report {
+    /// Why it stopped, after how many attempts and how much waiting.
+    pub fn summary(&self) -> Summary {
+        self.summary
+    }
+
+    /// How long it took in all.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// The attempts that ended, in order. Past 1,024, the first 1,023 and the last.
+    pub fn history(&self) -> &[Attempt] {
+        &self.history
+    }
+}

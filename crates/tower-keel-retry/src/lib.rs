@@ -1,0 +1,48 @@
+//! Retries for any Tower service, and for plain closures.
+//!
+//! ```
+//! use std::{io, sync::atomic::{AtomicU32, Ordering}};
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_keel_retry::{AnyError, RetryLayer};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> io::Result<()> {
+//! let attempts = AtomicU32::new(0);
+//! let service = ServiceBuilder::new()
+//!     .layer(RetryLayer::new(AnyError))
+//!     .service_fn(async |name: &str| match attempts.fetch_add(1, Ordering::Relaxed) {
+//!         0 | 1 => Err(io::Error::other("flaky")),
+//!         _ => Ok(format!("hello, {name}")),
+//!     });
+//!
+//! assert_eq!(service.oneshot("world").await?, "hello, world");
+//! # Ok(()) }
+//! ```
+//!
+//! [`RetryLayer`] and [`Retrier`] take a protocol, which says what an outcome
+//! means, and a [`RetryPolicy`], which says how often and how long to wait. A retry
+//! that is bound to fail is never slept for: the real outcome is returned at once.
+
+pub mod retry;
+
+mod call;
+mod decision;
+mod error;
+mod event;
+mod guard;
+mod journal;
+mod policy;
+mod retrier;
+mod stats;
+#[cfg(feature = "tracing")]
+mod trace;
+
+pub use error::RetryError;
+pub use policy::{LongHint, RetryPolicy, RetryPolicyBuilder};
+pub use retrier::Retrier;
+pub use retry::layer::RetryLayer;
+pub use stats::RetryStats;
+#[doc(no_inline)]
+pub use tower_keel_core::{
+    AnyError, ConfigError, Jitter, StopReason, Verdict, classify_fn, on_error,
+};

@@ -1,0 +1,229 @@
+use std::{sync::Arc, time::Duration};
+
+use tower_keel_core::{
+    ConfigError, Jitter,
+    backoff::{Backoff, Curve},
+    random::Random,
+};
+
+use super::{LongHint, RetryPolicy, Rules};
+use crate::{
+    RetryStats,
+    event::{Attempt, Event, Observers, PlannedRetry, Report},
+};
+
+const DEFAULT_BASE_DELAY: Duration = Duration::from_millis(500);
+const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(30);
+
+/// The settings of a [`RetryPolicy`]. They are checked together, by [`build`](Self::build).
+///
+/// Hooks run on the caller's task, outside any lock. Each hook method adds one more.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RetryPolicyBuilder {
+    pub(crate) max_attempts: u32,
+    pub(crate) max_elapsed: Option<Duration>,
+    pub(crate) max_hint: Duration,
+    pub(crate) long_hint: LongHint,
+    pub(crate) observers: Observers,
+    base_delay: Option<Duration>,
+    factor: f64,
+    /// Takes the place of `base_delay` and `factor`.
+    curve: Option<Curve>,
+    min_delay: Duration,
+    max_delay: Option<Duration>,
+    jitter: Option<Jitter>,
+    seed: Option<u64>,
+}
+
+impl Default for RetryPolicyBuilder {
+    fn default() -> Self {
+        Self {
+            max_attempts: 4,
+            max_elapsed: None,
+            max_hint: Duration::from_secs(60),
+            long_hint: LongHint::GiveUp,
+            observers: Observers::default(),
+            base_delay: None,
+            factor: 2.0,
+            curve: None,
+            min_delay: Duration::ZERO,
+            max_delay: None,
+            jitter: None,
+            seed: None,
+        }
+    }
+}
+
+impl RetryPolicyBuilder {
+    /// The most attempts of one call, counting the first. At least 1; 4 by default.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.max_attempts = attempts;
+        self
+    }
+
+    /// Gives up when the next attempt would be due more than `limit` after the call
+    /// began. Retries beneath this one keep to it too. No limit by default.
+    ///
+    /// An attempt that is under way is not cut short; that takes a timeout.
+    pub fn max_elapsed(mut self, limit: Duration) -> Self {
+        self.max_elapsed = Some(limit);
+        self
+    }
+
+    /// Backs off exponentially, from `delay` before jitter. 500 ms by default.
+    pub fn base_delay(mut self, delay: Duration) -> Self {
+        self.base_delay = Some(delay);
+        self.curve = None;
+        self
+    }
+
+    /// What each exponential delay is multiplied by for the next. At least 1; 2 by default.
+    pub fn factor(mut self, factor: f64) -> Self {
+        self.factor = factor;
+        self
+    }
+
+    /// Waits `delay` every time, with no jitter or cap unless one is set.
+    pub fn fixed_delay(mut self, delay: Duration) -> Self {
+        self.curve = Some(Curve::Exponential { base: delay, factor: 1.0 });
+        self
+    }
+
+    /// Waits `delay(n)` before the nth retry, counted from 1, with no jitter or cap
+    /// unless one is set.
+    pub fn custom_delay(mut self, delay: impl Fn(u32) -> Duration + Send + Sync + 'static) -> Self {
+        self.curve = Some(Curve::Custom(Arc::new(delay)));
+        self
+    }
+
+    /// The floor of the backoff, after jitter. Zero by default.
+    ///
+    /// Where it leaves the jitter no room, delays are spread up to twice the floor.
+    pub fn min_delay(mut self, floor: Duration) -> Self {
+        self.min_delay = floor;
+        self
+    }
+
+    /// The cap of the backoff, after jitter. 30 s by default. A hint may exceed it.
+    pub fn max_delay(mut self, cap: Duration) -> Self {
+        self.max_delay = Some(cap);
+        self
+    }
+
+    /// How delays are spread. [`Jitter::Full`] by default.
+    pub fn jitter(mut self, jitter: Jitter) -> Self {
+        self.jitter = Some(jitter);
+        self
+    }
+
+    /// Makes the jitter repeatable. Calls and clones draw from one stream, so their
+    /// delays still differ.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// The longest wait hint to honour. 60 s by default.
+    pub fn max_hint(mut self, limit: Duration) -> Self {
+        self.max_hint = limit;
+        self
+    }
+
+    /// What a hint above `max_hint` does. By default it ends the call.
+    pub fn long_hint(mut self, action: LongHint) -> Self {
+        self.long_hint = action;
+        self
+    }
+
+    /// Calls `hook` after each attempt.
+    pub fn on_attempt(self, hook: impl Fn(&Attempt) + Send + Sync + 'static) -> Self {
+        self.observe(move |event| {
+            if let Event::Attempted(attempt) = event {
+                hook(attempt);
+            }
+        })
+    }
+
+    /// Calls `hook` before each sleep.
+    pub fn on_retry(self, hook: impl Fn(&PlannedRetry) + Send + Sync + 'static) -> Self {
+        self.observe(move |event| {
+            if let Event::Planned(retry) = event {
+                hook(retry);
+            }
+        })
+    }
+
+    /// Calls `hook` once at the end of each call, also of one that is dropped.
+    pub fn on_finish(self, hook: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+        self.observe(move |event| {
+            if let Event::Finished(report) = event {
+                hook(report);
+            }
+        })
+    }
+
+    /// Keeps totals in `stats`.
+    pub fn stats(self, stats: &RetryStats) -> Self {
+        let stats = stats.clone();
+        self.observe(move |event| stats.count(event))
+    }
+
+    fn observe(mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        self.observers.add(observer);
+        self
+    }
+
+    /// Checks the settings and makes the policy.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or the floor or the first delay is above the cap.
+    pub fn build(self) -> Result<RetryPolicy, ConfigError> {
+        ConfigError::if_none("max_attempts", self.max_attempts.into())?;
+        if let Some(limit) = self.max_elapsed {
+            ConfigError::if_zero("max_elapsed", limit)?;
+        }
+        let grows = self.factor.is_finite() && self.factor >= 1.0;
+        ConfigError::unless(grows, "factor", self.factor, "a finite number, at least 1")?;
+
+        let Backoff { curve, floor, cap, jitter } = self.backoff();
+        let within_cap = |setting, delay: Duration| {
+            let allowed = format_args!("at most `max_delay` ({cap:?})");
+            ConfigError::unless(delay <= cap, setting, delay, allowed)
+        };
+        within_cap("min_delay", floor)?;
+        if let Curve::Exponential { base, .. } = curve {
+            within_cap(if self.curve.is_some() { "fixed_delay" } else { "base_delay" }, base)?;
+        }
+        if let Jitter::Proportional(share) = jitter {
+            let valid = share > 0.0 && share <= 1.0;
+            ConfigError::unless(valid, "jitter", jitter, "a share above 0 and at most 1")?;
+        }
+        Ok(self.assemble())
+    }
+
+    /// Makes the policy from settings that are known to be valid.
+    pub(super) fn assemble(self) -> RetryPolicy {
+        let (backoff, random) = (self.backoff(), Random::new(self.seed));
+        RetryPolicy(Arc::new(Rules { settings: self, backoff, random }))
+    }
+
+    fn backoff(&self) -> Backoff {
+        let (curve, cap, jitter) = match &self.curve {
+            Some(curve) => (curve.clone(), Duration::MAX, Jitter::None),
+            None => {
+                // Only a base that the user gave can be at odds with the cap.
+                let default = DEFAULT_BASE_DELAY.min(self.max_delay.unwrap_or(DEFAULT_MAX_DELAY));
+                let base = self.base_delay.unwrap_or(default);
+                (Curve::Exponential { base, factor: self.factor }, DEFAULT_MAX_DELAY, Jitter::Full)
+            }
+        };
+        Backoff {
+            curve,
+            floor: self.min_delay,
+            cap: self.max_delay.unwrap_or(cap),
+            jitter: self.jitter.unwrap_or(jitter),
+        }
+    }
+}

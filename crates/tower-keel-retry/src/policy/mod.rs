@@ -1,0 +1,92 @@
+//! How often to retry, and how long to wait.
+
+mod builder;
+
+use std::{sync::Arc, time::Duration};
+
+pub use builder::RetryPolicyBuilder;
+use tower_keel_core::{backoff::Backoff, random::Random};
+
+/// How often to retry, how long to wait, and whom to tell. Cheap to clone.
+///
+/// | Policy | Attempts | Delays, all exponential with full jitter |
+/// |---|---|---|
+/// | [`default`](Self::default) | 4 | up to 0.5, 1 and 2 s |
+/// | [`light`](Self::light) | 2 | from 1 s, capped at 10 s |
+/// | [`standard`](Self::standard) | 4 | from 1 s, capped at 30 s |
+/// | [`aggressive`](Self::aggressive) | 5 | from 2 s, capped at 60 s |
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_keel_retry::{Jitter, RetryPolicy};
+///
+/// let policy = RetryPolicy::builder()
+///     .max_attempts(6)
+///     .base_delay(Duration::from_millis(100))
+///     .jitter(Jitter::Equal)
+///     .on_retry(|retry| eprintln!("{}, waiting {:?}", retry.cause(), retry.delay()))
+///     .build()?;
+/// # Ok::<(), tower_keel_retry::ConfigError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct RetryPolicy(pub(crate) Arc<Rules>);
+
+#[derive(Debug)]
+pub(crate) struct Rules {
+    pub(crate) settings: RetryPolicyBuilder,
+    pub(crate) backoff: Backoff,
+    pub(crate) random: Random,
+}
+
+/// What to do when a hint asks for a longer wait than the policy's `max_hint`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LongHint {
+    /// Return the outcome at once.
+    #[default]
+    GiveUp,
+    /// Wait for `max_hint`, then retry.
+    WaitLimit,
+}
+
+impl RetryPolicy {
+    /// A builder that starts from the defaults.
+    pub fn builder() -> RetryPolicyBuilder {
+        RetryPolicyBuilder::default()
+    }
+
+    /// A builder that starts from this policy, to adjust a preset.
+    pub fn to_builder(&self) -> RetryPolicyBuilder {
+        self.0.settings.clone()
+    }
+
+    /// 2 attempts, with delays between 1 s and 10 s.
+    pub fn light() -> Self {
+        Self::preset(2, Duration::from_secs(1), Duration::from_secs(10))
+    }
+
+    /// 4 attempts, with delays between 1 s and 30 s.
+    pub fn standard() -> Self {
+        Self::preset(4, Duration::from_secs(1), Duration::from_secs(30))
+    }
+
+    /// 5 attempts, with delays between 2 s and 60 s.
+    pub fn aggressive() -> Self {
+        Self::preset(5, Duration::from_secs(2), Duration::from_secs(60))
+    }
+
+    fn preset(attempts: u32, floor: Duration, cap: Duration) -> Self {
+        Self::builder()
+            .max_attempts(attempts)
+            .min_delay(floor)
+            .base_delay(floor * 2)
+            .max_delay(cap)
+            .assemble()
+    }
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self::builder().assemble()
+    }
+}

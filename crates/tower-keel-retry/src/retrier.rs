@@ -1,0 +1,175 @@
+//! Retries for closures.
+
+use std::{
+    future::poll_fn,
+    ops::ControlFlow::{self, Break, Continue},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use tower_keel_core::{
+    handle::{Account, Breaker, Budget, Permit},
+    protocol::{Classify, Repeatable},
+    scope::BudgetScope,
+};
+
+use crate::{
+    RetryPolicy,
+    call::Call,
+    error::{DetailedError, ErrorMode, OriginalError},
+    guard::{Guard, Judged, NoBreaker},
+};
+
+/// Runs a closure under a [`RetryPolicy`], with no Tower service.
+///
+/// The closure is taken to be safe to repeat. Clones share the policy, the budget
+/// and the breaker.
+///
+/// ```
+/// use std::io::{self, ErrorKind};
+/// use tower_keel_retry::{Retrier, on_error};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> io::Result<()> {
+/// let retrier = Retrier::new(on_error(|error: &io::Error| error.kind() == ErrorKind::ResourceBusy));
+///
+/// let mut answers = vec![Ok("written"), Err(io::Error::from(ErrorKind::ResourceBusy))];
+/// assert_eq!(retrier.run(async || answers.pop().unwrap()).await?, "written");
+///
+/// let missing = retrier.run_blocking(|| std::fs::read("no such file"));
+/// assert_eq!(missing.unwrap_err().kind(), ErrorKind::NotFound);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Retrier<P, B = NoBreaker, M = OriginalError> {
+    protocol: P,
+    policy: RetryPolicy,
+    budget: Option<Arc<dyn Account>>,
+    breaker: B,
+    mode: M,
+}
+
+impl<P> Retrier<P> {
+    /// Retries under the default [`RetryPolicy`].
+    pub fn new(protocol: P) -> Self {
+        let policy = RetryPolicy::default();
+        Self { protocol, policy, budget: None, breaker: NoBreaker, mode: OriginalError }
+    }
+}
+
+impl<P, B, M> Retrier<P, B, M> {
+    /// Retries under `policy`.
+    pub fn policy(mut self, policy: RetryPolicy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// Pays for retries from `budget`, and deposits each call in it.
+    pub fn budget(mut self, budget: &impl Budget) -> Self {
+        self.budget = Some(budget.account());
+        self
+    }
+
+    /// Runs each attempt behind a `CircuitBreaker`, or behind one key's `Circuit`.
+    ///
+    /// The error type becomes `BoxError`: a [`Rejected`](tower_keel_core::Rejected), or the closure's own error.
+    pub fn breaker<C: Breaker>(self, breaker: &C) -> Retrier<P, C, M> {
+        let Self { protocol, policy, budget, mode, .. } = self;
+        Retrier { protocol, policy, budget, breaker: breaker.clone(), mode }
+    }
+
+    /// Wraps errors in a [`RetryError`](crate::RetryError), with the attempts and the reason.
+    pub fn detailed_errors(self) -> Retrier<P, B, DetailedError> {
+        let Self { protocol, policy, budget, breaker, .. } = self;
+        Retrier { protocol, policy, budget, breaker, mode: DetailedError }
+    }
+
+    /// Runs `operation` until it succeeds or the policy gives up, sleeping on tokio's timer.
+    ///
+    /// # Errors
+    ///
+    /// The last attempt's.
+    pub async fn run<T, E>(
+        &self,
+        mut operation: impl AsyncFnMut() -> Result<T, E>,
+    ) -> Result<T, M::Error>
+    where
+        P: Classify<T, E>,
+        B: Guard<P, T, E>,
+        M: ErrorMode<B::Error>,
+    {
+        let mut attempts = pin!(async {
+            let mut call = Call::start(self.policy.clone());
+            loop {
+                let mut attempt = pin!(async {
+                    match self.breaker.admit(&self.protocol) {
+                        Ok(permit) => self.judge(permit, operation().await),
+                        Err(refused) => refused,
+                    }
+                });
+                let judged = poll_fn(|cx| call.enter(|| attempt.as_mut().poll(cx))).await;
+                let delay = match conclude::<_, _, M>(&mut call, judged) {
+                    Continue(delay) => delay,
+                    Break(result) => return result,
+                };
+                tokio::time::sleep(delay).await;
+                call.resume();
+            }
+        });
+        let mut budget = BudgetScope::new(self.budget.clone());
+        poll_fn(|cx| budget.enter(|| attempts.as_mut().poll(cx))).await
+    }
+
+    /// As [`run`](Self::run), but puts the thread to sleep. It needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// The last attempt's.
+    pub fn run_blocking<T, E>(
+        &self,
+        mut operation: impl FnMut() -> Result<T, E>,
+    ) -> Result<T, M::Error>
+    where
+        P: Classify<T, E>,
+        B: Guard<P, T, E>,
+        M: ErrorMode<B::Error>,
+    {
+        let mut call = Call::start(self.policy.clone());
+        BudgetScope::new(self.budget.clone()).enter(|| {
+            loop {
+                let judged = call.enter(|| match self.breaker.admit(&self.protocol) {
+                    Ok(permit) => self.judge(permit, operation()),
+                    Err(refused) => refused,
+                });
+                match conclude::<_, _, M>(&mut call, judged) {
+                    Continue(delay) => std::thread::sleep(delay),
+                    Break(result) => return result,
+                }
+                call.resume();
+            }
+        })
+    }
+
+    fn judge<T, E>(&self, permit: B::Permit, outcome: Result<T, E>) -> Judged<T, B::Error>
+    where
+        P: Classify<T, E>,
+        B: Guard<P, T, E>,
+    {
+        let verdict = self.protocol.classify(&outcome);
+        permit.settle(&verdict);
+        (verdict, outcome.map_err(|error| B::pass_error(&self.protocol, error)))
+    }
+}
+
+/// The delay before the next attempt, or else the call's result.
+fn conclude<T, E, M: ErrorMode<E>>(
+    call: &mut Call,
+    (verdict, outcome): Judged<T, E>,
+) -> ControlFlow<Result<T, M::Error>, Duration> {
+    match call.conclude(verdict, Repeatable::Idempotent, |_| Some(())) {
+        Ok(((), delay)) => Continue(delay),
+        Err(summary) => Break(outcome.map_err(|error| M::wrap(error, summary))),
+    }
+}

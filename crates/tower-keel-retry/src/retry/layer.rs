@@ -1,0 +1,61 @@
+use std::{marker::PhantomData, sync::Arc};
+
+use tower_keel_core::handle::{Account, Budget};
+use tower_layer::Layer;
+
+use super::Retry;
+use crate::{
+    RetryPolicy,
+    error::{DetailedError, OriginalError},
+};
+
+/// Retries the attempts that its protocol judges worth repeating.
+///
+/// The caller gets the last attempt's outcome, and the error type stays the inner
+/// service's. A `RetryBudgetLayer` or `CircuitBreakerLayer` in the same stack is
+/// found without being passed. The [crate's page](crate) has an example.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RetryLayer<P, M = OriginalError> {
+    pub(super) protocol: P,
+    pub(super) policy: RetryPolicy,
+    pub(super) budget: Option<Arc<dyn Account>>,
+    mode: PhantomData<M>,
+}
+
+impl<P> RetryLayer<P> {
+    /// Retries under the default [`RetryPolicy`].
+    pub fn new(protocol: P) -> Self {
+        Self { protocol, policy: RetryPolicy::default(), budget: None, mode: PhantomData }
+    }
+
+    /// Wraps errors in a [`RetryError`](crate::RetryError), with the attempts and the reason.
+    pub fn detailed_errors(self) -> RetryLayer<P, DetailedError> {
+        let Self { protocol, policy, budget, .. } = self;
+        RetryLayer { protocol, policy, budget, mode: PhantomData }
+    }
+}
+
+impl<P, M> RetryLayer<P, M> {
+    /// Retries under `policy`.
+    pub fn policy(mut self, policy: RetryPolicy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// Acts as if a `RetryBudgetLayer` with `budget` were stacked right above.
+    ///
+    /// Stacking does not reach into a spawned task. Use this there, in its place.
+    pub fn budget(mut self, budget: &impl Budget) -> Self {
+        self.budget = Some(budget.account());
+        self
+    }
+}
+
+impl<S, P: Clone, M: Clone> Layer<S> for RetryLayer<P, M> {
+    type Service = Retry<S, P, M>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Retry { inner, layer: self.clone() }
+    }
+}

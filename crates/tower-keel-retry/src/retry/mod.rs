@@ -1,0 +1,17 @@
+//! What a [`RetryLayer`] makes, and what its hooks are given.
+
+pub(crate) mod layer;
+
+mod future;
+mod service;
+
+pub use future::ResponseFuture;
+pub use service::Retry;
+
+#[cfg(doc)]
+use crate::RetryLayer;
+pub use crate::{
+    error::{DetailedError, ErrorMode, OriginalError},
+    event::{Attempt, PlannedRetry, Report},
+    guard::{Guard, NoBreaker},
+};

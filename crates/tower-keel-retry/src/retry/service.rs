@@ -1,0 +1,55 @@
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tower_keel_core::{
+    StopReason, Summary,
+    protocol::{Classify, Replay},
+    scope::BudgetScope,
+};
+use tower_service::Service;
+
+use super::{ResponseFuture, future::Spare};
+use crate::{
+    RetryLayer,
+    call::Call,
+    error::{ErrorMode, OriginalError},
+};
+
+/// The service that a [`RetryLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Retry<S, P, M = OriginalError> {
+    pub(super) inner: S,
+    pub(super) layer: RetryLayer<P, M>,
+}
+
+impl<S, P, M> Retry<S, P, M> {
+    tower_keel_core::inner_accessors!(S);
+}
+
+impl<S, P, M, Req> Service<Req> for Retry<S, P, M>
+where
+    S: Service<Req> + Clone,
+    P: Replay<Req> + Classify<S::Response, S::Error> + Clone,
+    M: ErrorMode<S::Error>,
+{
+    type Response = S::Response;
+    type Error = M::Error;
+    type Future = ResponseFuture<S, P, M, Req, P::Saved, S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        let unsent = Summary::new(0, Duration::ZERO, StopReason::NotReady);
+        self.inner.poll_ready(cx).map_err(|error| M::wrap(error, unsent))
+    }
+
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let RetryLayer { protocol, policy, budget, .. } = &self.layer;
+        let call = Call::start(policy.clone());
+        let saved = if call.attempts_left() > 0 { protocol.save(&mut request) } else { None };
+        // The first attempt takes this instance's readiness. Retries wait for the clone's.
+        let first = self.inner.call(request);
+        let spare = Spare { service: self.inner.clone(), saved };
+        ResponseFuture::new(first, spare, protocol.clone(), call, BudgetScope::new(budget.clone()))
+    }
+}
