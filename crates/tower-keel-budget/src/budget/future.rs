@@ -1,0 +1,32 @@
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use pin_project_lite::pin_project;
+use tower_keel_core::scope::BudgetScope;
+
+pin_project! {
+    /// The future of [`Budgeted`](super::Budgeted).
+    #[derive(Debug)]
+    pub struct ResponseFuture<F> {
+        #[pin]
+        inner: F,
+        budget: BudgetScope,
+    }
+}
+
+impl<F> ResponseFuture<F> {
+    pub(super) fn new(inner: F, budget: BudgetScope) -> Self {
+        Self { inner, budget }
+    }
+}
+
+impl<F: Future> Future for ResponseFuture<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        this.budget.enter(|| this.inner.poll(cx))
+    }
+}

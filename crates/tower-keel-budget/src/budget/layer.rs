@@ -1,0 +1,63 @@
+use std::fmt::Display;
+
+use tower_keel_core::key::{PerHost, PerKey, Unkeyed};
+use tower_layer::Layer;
+
+use super::Budgeted;
+use crate::RetryBudget;
+
+/// Puts a [`RetryBudget`] in reach of a `RetryLayer` in the same stack.
+///
+/// It works on either side of the retry, and through boxing and `Buffer`. It never
+/// delays or refuses a request itself: a retry that the budget can't pay for returns
+/// the outcome at hand. Clones of the layer, and its services, share the budget.
+///
+/// The default allows retries of 10% of the calls in the last 10 s, plus 10.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RetryBudgetLayer<K = Unkeyed> {
+    pub(super) budget: RetryBudget,
+    pub(super) key: K,
+}
+
+impl RetryBudgetLayer {
+    /// A layer over `budget`, which other clients may share.
+    pub fn new(budget: RetryBudget) -> Self {
+        Self { budget, key: Unkeyed::default() }
+    }
+
+    /// Keeps a balance for each scheme, host and port, as `protocol` tells them.
+    pub fn per_host<P>(self, protocol: P) -> RetryBudgetLayer<PerHost<P>> {
+        RetryBudgetLayer { budget: self.budget, key: PerHost(protocol) }
+    }
+
+    /// Keeps a balance for each result of `key`, told apart by how they are displayed.
+    pub fn per_key<Req, K, F>(self, key: F) -> RetryBudgetLayer<PerKey<F>>
+    where
+        F: Fn(&Req) -> K + Clone,
+        K: Display,
+    {
+        RetryBudgetLayer { budget: self.budget, key: PerKey(key) }
+    }
+}
+
+impl<K> RetryBudgetLayer<K> {
+    /// The budget, to read its balance or share it.
+    pub fn handle(&self) -> RetryBudget {
+        self.budget.clone()
+    }
+}
+
+impl Default for RetryBudgetLayer {
+    fn default() -> Self {
+        Self::new(RetryBudget::default())
+    }
+}
+
+impl<S, K: Clone> Layer<S> for RetryBudgetLayer<K> {
+    type Service = Budgeted<S, K>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Budgeted { inner, layer: self.clone() }
+    }
+}

@@ -1,0 +1,37 @@
+use std::task::{Context, Poll};
+
+use tower_keel_core::{
+    key::{Key, KeyOf, Unkeyed},
+    scope::BudgetScope,
+};
+use tower_service::Service;
+
+use super::ResponseFuture;
+use crate::RetryBudgetLayer;
+
+/// The service that a [`RetryBudgetLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Budgeted<S, K = Unkeyed> {
+    pub(super) inner: S,
+    pub(super) layer: RetryBudgetLayer<K>,
+}
+
+impl<S, K> Budgeted<S, K> {
+    tower_keel_core::inner_accessors!(S);
+}
+
+impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for Budgeted<S, K> {
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let key = self.layer.key.key_of(&request);
+        let ledger = self.layer.budget.ledger(key.as_ref().map(Key::as_bytes));
+        ResponseFuture::new(self.inner.call(request), BudgetScope::new(Some(ledger)))
+    }
+}

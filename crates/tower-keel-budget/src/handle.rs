@@ -1,0 +1,105 @@
+use std::{fmt::Display, sync::Arc};
+
+use tower_keel_core::{
+    ConfigError,
+    handle::{Account, Budget},
+    keyed::Keyed,
+};
+
+use crate::{
+    bucket::TokenBucketBuilder,
+    ledger::{Ledger, Terms},
+    ratio::RatioBuilder,
+};
+
+/// A limit on retries, shared by its clones.
+///
+/// | Kind | Funded by | Suits |
+/// |---|---|---|
+/// | [`ratio`](Self::ratio) | first attempts in a rolling window | most clients; the default |
+/// | [`token_bucket`](Self::token_bucket) | successes | matching gRPC's or an AWS SDK's behaviour |
+#[derive(Clone, Debug)]
+pub struct RetryBudget {
+    own: Arc<Ledger>,
+    family: Arc<Family>,
+}
+
+#[derive(Debug)]
+struct Family {
+    terms: Terms,
+    by_key: Keyed<Ledger>,
+}
+
+impl RetryBudget {
+    /// Allows `ratio` retries for each first attempt in a rolling window, plus a
+    /// reserve. From 0 to 1,000; `0.1` is 10%.
+    pub fn ratio(ratio: f64) -> RatioBuilder {
+        RatioBuilder::new(ratio)
+    }
+
+    /// A bucket of `capacity` tokens that starts full, pays for retries and is
+    /// refilled by successes. From 0.001 to 10⁹.
+    pub fn token_bucket(capacity: f64) -> TokenBucketBuilder {
+        TokenBucketBuilder::new(capacity)
+    }
+
+    /// gRPC's retry throttling: a retryable failure takes a token, a success adds
+    /// `token_ratio`, and retries stop while half of `max_tokens` or less is left.
+    pub fn grpc_throttling(max_tokens: f64, token_ratio: f64) -> TokenBucketBuilder {
+        Self::token_bucket(max_tokens)
+            .retry_cost(0.0)
+            .failure_cost(1.0)
+            .success_refill(token_ratio)
+            .threshold(max_tokens / 2.0)
+    }
+
+    /// A retry quota like the AWS SDKs': 500 tokens, 5 for a retry, 1 back for a success.
+    pub fn aws_quota() -> TokenBucketBuilder {
+        Self::token_bucket(500.0).retry_cost(5.0).success_refill(1.0)
+    }
+
+    /// How many retries the budget would allow right now; `u64::MAX` while it is not enforced.
+    ///
+    /// Under `per_key` or `per_host`, ask [`for_key`](Self::for_key)'s budget.
+    pub fn balance(&self) -> u64 {
+        self.own.balance()
+    }
+
+    /// The budget of one key. Under `per_host` a key looks like `https://example.com`.
+    pub fn for_key(&self, key: impl Display) -> Self {
+        Self {
+            own: self.ledger(Some(key.to_string().as_bytes())),
+            family: Arc::clone(&self.family),
+        }
+    }
+
+    pub(crate) fn checked(terms: Terms, max_keys: usize) -> Result<Self, ConfigError> {
+        ConfigError::if_none("max_keys", max_keys as u64)?;
+        Ok(Self::new(terms, max_keys))
+    }
+
+    pub(crate) fn new(terms: Terms, max_keys: usize) -> Self {
+        let family = Family { terms, by_key: Keyed::new(max_keys) };
+        Self { own: Arc::new(Ledger::new(terms)), family: Arc::new(family) }
+    }
+
+    pub(crate) fn ledger(&self, key: Option<&[u8]>) -> Arc<Ledger> {
+        match key {
+            Some(key) => self.family.by_key.get_or_create(key, || Ledger::new(self.family.terms)),
+            None => Arc::clone(&self.own),
+        }
+    }
+}
+
+/// Retries of 10% of the calls in the last 10 s, plus 10.
+impl Default for RetryBudget {
+    fn default() -> Self {
+        RatioBuilder::default_budget()
+    }
+}
+
+impl Budget for RetryBudget {
+    fn account(&self) -> Arc<dyn Account> {
+        self.ledger(None)
+    }
+}

@@ -1,0 +1,36 @@
+//! Retry budgets: they keep retries a small share of the traffic.
+//!
+//! Four attempts for each call quadruple the load on a backend just when it is
+//! failing. A budget lets a blip be retried, and makes a brownout fail fast.
+//!
+//! ```
+//! use std::convert::Infallible;
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_keel_budget::{RetryBudget, RetryBudgetLayer};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let budget = RetryBudget::ratio(0.2).reserve(0).build()?;
+//! let service = ServiceBuilder::new()
+//!     .layer(RetryBudgetLayer::new(budget.clone()))
+//!     // A `RetryLayer` on either side of the budget draws on it.
+//!     .service_fn(async |n: u32| Ok::<_, Infallible>(n));
+//!
+//! for n in 0..10 {
+//!     service.clone().oneshot(n).await?;
+//! }
+//! assert_eq!(budget.balance(), 2);
+//! # Ok(()) }
+//! ```
+
+pub mod budget;
+
+mod bucket;
+mod handle;
+mod ledger;
+mod ratio;
+
+pub use budget::layer::RetryBudgetLayer;
+pub use handle::RetryBudget;
+#[doc(no_inline)]
+pub use tower_keel_core::ConfigError;
