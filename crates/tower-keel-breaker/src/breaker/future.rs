@@ -1,0 +1,70 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use pin_project_lite::pin_project;
+use tower_keel_core::{
+    Rejected,
+    protocol::{Classify, Reject},
+};
+
+use crate::permit::Permit;
+
+pin_project! {
+    /// The future of [`Guarded`](super::Guarded).
+    pub struct ResponseFuture<P, F> {
+        #[pin]
+        state: State<F>,
+        protocol: P,
+    }
+}
+
+pin_project! {
+    #[project = StateProjection]
+    enum State<F> {
+        Admitted { #[pin] inner: F, permit: Permit },
+        Rejected { rejected: Rejected },
+    }
+}
+
+impl<P, F> ResponseFuture<P, F> {
+    pub(super) fn admitted(inner: F, permit: Permit, protocol: P) -> Self {
+        Self { state: State::Admitted { inner, permit }, protocol }
+    }
+
+    pub(super) fn rejected(rejected: Rejected, protocol: P) -> Self {
+        Self { state: State::Rejected { rejected }, protocol }
+    }
+}
+
+impl<P, F, Res, Err> Future for ResponseFuture<P, F>
+where
+    F: Future<Output = Result<Res, Err>>,
+    P: Classify<Res, Err> + Reject<Res, Err>,
+{
+    type Output = Result<Res, P::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let (inner, permit) = match this.state.project() {
+            StateProjection::Admitted { inner, permit } => (inner, permit),
+            StateProjection::Rejected { rejected } => {
+                return Poll::Ready(this.protocol.reject(*rejected));
+            }
+        };
+        let Poll::Ready(outcome) = inner.poll(cx) else {
+            permit.start_clock();
+            return Poll::Pending;
+        };
+        permit.record(this.protocol.classify(&outcome).health());
+        Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
+    }
+}
+
+impl<P, F> fmt::Debug for ResponseFuture<P, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,9 @@
+//! What a [`CircuitBreakerLayer`](crate::CircuitBreakerLayer) makes.
+
+pub(crate) mod layer;
+
+mod future;
+mod service;
+
+pub use future::ResponseFuture;
+pub use service::Guarded;

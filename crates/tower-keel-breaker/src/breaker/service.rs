@@ -1,0 +1,78 @@
+use std::task::{Context, Poll};
+
+use tower_keel_core::{
+    Rejected,
+    key::{KeyKind, KeyOf, Unkeyed},
+    protocol::{Classify, Reject},
+};
+use tower_service::Service;
+
+use super::ResponseFuture;
+use crate::{CircuitBreakerLayer, permit::Permit};
+
+/// The service that a [`CircuitBreakerLayer`] makes.
+#[derive(Debug)]
+pub struct Guarded<S, P, K = Unkeyed> {
+    inner: S,
+    layer: CircuitBreakerLayer<P, K>,
+    /// Set when `poll_ready` did not ask the inner service, which then can't be called.
+    foregone: Option<Rejected>,
+}
+
+impl<S, P, K> Guarded<S, P, K> {
+    pub(super) fn new(inner: S, layer: CircuitBreakerLayer<P, K>) -> Self {
+        Self { inner, layer, foregone: None }
+    }
+
+    tower_keel_core::inner_accessors!(S);
+}
+
+impl<S: Clone, P: Clone, K: Clone> Clone for Guarded<S, P, K> {
+    fn clone(&self) -> Self {
+        Self::new(self.inner.clone(), self.layer.clone())
+    }
+}
+
+impl<S, P, K, Req> Service<Req> for Guarded<S, P, K>
+where
+    S: Service<Req> + Clone,
+    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Clone,
+    K: KeyOf<Req>,
+{
+    type Response = S::Response;
+    type Error = P::Error;
+    type Future = ResponseFuture<P, S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
+        // A keyed circuit is not known until the request is.
+        if K::KIND == KeyKind::None {
+            self.foregone = self.layer.breaker.unkeyed().would_reject();
+            if self.foregone.is_some() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        self.inner.poll_ready(cx).map_err(|error| self.layer.protocol.pass_error(error))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let CircuitBreakerLayer { protocol, key, breaker } = &self.layer;
+        let cell = match key.key_of(&request) {
+            Some(key) => breaker.keyed(key.as_bytes(), K::KIND),
+            None => breaker.unkeyed().clone(),
+        };
+        let admission = match self.foregone.take() {
+            Some(rejected) => Err(cell.announce_rejection(rejected)),
+            None => Permit::request(cell, protocol.side()),
+        };
+        match admission {
+            Ok(permit) => {
+                ResponseFuture::admitted(self.inner.call(request), permit, protocol.clone())
+            }
+            Err(rejected) => {
+                // Dropping the ready instance gives back the capacity that it reserved.
+                self.inner = self.inner.clone();
+                ResponseFuture::rejected(rejected, protocol.clone())
+            }
+        }
+    }
+}

@@ -1,0 +1,233 @@
+use std::time::Duration;
+
+use tower_keel_core::{
+    ConfigError, Jitter,
+    backoff::{Backoff, Curve},
+    keyed::DEFAULT_MAX_KEYS,
+    rolling::Rolling,
+};
+
+use crate::{
+    CircuitBreaker,
+    trip::{OutageRule, RateRule, Rules},
+};
+
+/// The calls that a rate is taken over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Window {
+    /// The last so many that ended. From 1 to 1,000,000.
+    Calls(u32),
+    /// Those that ended in this time, which moves in steps of a twentieth. At least 1 ms.
+    Time(Duration),
+}
+
+/// The settings of a [`CircuitBreaker`]. They are checked together, by [`build`](Self::build).
+///
+/// There are four trip rules: [`outage`](Self::outage),
+/// [`consecutive_failures`](Self::consecutive_failures),
+/// [`failure_rate`](Self::failure_rate) and [`slow_call_rate`](Self::slow_call_rate).
+/// The circuit opens when any that you set says so. If you set none, the first applies.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_keel_breaker::{CircuitBreaker, Window};
+///
+/// let breaker = CircuitBreaker::builder()
+///     .failure_rate(0.5, Window::Calls(100), 20)
+///     .slow_call_rate(Duration::from_secs(2), 0.8, Window::Time(Duration::from_secs(30)), 20)
+///     .open_for(Duration::from_secs(10))
+///     .build()?;
+/// # Ok::<(), tower_keel_breaker::ConfigError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CircuitBreakerBuilder(Settings);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) rules: Rules,
+    pub(crate) first_open: Duration,
+    pub(crate) max_open: Duration,
+    open_jitter: Jitter,
+    pub(crate) probes: u32,
+    pub(crate) probe_timeout: Duration,
+    pub(crate) abandoned_after: Duration,
+    pub(crate) observe_only: bool,
+    pub(crate) max_keys: usize,
+    pub(crate) seed: Option<u64>,
+}
+
+impl Settings {
+    pub(crate) fn open_time(&self) -> Backoff {
+        Backoff {
+            curve: Curve::Exponential { base: self.first_open, factor: 2.0 },
+            floor: Duration::ZERO,
+            cap: self.max_open,
+            jitter: self.open_jitter,
+        }
+    }
+}
+
+impl Default for CircuitBreakerBuilder {
+    fn default() -> Self {
+        Self(Settings {
+            rules: Rules::default(),
+            first_open: Duration::from_secs(1),
+            max_open: Duration::from_secs(4),
+            open_jitter: Jitter::Equal,
+            probes: 3,
+            probe_timeout: Duration::from_secs(10),
+            abandoned_after: Duration::from_secs(1),
+            observe_only: false,
+            max_keys: DEFAULT_MAX_KEYS,
+            seed: None,
+        })
+    }
+}
+
+impl CircuitBreakerBuilder {
+    /// After a failure, watches the calls that are admitted next: `span` of them, and
+    /// at least `min_calls`. Opens once `rate` of those have failed.
+    ///
+    /// Judging calls by when they began keeps fast failures from outvoting slow
+    /// successes. The default rule is this one, with 0.95, 1 s and 20.
+    pub fn outage(mut self, rate: f64, span: Duration, min_calls: u32) -> Self {
+        self.0.rules.outage = Some(OutageRule { rate, span, min_calls });
+        self
+    }
+
+    /// Opens after `failures` in a row.
+    pub fn consecutive_failures(mut self, failures: u32) -> Self {
+        self.0.rules.consecutive = Some(failures);
+        self
+    }
+
+    /// Opens when `rate` of the calls in `window` failed, if it holds at least `min_calls`.
+    pub fn failure_rate(mut self, rate: f64, window: Window, min_calls: u32) -> Self {
+        self.0.rules.failure_rate = Some(RateRule { rate, window, min_calls });
+        self
+    }
+
+    /// Opens when `rate` of the calls in `window` took `slow` or longer, if it holds at
+    /// least `min_calls`. A slow probe then counts as a failed one.
+    pub fn slow_call_rate(
+        mut self,
+        slow: Duration,
+        rate: f64,
+        window: Window,
+        min_calls: u32,
+    ) -> Self {
+        self.0.rules.slow_rate = Some((slow, RateRule { rate, window, min_calls }));
+        self
+    }
+
+    /// Stays open for exactly `time`, every time.
+    pub fn open_for(mut self, time: Duration) -> Self {
+        (self.0.first_open, self.0.max_open, self.0.open_jitter) = (time, time, Jitter::None);
+        self
+    }
+
+    /// Stays open for `first`, doubling up to `max` while the probes fail. Each time is
+    /// jittered down by up to half. The default, with 1 s and 4 s.
+    pub fn open_for_growing(mut self, first: Duration, max: Duration) -> Self {
+        (self.0.first_open, self.0.max_open, self.0.open_jitter) = (first, max, Jitter::Equal);
+        self
+    }
+
+    /// How many probes a half-open circuit admits. All must succeed. 3 by default.
+    pub fn probes(mut self, probes: u32) -> Self {
+        self.0.probes = probes;
+        self
+    }
+
+    /// How long a probe holds its place before another is admitted. The probe is not
+    /// cancelled, and its result still counts. 10 s by default.
+    pub fn probe_timeout(mut self, timeout: Duration) -> Self {
+        self.0.probe_timeout = timeout;
+        self
+    }
+
+    /// On a client, a call that is dropped after waiting this long is a failure, since
+    /// that is how an outer timeout looks. 1 s by default.
+    pub fn abandoned_after(mut self, wait: Duration) -> Self {
+        self.0.abandoned_after = wait;
+        self
+    }
+
+    /// Changes state and reports as usual, but rejects nothing. For trying out settings.
+    pub fn observe_only(mut self) -> Self {
+        self.0.observe_only = true;
+        self
+    }
+
+    /// The most keys to keep a circuit for. Idle, healthy ones are forgotten first.
+    /// 10,000 by default.
+    pub fn max_keys(mut self, keys: usize) -> Self {
+        self.0.max_keys = keys;
+        self
+    }
+
+    /// Makes the jitter of the open time repeatable.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.0.seed = Some(seed);
+        self
+    }
+
+    /// Checks the settings and makes the breaker.
+    ///
+    /// # Errors
+    ///
+    /// If a count or time is zero, a rate is not above 0 and at most 1, or a window
+    /// can't hold its minimum of calls.
+    pub fn build(self) -> Result<CircuitBreaker, ConfigError> {
+        let Settings { rules, first_open, max_open, .. } = self.0;
+        if let Some(OutageRule { rate, span, min_calls }) = rules.outage {
+            check_rate("outage", rate, min_calls)?;
+            ConfigError::unless(!span.is_zero(), "outage", span, "a span longer than zero")?;
+        }
+        if let Some(failures) = rules.consecutive {
+            ConfigError::if_none("consecutive_failures", failures.into())?;
+        }
+        if let Some(rule) = rules.failure_rate {
+            check_rate_rule("failure_rate", rule)?;
+        }
+        if let Some((slow, rule)) = rules.slow_rate {
+            ConfigError::if_zero("slow_call_rate", slow)?;
+            check_rate_rule("slow_call_rate", rule)?;
+        }
+        let fixed = self.0.open_jitter == Jitter::None;
+        let open_for = if fixed { "open_for" } else { "open_for_growing" };
+        ConfigError::if_zero(open_for, first_open)?;
+        let allowed = format_args!("a first time of at most {max_open:?}");
+        ConfigError::unless(first_open <= max_open, open_for, first_open, allowed)?;
+        ConfigError::if_none("probes", self.0.probes.into())?;
+        ConfigError::if_zero("probe_timeout", self.0.probe_timeout)?;
+        ConfigError::if_zero("abandoned_after", self.0.abandoned_after)?;
+        ConfigError::if_none("max_keys", self.0.max_keys as u64)?;
+        Ok(self.assemble())
+    }
+
+    /// Makes the breaker from settings that are known to be valid.
+    pub(crate) fn assemble(mut self) -> CircuitBreaker {
+        self.0.rules = self.0.rules.or_default();
+        CircuitBreaker::new(self.0)
+    }
+}
+
+fn check_rate(setting: &'static str, rate: f64, min_calls: u32) -> Result<(), ConfigError> {
+    ConfigError::unless(rate > 0.0 && rate <= 1.0, setting, rate, "a rate above 0 and at most 1")?;
+    ConfigError::unless(min_calls > 0, setting, min_calls, "a minimum of at least 1 call")
+}
+
+fn check_rate_rule(setting: &'static str, rule: RateRule) -> Result<(), ConfigError> {
+    let RateRule { rate, window, min_calls } = rule;
+    check_rate(setting, rate, min_calls)?;
+    match window {
+        Window::Time(time) => Rolling::check_window(setting, time),
+        Window::Calls(calls) => {
+            let allowed = format_args!("a window of {min_calls} (its minimum) to 1000000 calls");
+            ConfigError::unless((min_calls..=1_000_000).contains(&calls), setting, window, allowed)
+        }
+    }
+}

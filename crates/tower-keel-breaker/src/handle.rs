@@ -1,0 +1,224 @@
+//! Watching and controlling circuits.
+
+use std::{
+    fmt::{self, Display},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tower_keel_core::{
+    ConfigError, Rejected, handle::Breaker, key::KeyKind, keyed::Keyed, protocol::Side,
+    random::Random, sync::lock,
+};
+
+use crate::{
+    CircuitBreakerBuilder, CircuitState, Transition,
+    builder::Settings,
+    cell::{Cell, Common},
+    machine::Order,
+    permit::Permit,
+};
+
+/// A breaker's settings and circuits, and the handle to them. Clones share both.
+///
+/// The default is meant for a backend that is down, and leaves one that is merely
+/// unwell to the retry budget. A failure starts a watch on the calls admitted next:
+/// 1 s of them, and at least 20. If 95% of those fail, the circuit opens for up to
+/// 1 s, doubling to 4 s. Three successful probes close it.
+///
+/// ```
+/// use tower_keel_breaker::{AnyError, CircuitBreakerLayer, CircuitState};
+///
+/// let layer = CircuitBreakerLayer::new(AnyError);
+/// let breaker = layer.handle();
+/// breaker.on_transition(|change| eprintln!("{} -> {}", change.from(), change.to()));
+///
+/// breaker.force_open();
+/// assert_eq!(breaker.state(), CircuitState::ForcedOpen);
+/// ```
+#[derive(Clone, Debug)]
+pub struct CircuitBreaker(Arc<Circuits>);
+
+#[derive(Debug)]
+struct Circuits {
+    unkeyed: Arc<Cell>,
+    keyed: Keyed<Cell>,
+    /// The last order to all circuits, which new keys start under.
+    standing_order: Mutex<Order>,
+}
+
+impl CircuitBreaker {
+    /// A builder that starts from the defaults.
+    pub fn builder() -> CircuitBreakerBuilder {
+        CircuitBreakerBuilder::default()
+    }
+
+    /// Opens after `failures` in a row, stays open for `open_for`, and closes after
+    /// `successes` probes.
+    ///
+    /// # Errors
+    ///
+    /// If any of them is zero.
+    pub fn classic(failures: u32, open_for: Duration, successes: u32) -> Result<Self, ConfigError> {
+        Self::builder().consecutive_failures(failures).open_for(open_for).probes(successes).build()
+    }
+
+    /// The state of the circuit. Under `per_host` or `per_key`, ask
+    /// [`circuit`](Self::circuit) or [`states`](Self::states).
+    pub fn state(&self) -> CircuitState {
+        state_of(&self.0.unkeyed)
+    }
+
+    /// The circuit of one key. Under `per_host` a key looks like `https://example.com`
+    /// or `http://127.0.0.1:8080`: lower case, without a default port.
+    pub fn circuit(&self, key: impl Display) -> Circuit {
+        Circuit { breaker: self.clone(), key: key.to_string().into() }
+    }
+
+    /// Every key that has a circuit, with its state, in the order of the keys.
+    pub fn states(&self) -> Vec<(String, CircuitState)> {
+        let cells = self.0.keyed.all();
+        let mut states: Vec<_> = cells
+            .iter()
+            .filter_map(|cell| Some((cell.key.as_deref()?.to_owned(), state_of(cell))))
+            .collect();
+        states.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        states
+    }
+
+    /// Rejects every call, of every key, until [`reset`](Self::reset).
+    pub fn force_open(&self) {
+        self.order_all(Order::ForceOpen);
+    }
+
+    /// Admits every call, of every key, until [`reset`](Self::reset).
+    pub fn force_closed(&self) {
+        self.order_all(Order::ForceClosed);
+    }
+
+    /// Closes every circuit, forgets its failures and ends any forcing.
+    pub fn reset(&self) {
+        self.order_all(Order::Reset);
+    }
+
+    /// Calls `listener` at each change of any circuit's state, for as long as the
+    /// breaker lives.
+    ///
+    /// It runs outside any lock, on the thread that noticed the change. There is no
+    /// timer: the end of the open time is noticed by the next call or look at the state.
+    pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
+        lock(&self.0.unkeyed.common.listeners).push(Arc::new(listener));
+    }
+
+    pub(crate) fn new(settings: Settings) -> Self {
+        let keyed = Keyed::new(settings.max_keys);
+        let common =
+            Common { random: Random::new(settings.seed), settings, listeners: Mutex::default() };
+        let unkeyed = Arc::new(Cell::new(Arc::new(common), None, KeyKind::None, Order::Reset));
+        Self(Arc::new(Circuits { unkeyed, keyed, standing_order: Mutex::new(Order::Reset) }))
+    }
+
+    pub(crate) fn unkeyed(&self) -> &Arc<Cell> {
+        &self.0.unkeyed
+    }
+
+    pub(crate) fn keyed(&self, key: &[u8], kind: KeyKind) -> Arc<Cell> {
+        self.0.keyed.get_or_create(key, || {
+            let (common, key) = (Arc::clone(&self.0.unkeyed.common), String::from_utf8_lossy(key));
+            Cell::new(common, Some(key.into()), kind, *lock(&self.0.standing_order))
+        })
+    }
+
+    fn order_all(&self, order: Order) {
+        // Set first, so that a key made meanwhile either starts under it or is listed below.
+        *lock(&self.0.standing_order) = order;
+        for cell in self.0.keyed.all().iter().chain([&self.0.unkeyed]) {
+            give(order, cell);
+        }
+    }
+}
+
+impl Default for CircuitBreaker {
+    fn default() -> Self {
+        Self::builder().assemble()
+    }
+}
+
+/// The circuit of one key of a [`CircuitBreaker`].
+#[derive(Clone)]
+pub struct Circuit {
+    breaker: CircuitBreaker,
+    // Looked up at each use, since the key's state may have been evicted in between.
+    key: Arc<str>,
+}
+
+impl Circuit {
+    /// Its state.
+    pub fn state(&self) -> CircuitState {
+        let Circuits { keyed, standing_order, .. } = &*self.breaker.0;
+        match keyed.get(self.key.as_bytes()) {
+            Some(cell) => state_of(&cell),
+            None => match *lock(standing_order) {
+                Order::Reset => CircuitState::Closed,
+                Order::ForceOpen => CircuitState::ForcedOpen,
+                Order::ForceClosed => CircuitState::ForcedClosed,
+            },
+        }
+    }
+
+    /// Rejects its calls until [`reset`](Self::reset).
+    pub fn force_open(&self) {
+        give(Order::ForceOpen, &self.cell());
+    }
+
+    /// Admits its calls until [`reset`](Self::reset).
+    pub fn force_closed(&self) {
+        give(Order::ForceClosed, &self.cell());
+    }
+
+    /// Closes it, forgets its failures and ends any forcing.
+    pub fn reset(&self) {
+        give(Order::Reset, &self.cell());
+    }
+
+    fn cell(&self) -> Arc<Cell> {
+        self.breaker.keyed(self.key.as_bytes(), KeyKind::Custom)
+    }
+}
+
+// The key may be a credential, so it stays out of this.
+impl fmt::Debug for Circuit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Circuit").finish_non_exhaustive()
+    }
+}
+
+fn state_of(cell: &Cell) -> CircuitState {
+    cell.step(|machine, _| machine.state())
+}
+
+fn give(order: Order, cell: &Cell) {
+    cell.step(|machine, cx| machine.obey(order, cx.settings));
+}
+
+impl Breaker for CircuitBreaker {
+    type Permit = Permit;
+
+    fn admit(&self) -> Result<Permit, Rejected> {
+        admit_closure(Arc::clone(self.unkeyed()))
+    }
+}
+
+impl Breaker for Circuit {
+    type Permit = Permit;
+
+    fn admit(&self) -> Result<Permit, Rejected> {
+        admit_closure(self.cell())
+    }
+}
+
+fn admit_closure(cell: Arc<Cell>) -> Result<Permit, Rejected> {
+    let mut permit = Permit::request(cell, Side::Client)?;
+    permit.start_clock();
+    Ok(permit)
+}

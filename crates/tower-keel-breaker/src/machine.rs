@@ -1,0 +1,220 @@
+//! One circuit's state machine. It reads no clock and takes no lock.
+
+use std::time::Duration;
+
+use tower_keel_core::{
+    Health,
+    keyed::Worth,
+    random::Random,
+    time::{Instant, after},
+};
+
+use crate::{
+    CircuitState,
+    builder::Settings,
+    probes::{ProbeId, Probes},
+    state::Change,
+    trip::{Evidence, Outcome, WatchId},
+};
+
+/// After this long without a call, a circuit's troubles are not worth a place in the table.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(300);
+
+/// What a step of the machine may depend on.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) random: &'a Random,
+    pub(crate) now: Instant,
+}
+
+/// An operator's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Reset,
+    ForceOpen,
+    ForceClosed,
+}
+
+/// What an admitted call brings back with its outcome.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    /// A result counts only in the state that admitted its call.
+    pub(crate) generation: u64,
+    pub(crate) role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Ordinary,
+    Watched(WatchId),
+    Probe(ProbeId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Machine {
+    phase: Phase,
+    generation: u64,
+    /// How often the circuit has opened since it was last closed.
+    openings: u32,
+    last_result: Option<Instant>,
+    /// Not yet announced.
+    pub(crate) changes: Vec<Change>,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Closed(Box<Evidence>),
+    Open { until: Instant },
+    HalfOpen(Probes),
+    ForcedOpen,
+    ForcedClosed,
+}
+
+impl Phase {
+    fn ordered(order: Order, settings: &Settings) -> Self {
+        match order {
+            Order::Reset => Self::Closed(Box::new(Evidence::new(settings.rules))),
+            Order::ForceOpen => Self::ForcedOpen,
+            Order::ForceClosed => Self::ForcedClosed,
+        }
+    }
+}
+
+impl Machine {
+    pub(crate) fn new(order: Order, settings: &Settings) -> Self {
+        let phase = Phase::ordered(order, settings);
+        Self { phase, generation: 0, openings: 0, last_result: None, changes: Vec::new() }
+    }
+
+    pub(crate) fn state(&self) -> CircuitState {
+        match self.phase {
+            Phase::Closed(_) => CircuitState::Closed,
+            Phase::Open { .. } => CircuitState::Open,
+            Phase::HalfOpen(_) => CircuitState::HalfOpen,
+            Phase::ForcedOpen => CircuitState::ForcedOpen,
+            Phase::ForcedClosed => CircuitState::ForcedClosed,
+        }
+    }
+
+    /// The generation, if calls can be admitted and succeed without the machine's knowing.
+    pub(crate) fn quiet_generation(&self) -> Option<u64> {
+        let quiet = match &self.phase {
+            Phase::Closed(evidence) => evidence.is_quiet(),
+            Phase::ForcedClosed => true,
+            _ => false,
+        };
+        quiet.then_some(self.generation)
+    }
+
+    /// Makes the changes that time alone brings. It comes before every other step.
+    pub(crate) fn catch_up(&mut self, cx: Context<'_>) {
+        if let Phase::Closed(evidence) = &mut self.phase
+            && evidence.trips_by(cx.now)
+        {
+            self.open(cx);
+        } else if let Phase::Open { until } = self.phase
+            && until <= cx.now
+        {
+            self.enter(Phase::HalfOpen(Probes::new(cx.settings.probes)), None);
+        }
+    }
+
+    /// When to come back, if a call would be rejected.
+    pub(crate) fn rejects_for(&mut self, cx: Context<'_>) -> Option<Duration> {
+        match &mut self.phase {
+            Phase::Closed(_) | Phase::ForcedClosed => None,
+            Phase::Open { until } => Some(*until - cx.now),
+            // The probes may be back at any moment, so this is a guess.
+            Phase::HalfOpen(probes) => {
+                probes.full_until(cx.now).map(|until| cx.settings.first_open.min(until - cx.now))
+            }
+            Phase::ForcedOpen => Some(cx.settings.max_open),
+        }
+    }
+
+    /// The instant before which no call can be admitted.
+    pub(crate) fn open_until(&self, now: Instant) -> Option<Instant> {
+        match self.phase {
+            Phase::Open { until } => Some(until),
+            Phase::ForcedOpen => Some(after(now, Duration::MAX)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn admit(&mut self, cx: Context<'_>) -> Result<Ticket, Duration> {
+        if let Some(wait) = self.rejects_for(cx) {
+            return Err(wait);
+        }
+        let role = match &mut self.phase {
+            Phase::Closed(evidence) => evidence.admit(cx.now).map_or(Role::Ordinary, Role::Watched),
+            Phase::HalfOpen(probes) => Role::Probe(probes.admit(cx.now, cx.settings.probe_timeout)),
+            _ => Role::Ordinary,
+        };
+        Ok(Ticket { generation: self.generation, role })
+    }
+
+    pub(crate) fn record(&mut self, cx: Context<'_>, ticket: Ticket, outcome: Outcome) {
+        if ticket.generation != self.generation {
+            return;
+        }
+        self.last_result = Some(cx.now);
+        match (&mut self.phase, ticket.role) {
+            (Phase::Closed(evidence), role) => {
+                let watch = if let Role::Watched(id) = role { Some(id) } else { None };
+                if evidence.record(cx.now, watch, outcome) {
+                    self.open(cx);
+                }
+            }
+            (Phase::HalfOpen(probes), Role::Probe(id)) => {
+                probes.release(id);
+                if outcome.health == Health::Unknown {
+                    return;
+                }
+                if outcome.health == Health::Failure || cx.settings.rules.is_slow(outcome) {
+                    self.open(cx);
+                } else if probes.succeed() {
+                    self.obey(Order::Reset, cx.settings);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn obey(&mut self, order: Order, settings: &Settings) {
+        self.openings = 0;
+        self.enter(Phase::ordered(order, settings), None);
+    }
+
+    pub(crate) fn worth(&mut self, now: Instant) -> Worth {
+        let forgotten = self.last_result.is_none_or(|last| now > after(last, FORGOTTEN_AFTER));
+        match &mut self.phase {
+            Phase::ForcedOpen | Phase::ForcedClosed => Worth::Pinned,
+            Phase::Open { until } if now < *until => Worth::Protecting,
+            _ if forgotten => Worth::Healthy,
+            Phase::Open { .. } | Phase::HalfOpen(_) => Worth::Protecting,
+            Phase::Closed(evidence) => {
+                if evidence.has_failures(now) {
+                    Worth::Suspect
+                } else {
+                    Worth::Healthy
+                }
+            }
+        }
+    }
+
+    fn open(&mut self, cx: Context<'_>) {
+        self.openings = self.openings.saturating_add(1);
+        let time = cx.settings.open_time().delay(self.openings, None, cx.random);
+        self.enter(Phase::Open { until: after(cx.now, time) }, Some(time));
+    }
+
+    fn enter(&mut self, phase: Phase, open_for: Option<Duration>) {
+        let from = self.state();
+        self.phase = phase;
+        self.generation += 1;
+        if from != self.state() {
+            self.changes.push(Change { from, to: self.state(), open_for });
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! When a closed circuit opens. Every rule takes constant time for each call.
+
+mod outage;
+mod rate;
+
+use std::time::Duration;
+
+pub(crate) use outage::{OutageRule, WatchId};
+pub(crate) use rate::RateRule;
+use tower_keel_core::{Health, time::Instant};
+
+use self::{outage::Outage, rate::Rate};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rules {
+    pub(crate) outage: Option<OutageRule>,
+    pub(crate) consecutive: Option<u32>,
+    pub(crate) failure_rate: Option<RateRule>,
+    pub(crate) slow_rate: Option<(Duration, RateRule)>,
+}
+
+/// How an admitted call ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outcome {
+    pub(crate) health: Health,
+    pub(crate) took: Duration,
+}
+
+impl Rules {
+    pub(crate) fn or_default(self) -> Self {
+        match self {
+            Self { outage: None, consecutive: None, failure_rate: None, slow_rate: None } => {
+                Self { outage: Some(OutageRule::DEFAULT), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    pub(crate) fn is_slow(&self, outcome: Outcome) -> bool {
+        self.slow_rate.is_some_and(|(slow, _)| outcome.took >= slow)
+    }
+}
+
+/// What a closed circuit has seen.
+#[derive(Debug)]
+pub(crate) struct Evidence {
+    rules: Rules,
+    outage: Option<Outage>,
+    streak: u32,
+    failures: Option<Rate>,
+    slow_calls: Option<Rate>,
+}
+
+impl Evidence {
+    pub(crate) fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            outage: rules.outage.map(Outage::new),
+            streak: 0,
+            failures: rules.failure_rate.map(Rate::new),
+            slow_calls: rules.slow_rate.map(|(_, rule)| Rate::new(rule)),
+        }
+    }
+
+    /// Whether the passing of time alone has tripped a rule.
+    pub(crate) fn trips_by(&mut self, now: Instant) -> bool {
+        self.outage.as_mut().is_some_and(|outage| outage.trips_by(now))
+    }
+
+    pub(crate) fn admit(&mut self, now: Instant) -> Option<WatchId> {
+        self.outage.as_mut()?.admit(now)
+    }
+
+    /// Counts an outcome, and returns whether a rule has tripped.
+    pub(crate) fn record(
+        &mut self,
+        now: Instant,
+        watch: Option<WatchId>,
+        outcome: Outcome,
+    ) -> bool {
+        let down = self.outage.as_mut().is_some_and(|outage| outage.record(now, watch, outcome));
+        if down || outcome.health == Health::Unknown {
+            return down;
+        }
+        let (failed, slow) = (outcome.health == Health::Failure, self.rules.is_slow(outcome));
+        self.rules.consecutive.is_some_and(|limit| {
+            self.streak = if failed { self.streak + 1 } else { 0 };
+            self.streak >= limit
+        }) || self.failures.as_mut().is_some_and(|rate| rate.record(now, failed))
+            || self.slow_calls.as_mut().is_some_and(|rate| rate.record(now, slow))
+    }
+
+    /// Whether admissions and successes can go unrecorded, since they would change nothing.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.streak == 0
+            && self.failures.is_none()
+            && self.slow_calls.is_none()
+            && !self.outage.as_ref().is_some_and(Outage::is_watching)
+    }
+
+    pub(crate) fn has_failures(&mut self, now: Instant) -> bool {
+        self.streak > 0
+            || self.outage.as_ref().is_some_and(Outage::is_watching)
+            || [&mut self.failures, &mut self.slow_calls]
+                .into_iter()
+                .flatten()
+                .any(|rate| rate.any(now))
+    }
+}
+
+/// Whether `part` is at least `rate` of `whole`.
+fn reaches(part: u64, whole: u64, rate: f64) -> bool {
+    // Dividing is exact at the threshold, where multiplying the rate is not.
+    whole > 0 && part as f64 / whole as f64 >= rate
+}

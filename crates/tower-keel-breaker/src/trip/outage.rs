@@ -1,0 +1,144 @@
+//! The default rule: a failure starts a watch on the calls that are admitted next.
+
+use std::time::Duration;
+
+use tower_keel_core::{
+    Health,
+    time::{Instant, after},
+};
+
+use super::{Outcome, reaches};
+
+/// How long watched calls may stay out, on top of twice the time of the failure that
+/// started the watch. When calls hang until a timeout, that failure shows how long it is.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OutageRule {
+    pub(crate) rate: f64,
+    pub(crate) span: Duration,
+    pub(crate) min_calls: u32,
+}
+
+impl OutageRule {
+    pub(super) const DEFAULT: Self =
+        Self { rate: 0.95, span: Duration::from_secs(1), min_calls: 20 };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct WatchId(u64);
+
+#[derive(Debug)]
+pub(super) struct Outage {
+    rule: OutageRule,
+    /// The id of the current watch, or of the last one.
+    id: WatchId,
+    watch: Option<Watch>,
+}
+
+#[derive(Debug)]
+struct Watch {
+    span_ends: Instant,
+    patience: Duration,
+    last_admission: Instant,
+    last_result: Instant,
+    /// Calls that turn out to say nothing of the backend are taken off this count.
+    calls: u64,
+    failed: u64,
+    healthy: u64,
+}
+
+enum Finding {
+    Undecided,
+    Down,
+    NotDown,
+}
+
+impl Outage {
+    pub(super) fn new(rule: OutageRule) -> Self {
+        Self { rule, id: WatchId(0), watch: None }
+    }
+
+    pub(super) fn is_watching(&self) -> bool {
+        self.watch.is_some()
+    }
+
+    pub(super) fn admit(&mut self, now: Instant) -> Option<WatchId> {
+        let watch = self.watch.as_mut().filter(|watch| watch.wants_calls(&self.rule, now))?;
+        watch.calls += 1;
+        watch.last_admission = now;
+        Some(self.id)
+    }
+
+    pub(super) fn record(
+        &mut self,
+        now: Instant,
+        watched_by: Option<WatchId>,
+        outcome: Outcome,
+    ) -> bool {
+        if let Some(watch) = self.watch.as_mut().filter(|_| watched_by == Some(self.id)) {
+            match outcome.health {
+                Health::Failure => watch.failed += 1,
+                Health::Healthy => watch.healthy += 1,
+                _ => watch.calls -= 1,
+            }
+            watch.last_result = now;
+        }
+        let down = self.trips_by(now);
+        if self.watch.is_none() && outcome.health == Health::Failure {
+            self.id.0 += 1;
+            self.watch = Some(Watch::start(&self.rule, now, outcome.took));
+        }
+        down
+    }
+
+    pub(super) fn trips_by(&mut self, now: Instant) -> bool {
+        match self.watch.as_ref().map(|watch| watch.finding(&self.rule, now)) {
+            Some(Finding::Down) => return true,
+            Some(Finding::NotDown) => self.watch = None,
+            Some(Finding::Undecided) | None => {}
+        }
+        false
+    }
+}
+
+impl Watch {
+    fn start(rule: &OutageRule, now: Instant, failure_took: Duration) -> Self {
+        Self {
+            span_ends: after(now, rule.span),
+            patience: PATIENCE.saturating_add(failure_took.saturating_mul(2)),
+            last_admission: now,
+            last_result: now,
+            calls: 0,
+            failed: 0,
+            healthy: 0,
+        }
+    }
+
+    fn wants_calls(&self, rule: &OutageRule, now: Instant) -> bool {
+        now < self.span_ends || self.calls < rule.min_calls.into()
+    }
+
+    fn finding(&self, rule: &OutageRule, now: Instant) -> Finding {
+        if now < self.span_ends {
+            return Finding::Undecided;
+        }
+        let full_size = self.calls.max(rule.min_calls.into());
+        if !reaches(full_size - self.healthy, full_size, rule.rate) {
+            return Finding::NotDown;
+        }
+        if self.wants_calls(rule, now) {
+            return Finding::Undecided;
+        }
+        if reaches(self.failed, self.calls, rule.rate) {
+            // A burst that failed and then fell silent says nothing of the present.
+            let fresh = now <= after(self.span_ends.max(self.last_result), rule.span);
+            return if fresh { Finding::Down } else { Finding::NotDown };
+        }
+        if now > after(self.last_admission, self.patience) {
+            Finding::NotDown
+        } else {
+            Finding::Undecided
+        }
+    }
+}
