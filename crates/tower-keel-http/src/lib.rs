@@ -1,0 +1,34 @@
+//! HTTP for the tower-keel layers.
+//!
+//! [`Http`] is the protocol that tells them which statuses and transport errors
+//! are worth a retry, which requests are safe to repeat, and how long the server
+//! asked to be left alone.
+//!
+//! ```
+//! use std::{convert::Infallible, time::Duration};
+//! use tower_keel_core::{VerdictKind, protocol::Classify};
+//! use tower_keel_http::Http;
+//!
+//! let response = http::Response::builder().status(429).header("retry-after", "2").body(())?;
+//! let verdict = Http::client().classify(&Ok::<_, Infallible>(response));
+//!
+//! assert_eq!(verdict.kind(), VerdictKind::Throttled);
+//! assert_eq!(verdict.hint(), Some(Duration::from_secs(2)));
+//! # Ok::<(), http::Error>(())
+//! ```
+
+mod body;
+mod classify;
+mod hint;
+mod message;
+mod protocol;
+mod reject;
+mod replay;
+#[cfg(feature = "reqwest")]
+mod reqwest;
+mod transport;
+
+pub use body::Replayable;
+pub use message::ResponseHead;
+pub use protocol::{Client, Http, Server};
+pub use reject::rejection_response;

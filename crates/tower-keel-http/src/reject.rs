@@ -1,0 +1,51 @@
+//! How a local refusal looks.
+
+use http::{Response, StatusCode, header::RETRY_AFTER};
+use tower_keel_core::{
+    BoxError, Rejected,
+    protocol::{Reject, Side},
+};
+
+use crate::{Client, Http, Server};
+
+impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Http<Client> {
+    type Error = BoxError;
+
+    fn reject(&self, rejected: Rejected) -> Result<Res, BoxError> {
+        Err(Box::new(rejected))
+    }
+
+    fn pass_error(&self, error: Err) -> BoxError {
+        error.into()
+    }
+}
+
+impl<B: Default, Err> Reject<Response<B>, Err> for Http<Server> {
+    type Error = Err;
+
+    fn reject(&self, rejected: Rejected) -> Result<Response<B>, Err> {
+        Ok(rejection_response(rejected))
+    }
+
+    fn pass_error(&self, error: Err) -> Err {
+        error
+    }
+
+    fn side(&self) -> Side {
+        Side::Server
+    }
+}
+
+/// The 503 that stands for `rejected`: no body, `Retry-After`, and `rejected` as an extension.
+///
+/// [`Http::server`] answers with this. A proxy can do the same for its client's rejections.
+pub fn rejection_response<B: Default>(rejected: Rejected) -> Response<B> {
+    let wait = rejected.retry_after();
+    // Rounded up, so that nobody comes back early.
+    let seconds = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0)).max(1);
+    let mut response = Response::new(B::default());
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    response.extensions_mut().insert(rejected);
+    response
+}

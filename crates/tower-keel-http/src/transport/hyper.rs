@@ -1,0 +1,76 @@
+//! The errors of hyper, hyper-util and h2.
+
+use std::{any::Any, io};
+
+use hyper_util::client::legacy::Error as ClientError;
+use tower_keel_core::{
+    Verdict,
+    chain::{self, DynError},
+};
+
+use super::connection_lost;
+
+pub(super) fn view(value: &dyn Any) -> Option<&DynError> {
+    chain::view_as::<ClientError>(value).or_else(|| chain::view_as::<hyper::Error>(value))
+}
+
+/// Whether hyper has no say in `error`.
+#[cfg(feature = "reqwest")]
+pub(super) fn is_absent_from(error: &DynError) -> bool {
+    !chain::links(error).any(|link| link.is::<ClientError>() || link.is::<hyper::Error>())
+}
+
+pub(super) fn judge_link(link: &DynError) -> Option<Verdict> {
+    if let Some(error) = link.downcast_ref::<ClientError>() {
+        return match (error.is_connect(), link.source()) {
+            (true, _) => Some(judge_connect(link)),
+            // With no cause, the client itself refused the request: its URI or version.
+            (false, None) => Some(Verdict::local().with_cause("invalid request")),
+            (false, Some(_)) => None,
+        };
+    }
+    if let Some(error) = link.downcast_ref() {
+        return Some(judge_hyper(error));
+    }
+    link.downcast_ref().map(judge_h2)
+}
+
+fn judge_connect(error: &DynError) -> Verdict {
+    // rustls reports a failed handshake as invalid data. native-tls has only its message.
+    let is_tls = |link: &DynError| match link.downcast_ref::<io::Error>() {
+        Some(io) => io.kind() == io::ErrorKind::InvalidData,
+        None => link.to_string().contains("certificate"),
+    };
+    if chain::links(error).any(is_tls) {
+        Verdict::broken().with_cause("tls")
+    } else {
+        Verdict::unsent().with_cause("connect")
+    }
+}
+
+fn judge_hyper(error: &hyper::Error) -> Verdict {
+    if error.is_user() {
+        Verdict::local().with_cause("request body")
+    } else if error.is_canceled() {
+        Verdict::unsent().with_cause("closed before dispatch")
+    } else if error.is_parse() {
+        Verdict::broken().with_cause("invalid response")
+    } else if error.is_timeout() {
+        Verdict::transient().with_cause("timeout")
+    } else {
+        chain::find(error).map_or_else(connection_lost, judge_h2)
+    }
+}
+
+fn judge_h2(error: &h2::Error) -> Verdict {
+    if error.is_remote() && error.is_go_away() {
+        // h2 gives this error only to the streams above GOAWAY's last id.
+        Verdict::unsent().with_cause("go away")
+    } else if error.is_remote() && error.reason() == Some(h2::Reason::REFUSED_STREAM) {
+        Verdict::unsent().with_cause("refused stream")
+    } else if error.is_reset() && !error.is_remote() && !error.is_library() {
+        Verdict::local().with_cause("request body")
+    } else {
+        connection_lost()
+    }
+}

@@ -1,0 +1,91 @@
+//! What a transport error says about the attempt: above all, whether the server saw it.
+
+#[cfg(feature = "hyper")]
+mod hyper;
+
+use std::{any::Any, io};
+
+use http::StatusCode;
+use tower_keel_core::{
+    Verdict,
+    chain::{self, DynError},
+};
+
+/// `value` as an error, if it is boxed or of a known type.
+pub(crate) fn view(value: &dyn Any) -> Option<&DynError> {
+    let error = chain::view(value);
+    #[cfg(feature = "hyper")]
+    let error = error.or_else(|| hyper::view(value));
+    #[cfg(feature = "reqwest")]
+    let error = error.or_else(|| chain::view_as::<reqwest::Error>(value));
+    error
+}
+
+/// The status behind an error of reqwest's `error_for_status`.
+#[cfg(feature = "reqwest")]
+pub(crate) fn status_of(error: &DynError) -> Option<StatusCode> {
+    chain::find::<reqwest::Error>(error)?.status()
+}
+
+#[cfg(not(feature = "reqwest"))]
+pub(crate) fn status_of(_: &DynError) -> Option<StatusCode> {
+    None
+}
+
+/// The outermost error that has something to say decides.
+pub(crate) fn judge(error: &DynError) -> Verdict {
+    chain::links(error)
+        .find_map(judge_link)
+        .or_else(|| chain::timeout(error))
+        .unwrap_or_else(unknown)
+}
+
+pub(crate) fn unknown() -> Verdict {
+    Verdict::broken().with_cause("unknown error")
+}
+
+fn judge_link(link: &DynError) -> Option<Verdict> {
+    #[cfg(feature = "reqwest")]
+    if let Some(error) = link.downcast_ref() {
+        return judge_reqwest(error);
+    }
+    #[cfg(feature = "hyper")]
+    if let Some(verdict) = hyper::judge_link(link) {
+        return Some(verdict);
+    }
+    judge_io(link.downcast_ref()?)
+}
+
+#[cfg(feature = "reqwest")]
+fn judge_reqwest(error: &reqwest::Error) -> Option<Verdict> {
+    if error.is_builder() {
+        Some(Verdict::local().with_cause("invalid request"))
+    } else if error.is_redirect() {
+        Some(Verdict::permanent().with_cause("redirect"))
+    } else if error.is_timeout() && hyper::is_absent_from(error) {
+        Some(Verdict::transient().with_cause("timeout"))
+    } else {
+        None
+    }
+}
+
+fn judge_io(error: &io::Error) -> Option<Verdict> {
+    use io::ErrorKind as Kind;
+    Some(match error.kind() {
+        Kind::ConnectionRefused => Verdict::unsent().with_cause("connect"),
+        Kind::TimedOut => Verdict::transient().with_cause("timeout"),
+        Kind::ConnectionReset
+        | Kind::ConnectionAborted
+        | Kind::NotConnected
+        | Kind::BrokenPipe
+        | Kind::UnexpectedEof
+        | Kind::HostUnreachable
+        | Kind::NetworkUnreachable
+        | Kind::NetworkDown => connection_lost(),
+        _ => return None,
+    })
+}
+
+fn connection_lost() -> Verdict {
+    Verdict::transient().with_cause("connection lost")
+}

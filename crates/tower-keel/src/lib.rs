@@ -1,0 +1,53 @@
+//! Retries, circuit breaking and retry budgets for any Tower service.
+//!
+//! Stacking the layers is all the wiring there is:
+//!
+//! ```
+//! use std::{io, sync::atomic::{AtomicU32, Ordering}};
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_keel::{AnyError, CircuitBreakerLayer, RetryBudgetLayer, RetryLayer};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! let attempts = AtomicU32::new(0);
+//! let service = ServiceBuilder::new()
+//!     .layer(RetryBudgetLayer::default())
+//!     .layer(RetryLayer::new(AnyError))
+//!     .layer(CircuitBreakerLayer::new(AnyError))
+//!     .service_fn(async |n: u32| match attempts.fetch_add(1, Ordering::Relaxed) {
+//!         0 => Err(io::Error::other("a blip")),
+//!         _ => Ok(n + 1),
+//!     });
+//!
+//! assert_eq!(service.oneshot(41).await?, 42);
+//! # Ok(()) }
+//! ```
+//!
+//! The argument is a [protocol], which tells the layers what an outcome means:
+//! [`AnyError`], [`on_error`] or [`classify_fn`] for any service, and `http::Http`
+//! for HTTP. [`Retrier`] does the same for closures.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `http` (default) | the `http` module |
+//! | `tracing` (default) | an event for each retry, give-up and transition |
+//! | `hyper` | the errors of hyper and hyper-util's client |
+//! | `reqwest` | reqwest's requests, responses and errors |
+
+pub use tower_keel_breaker::{
+    Circuit, CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState, Transition,
+    Window, breaker,
+};
+pub use tower_keel_budget::{RetryBudget, RetryBudgetLayer, budget};
+pub use tower_keel_core::{
+    AnyError, BoxError, Cause, ConfigError, Health, Jitter, RejectReason, Rejected, Retryable,
+    StopReason, Summary, Verdict, VerdictKind, classify_fn, key, on_error, protocol,
+};
+#[cfg(feature = "http")]
+#[doc(inline)]
+pub use tower_keel_http as http;
+pub use tower_keel_retry::{
+    LongHint, Retrier, RetryError, RetryLayer, RetryPolicy, RetryPolicyBuilder, RetryStats, retry,
+};
