@@ -35,7 +35,7 @@ use crate::{
 /// let retrier = Retrier::new(on_error(|error: &io::Error| error.kind() == ErrorKind::ResourceBusy));
 ///
 /// let mut answers = vec![Ok("written"), Err(io::Error::from(ErrorKind::ResourceBusy))];
-/// assert_eq!(retrier.run(async || answers.pop().unwrap()).await?, "written");
+/// assert_eq!(retrier.run(|| std::future::ready(answers.pop().unwrap())).await?, "written");
 ///
 /// let missing = retrier.run_blocking(|| std::fs::read("no such file"));
 /// assert_eq!(missing.unwrap_err().kind(), ErrorKind::NotFound);
@@ -91,25 +91,69 @@ impl<P, B, M> Retrier<P, B, M> {
     /// # Errors
     ///
     /// The last attempt's.
-    pub async fn run<T, E>(
+    // Every type has a parameter of its own. With associated types in their place, or
+    // with `AsyncFnMut`, the compiler can't prove the future `Send` in a spawned task.
+    pub async fn run<T, E, Fut, Pass, Guarded, Out>(
         &self,
-        mut operation: impl AsyncFnMut() -> Result<T, E>,
-    ) -> Result<T, M::Error>
+        mut operation: impl FnMut() -> Fut,
+    ) -> Result<T, Out>
     where
+        Fut: Future<Output = Result<T, E>>,
         P: Classify<T, E>,
-        B: Guard<P, T, E>,
-        M: ErrorMode<B::Error>,
+        B: Guard<P, T, E, Permit = Pass, Error = Guarded>,
+        M: ErrorMode<Guarded, Error = Out>,
+    {
+        self.run_with((), |()| {
+            let attempt = operation();
+            async { ((), attempt.await) }
+        })
+        .await
+    }
+
+    /// As [`run`](Self::run), but passes `state` from each attempt to the next. That is
+    /// how an attempt can use a `&mut` connection.
+    ///
+    /// ```
+    /// # use std::io;
+    /// # use tower_keel_retry::{AnyError, Retrier};
+    /// # struct Connection;
+    /// # impl Connection { async fn write(&mut self) -> io::Result<()> { Ok(()) } }
+    /// # async fn save(connection: &mut Connection) -> io::Result<()> {
+    /// let write = Retrier::new(AnyError);
+    /// write.run_with(connection, async |connection| {
+    ///     let result = connection.write().await;
+    ///     (connection, result)
+    /// }).await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The last attempt's.
+    pub async fn run_with<S, T, E, Fut, Pass, Guarded, Out>(
+        &self,
+        mut state: S,
+        mut operation: impl FnMut(S) -> Fut,
+    ) -> Result<T, Out>
+    where
+        Fut: Future<Output = (S, Result<T, E>)>,
+        P: Classify<T, E>,
+        B: Guard<P, T, E, Permit = Pass, Error = Guarded>,
+        M: ErrorMode<Guarded, Error = Out>,
     {
         let mut attempts = pin!(async {
             let mut call = Call::start(self.policy.clone());
             loop {
                 let mut attempt = pin!(async {
-                    match self.breaker.admit(&self.protocol) {
-                        Ok(permit) => self.judge(permit, operation().await),
-                        Err(refused) => refused,
-                    }
+                    let permit = match self.breaker.admit(&self.protocol) {
+                        Ok(permit) => permit,
+                        Err(refused) => return (state, refused),
+                    };
+                    let (state, outcome) = operation(state).await;
+                    (state, self.judge(permit, outcome))
                 });
-                let judged = poll_fn(|cx| call.enter(|| attempt.as_mut().poll(cx))).await;
+                let judged;
+                (state, judged) = poll_fn(|cx| call.enter(|| attempt.as_mut().poll(cx))).await;
                 let delay = match conclude::<_, _, M>(&mut call, judged) {
                     Continue(delay) => delay,
                     Break(result) => return result,

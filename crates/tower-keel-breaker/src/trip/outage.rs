@@ -41,7 +41,7 @@ struct Watch {
     span_ends: Instant,
     patience: Duration,
     last_admission: Instant,
-    last_result: Instant,
+    last_failure: Instant,
     /// Calls that turn out to say nothing of the backend are taken off this count.
     calls: u64,
     failed: u64,
@@ -78,11 +78,10 @@ impl Outage {
     ) -> bool {
         if let Some(watch) = self.watch.as_mut().filter(|_| watched_by == Some(self.id)) {
             match outcome.health {
-                Health::Failure => watch.failed += 1,
+                Health::Failure => (watch.failed, watch.last_failure) = (watch.failed + 1, now),
                 Health::Healthy => watch.healthy += 1,
                 _ => watch.calls -= 1,
             }
-            watch.last_result = now;
         }
         let down = self.trips_by(now);
         if self.watch.is_none() && outcome.health == Health::Failure {
@@ -108,7 +107,7 @@ impl Watch {
             span_ends: after(now, rule.span),
             patience: PATIENCE.saturating_add(failure_took.saturating_mul(2)),
             last_admission: now,
-            last_result: now,
+            last_failure: now,
             calls: 0,
             failed: 0,
             healthy: 0,
@@ -130,15 +129,15 @@ impl Watch {
         if self.wants_calls(rule, now) {
             return Finding::Undecided;
         }
-        if reaches(self.failed, self.calls, rule.rate) {
-            // A burst that failed and then fell silent says nothing of the present.
-            let fresh = now <= after(self.span_ends.max(self.last_result), rule.span);
-            return if fresh { Finding::Down } else { Finding::NotDown };
+        // A burst that failed and then fell silent says nothing of the present.
+        let fresh = now <= after(self.span_ends.max(self.last_failure), rule.span);
+        if fresh && reaches(self.failed, self.calls, rule.rate) {
+            return Finding::Down;
         }
-        if now > after(self.last_admission, self.patience) {
-            Finding::NotDown
-        } else {
-            Finding::Undecided
+        let some_are_out = self.failed + self.healthy < self.calls;
+        if some_are_out && now <= after(self.last_admission, self.patience) {
+            return Finding::Undecided;
         }
+        Finding::NotDown
     }
 }

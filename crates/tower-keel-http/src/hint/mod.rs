@@ -26,3 +26,6 @@ pub(crate) fn wait(headers: &HeaderMap) -> Option<Duration> {
     });
     waits.max().filter(|wait| !wait.is_zero())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,109 @@
+//! A small curl on the default stack.
+//!
+//! ```text
+//! cargo run --example fetch -- [-X METHOD] [-H 'Name: value']... [-d BODY] URL
+//! ```
+
+use std::{
+    io::{self, IsTerminal, Write},
+    iter,
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::Parser;
+use reqwest::{
+    Method, StatusCode, Url,
+    header::{HeaderName, HeaderValue},
+};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, http::Http};
+use tracing_subscriber::EnvFilter;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Fetches a URL with retries. The body goes to stdout and the log to stderr.
+/// Exits with 0 only for a 2xx status.
+#[derive(Parser)]
+#[command(name = "fetch")]
+struct Args {
+    /// The method [default: GET, or POST with -d]
+    #[arg(short = 'X', long = "request")]
+    method: Option<Method>,
+    /// A header, as 'Name: value'; may be repeated
+    #[arg(short = 'H', long = "header", value_parser = parse_header)]
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// The request body
+    #[arg(short = 'd', long = "data", allow_hyphen_values = true)]
+    body: Option<String>,
+    /// An http or https URL
+    #[arg(value_parser = parse_url)]
+    url: Url,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| "tower_keel=debug".into()),
+        )
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .init();
+
+    match fetch(args).await {
+        Ok(status) if status.is_success() => return ExitCode::SUCCESS,
+        Ok(status) => eprintln!("fetch: the server answered {status}"),
+        Err(error) => eprintln!("fetch: {}", describe(error)),
+    }
+    ExitCode::FAILURE
+}
+
+async fn fetch(args: Args) -> Result<StatusCode, BoxError> {
+    // reqwest's own retries would multiply with ours. The read timeout covers the body.
+    let http =
+        reqwest::Client::builder().retry(reqwest::retry::never()).read_timeout(TIMEOUT).build()?;
+
+    let method =
+        args.method.unwrap_or(if args.body.is_some() { Method::POST } else { Method::GET });
+    let mut request = http.request(method, args.url).headers(args.headers.into_iter().collect());
+    if let Some(body) = args.body {
+        request = request.body(body);
+    }
+
+    let client = ServiceBuilder::new()
+        .layer(RetryBudgetLayer::default())
+        .layer(RetryLayer::new(Http::client()))
+        .layer(CircuitBreakerLayer::new(Http::client()).per_host())
+        .timeout(TIMEOUT)
+        .service(http);
+    let mut response = client.oneshot(request.build()?).await?;
+
+    let mut stdout = io::stdout();
+    while let Some(chunk) = response.chunk().await? {
+        stdout.write_all(&chunk)?;
+        stdout.flush()?;
+    }
+    Ok(response.status())
+}
+
+/// The error and its causes, less the URL, whose query may hold a credential.
+fn describe(error: BoxError) -> String {
+    let error = match error.downcast::<reqwest::Error>() {
+        Ok(error) => error.without_url().into(),
+        Err(other) => other,
+    };
+    let causes = iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), BoxError> {
+    let (name, value) = text.split_once(':').ok_or("expected 'Name: value'")?;
+    Ok((name.trim().parse()?, value.trim().parse()?))
+}
+
+fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected a URL that starts with http:// or https://")
+}

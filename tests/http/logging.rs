@@ -1,0 +1,41 @@
+use http::Method;
+use support::{log::Log, server::*, *};
+use tower::{Layer, ServiceBuilder};
+use tower_keel::{CircuitBreaker, CircuitBreakerLayer, RetryLayer, http::Http};
+
+#[tokio::test]
+async fn retries_give_ups_and_transitions_are_logged_without_secrets() {
+    let (log, (_port, url)) = (Log::capture(), closed_port());
+    let breaker = CircuitBreaker::classic(2, secs(600), 1).unwrap();
+    let client = ServiceBuilder::new()
+        .layer(RetryLayer::new(Http::client()).policy(quick().build().unwrap()))
+        .layer(CircuitBreakerLayer::new(Http::client()).breaker(&breaker).per_host())
+        .service(reqwest_client());
+    let secret_url = url.replace("://", "://user:secret@") + "/secret?key=secret";
+    let mut request = reqwest_request(Method::PUT, &secret_url);
+    request.headers_mut().insert("authorization", "secret".parse().unwrap());
+    *request.body_mut() = Some("secret".into());
+
+    send(&client, request).await.unwrap_err();
+
+    let expected = [
+        "DEBUG tower_keel::retry: retrying attempt=1 cause=connect delay_ms=1".to_owned(),
+        format!(r#"WARN tower_keel::breaker: circuit changed state host="{url}" from=closed to=open open_for_ms=600000"#),
+        "DEBUG tower_keel::retry: giving up attempts=2 reason=circuit open cause=connect waited_ms=1".to_owned(),
+    ];
+    assert_eq!(log.lines(), expected);
+}
+
+#[tokio::test]
+async fn a_key_of_the_users_is_not_logged() {
+    let (log, breaker) = (Log::capture(), CircuitBreaker::classic(1, secs(600), 1).unwrap());
+    let service =
+        CircuitBreakerLayer::new(as_told()).breaker(&breaker).per_key(|_| "secret").layer(puppet());
+    send(&service, FAIL).await.unwrap_err();
+    send(&service, FAIL).await.unwrap_err();
+    assert_eq!(log.lines().len(), 2);
+    assert!(
+        !format!("{:?} {service:?} {:?}", log.lines(), breaker.circuit("secret"))
+            .contains("secret")
+    );
+}

@@ -1,0 +1,5 @@
+//! HTTP over real loopback sockets.
+
+mod client;
+mod logging;
+mod server;

@@ -1,0 +1,82 @@
+use std::{future::ready, io, rc::Rc};
+
+use support::*;
+use tokio::time::{Instant, timeout};
+use tower::{ServiceBuilder, ServiceExt};
+use tower_keel::{
+    AnyError, CircuitBreaker, CircuitState, Rejected, Retrier, RetryBudget, RetryBudgetLayer,
+    RetryPolicy, StopReason, on_error,
+};
+use tower_keel_sim::Fault;
+
+fn no_delay() -> RetryPolicy {
+    quick().fixed_delay(secs(0)).build().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_async_closure_may_borrow_mutably_and_need_not_be_send() {
+    let (start, mut times, local) = (Instant::now(), Vec::new(), Rc::new(7));
+    let retrier = Retrier::new(AnyError).policy(quick().fixed_delay(secs(2)).build().unwrap());
+    let result = retrier.run_with(&mut times, async |times| {
+        tokio::task::yield_now().await;
+        times.push(start.elapsed());
+        let result = if times.len() < 3 { Err(Fault) } else { Ok(*local) };
+        (times, result)
+    });
+    assert_eq!((result.await, times), (Ok(7), [0, 2, 4].map(secs).to_vec()));
+}
+
+#[test]
+fn a_blocking_closure_needs_no_runtime() {
+    let mut kinds = vec![io::ErrorKind::NotFound, io::ErrorKind::ResourceBusy];
+    let busy = on_error(|error: &io::Error| error.kind() == io::ErrorKind::ResourceBusy);
+    let result = Retrier::new(busy)
+        .policy(no_delay())
+        .run_blocking(|| Err::<(), io::Error>(kinds.pop().unwrap().into()));
+    assert_eq!(result.unwrap_err().kind(), io::ErrorKind::NotFound);
+}
+
+#[tokio::test(start_paused = true)]
+async fn both_forms_deposit_in_and_draw_on_a_budget() {
+    let budget = RetryBudget::ratio(1.0).reserve(0).build().unwrap();
+    let retrier = Retrier::new(AnyError).policy(no_delay()).budget(&budget).detailed_errors();
+    let blocking = retrier.run_blocking(|| Err::<(), _>(Fault)).unwrap_err();
+    let awaited = retrier.run(async || Err::<(), _>(Fault)).await.unwrap_err();
+    for error in [blocking, awaited] {
+        assert_eq!((error.attempts(), error.reason()), (2, StopReason::BudgetSpent));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closure_inside_a_service_finds_the_stacked_budget() {
+    let retrier = Retrier::new(AnyError).detailed_errors();
+    let service = ServiceBuilder::new()
+        .layer(RetryBudgetLayer::new(RetryBudget::ratio(0.0).reserve(1).build().unwrap()))
+        .service_fn(async |()| retrier.run(async || Err::<(), _>(Fault)).await);
+    assert_eq!(service.oneshot(()).await.unwrap_err().attempts(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn both_forms_run_behind_the_circuit_of_a_key() {
+    let breaker = CircuitBreaker::classic(2, secs(30), 1).unwrap();
+    let behind = |key| Retrier::new(AnyError).policy(no_delay()).breaker(&breaker.circuit(key));
+    let mut attempts = 0;
+    let mut fail = || {
+        attempts += 1;
+        Err::<(), _>(Fault)
+    };
+
+    assert!(behind("a").run_blocking(&mut fail).unwrap_err().is::<Fault>());
+    assert!(behind("a").run(|| ready(fail())).await.unwrap_err().is::<Rejected>());
+    assert!(behind("b").run(|| ready(fail())).await.unwrap_err().is::<Fault>());
+    assert!(behind("b").run_blocking(&mut fail).unwrap_err().is::<Rejected>());
+    assert_eq!(attempts, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closure_abandoned_after_a_long_wait_is_a_failure() {
+    let breaker = CircuitBreaker::classic(1, secs(30), 1).unwrap();
+    let retrier = Retrier::new(AnyError).breaker(&breaker);
+    timeout(secs(2), retrier.run(async || HANG.await)).await.unwrap_err();
+    assert_eq!(breaker.state(), CircuitState::Open);
+}

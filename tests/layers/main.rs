@@ -1,0 +1,13 @@
+//! The layers over scripted services, in paused time.
+
+mod breaker_control;
+mod breaker_recovery;
+mod breaker_trip;
+mod budget;
+mod closures;
+mod readiness;
+mod retry;
+mod retry_hooks;
+mod scope;
+mod settings;
+mod types;

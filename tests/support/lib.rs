@@ -1,0 +1,128 @@
+//! What the test suites share.
+
+pub mod log;
+pub mod server;
+
+mod rig;
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+pub use rig::Rig;
+use tower::{Service, ServiceExt};
+use tower_keel::{
+    RetryPolicy, RetryPolicyBuilder, StopReason, Verdict, on_error, protocol::OnError,
+};
+use tower_keel_sim::Step;
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// An error that says how it is to be judged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Failure(pub Verdict);
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.cause().fmt(f)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+pub type Play = Step<(), Failure>;
+
+pub const OK: Play = Step::ok(());
+pub const FAIL: Play = fail(Verdict::transient());
+pub const HANG: Play = Step::hang();
+
+pub const fn fail(verdict: Verdict) -> Play {
+    Step::err(Failure(verdict))
+}
+
+pub type AsTold = OnError<Failure, fn(&Failure) -> Verdict>;
+
+/// The protocol that takes a [`Failure`] at its word.
+pub fn as_told() -> AsTold {
+    on_error(|failure| failure.0)
+}
+
+pub type Puppet = tower::util::ServiceFn<fn(Play) -> tower_keel_sim::StepFuture<(), Failure>>;
+
+/// A backend that plays the step that it is sent.
+pub fn puppet() -> Puppet {
+    tower::service_fn(Play::into_future)
+}
+
+/// One call through a clone of `service`.
+pub async fn send<S: Service<Req> + Clone, Req>(
+    service: &S,
+    request: Req,
+) -> Result<S::Response, S::Error> {
+    service.clone().oneshot(request).await
+}
+
+/// A policy that waits 1 ms, for tests that are not about delays.
+pub fn quick() -> RetryPolicyBuilder {
+    RetryPolicy::builder().fixed_delay(ms(1))
+}
+
+/// A list that hooks and servers can add to.
+#[derive(Debug)]
+pub struct Notes<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T: Clone> Notes<T> {
+    /// Returns how many notes there are now.
+    pub fn add(&self, note: T) -> usize {
+        let mut notes = self.0.lock().unwrap();
+        notes.push(note);
+        notes.len()
+    }
+
+    pub fn all(&self) -> Vec<T> {
+        self.0.lock().unwrap().clone()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().unwrap().len()
+    }
+}
+
+impl<T> Default for Notes<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Clone for Notes<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+/// The policy, and why each of its calls stopped.
+pub fn with_reasons(policy: RetryPolicyBuilder) -> (RetryPolicy, Notes<StopReason>) {
+    let reasons = Notes::default();
+    let notes = reasons.clone();
+    let policy = policy.on_finish(move |report| _ = notes.add(report.summary().reason()));
+    (policy.build().unwrap(), reasons)
+}
+
+/// Compiles and runs the snippets of the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/layers.md")]
+    struct Layers;
+    #[doc = include_str!("../../docs/http.md")]
+    struct Http;
+}

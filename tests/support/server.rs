@@ -1,0 +1,114 @@
+//! Servers and clients on loopback.
+
+use std::net::SocketAddr;
+
+use axum::{
+    Router,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use http_body_util::BodyExt;
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::Notes;
+
+pub async fn listen() -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+/// Serves `app` until the test's runtime ends, and returns its URL.
+pub async fn serve(app: Router) -> String {
+    let (listener, address) = listen().await;
+    tokio::spawn(axum::serve(listener, app).into_future());
+    format!("http://{address}")
+}
+
+/// A port that is ours but refuses connections, until the socket is made to listen.
+pub fn closed_port() -> (TcpSocket, String) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    (socket, url)
+}
+
+/// A request as the server received it.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub method: Method,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub trailers: Option<HeaderMap>,
+}
+
+/// A server that reads each request whole and follows a script.
+pub struct Upstream {
+    pub url: String,
+    pub seen: Notes<Seen>,
+}
+
+impl Upstream {
+    /// Answers the nth request, counted from 1, with `script(n)`.
+    pub async fn start<R: IntoResponse>(
+        script: impl Fn(usize) -> R + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let seen = Notes::default();
+        let notes = seen.clone();
+        let handler = async move |request: Request| -> Response {
+            let (head, body) = request.into_parts();
+            let Ok(body) = body.collect().await else {
+                return StatusCode::BAD_REQUEST.into_response();
+            };
+            let trailers = body.trailers().cloned();
+            let seen = Seen {
+                method: head.method,
+                headers: head.headers,
+                body: body.to_bytes(),
+                trailers,
+            };
+            script(notes.add(seen)).into_response()
+        };
+        Self { url: serve(Router::new().fallback(handler)).await, seen }
+    }
+
+    /// Answers with these statuses in order, then with the last one.
+    pub async fn statuses(statuses: &[u16]) -> Self {
+        let statuses: Vec<_> = statuses.iter().copied().map(status).collect();
+        Self::start(move |number| statuses[number.min(statuses.len()) - 1]).await
+    }
+}
+
+pub fn status(code: u16) -> StatusCode {
+    StatusCode::from_u16(code).unwrap()
+}
+
+/// A client builder that ignores the machine's proxy settings and leaves retries to us.
+pub fn reqwest_builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().retry(reqwest::retry::never()).tls_certs_only([])
+}
+
+pub fn reqwest_client() -> reqwest::Client {
+    reqwest_builder().build().unwrap()
+}
+
+pub fn reqwest_request(method: Method, url: &str) -> reqwest::Request {
+    reqwest::Request::new(method, url.parse().unwrap())
+}
+
+pub fn hyper_client<B>() -> Client<HttpConnector, B>
+where
+    B: axum::body::HttpBody<Data: Send> + Send,
+{
+    Client::builder(TokioExecutor::new()).build_http()
+}
+
+pub fn request<B>(method: Method, url: &str, body: B) -> http::Request<B> {
+    http::Request::builder().method(method).uri(url).body(body).unwrap()
+}
