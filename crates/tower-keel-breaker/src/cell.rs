@@ -11,6 +11,7 @@ use std::{
     },
 };
 
+use tokio::sync::Notify;
 use tower_keel_core::{
     RejectReason, Rejected,
     key::KeyKind,
@@ -33,6 +34,8 @@ pub(crate) struct Common {
     pub(crate) settings: Settings,
     pub(crate) random: Random,
     pub(crate) listeners: Mutex<Vec<Listener>>,
+    /// Wakes those who wait for the inner service when the unkeyed circuit changes.
+    pub(crate) changed: Arc<Notify>,
 }
 
 /// In `Cell::quiet`, the value that is no generation.
@@ -71,18 +74,42 @@ impl Cell {
         machine.catch_up(cx);
         let result = step(&mut machine, cx);
         self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
-        let changes = mem::take(&mut machine.changes);
-        // A listener may call back into the breaker.
+        let announces = !machine.changes.is_empty() && !mem::replace(&mut machine.announcing, true);
         drop(machine);
+        if announces {
+            self.announce_changes();
+        }
+        result
+    }
 
-        for change in changes {
+    /// One thread at a time does this, so listeners hear changes in order, also those
+    /// that they cause themselves. They run outside the lock.
+    fn announce_changes(&self) {
+        struct HandOverOnPanic<'a>(&'a Mutex<Machine>);
+        impl Drop for HandOverOnPanic<'_> {
+            fn drop(&mut self) {
+                lock(self.0).announcing = false;
+            }
+        }
+        let next = || {
+            let mut machine = lock(&self.machine);
+            let change = machine.changes.pop_front();
+            machine.announcing = change.is_some();
+            change
+        };
+
+        let on_panic = HandOverOnPanic(&self.machine);
+        while let Some(change) = next() {
+            if self.key.is_none() {
+                self.common.changed.notify_waiters();
+            }
             #[cfg(feature = "tracing")]
             crate::trace::changed(self.host(), change);
             let transition = Transition { key: self.key.clone(), change };
             let listeners = lock(&self.common.listeners).clone();
             listeners.iter().for_each(|listener| listener(&transition));
         }
-        result
+        mem::forget(on_panic);
     }
 
     /// The rejection that a call would get now.

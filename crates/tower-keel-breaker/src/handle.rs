@@ -104,7 +104,7 @@ impl CircuitBreaker {
     /// Calls `listener` at each change of any circuit's state, for as long as the
     /// breaker lives.
     ///
-    /// It runs outside any lock, on the thread that noticed the change. There is no
+    /// It runs outside any lock, and hears each circuit's changes in order. There is no
     /// timer: the end of the open time is noticed by the next call or look at the state.
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
         lock(&self.0.unkeyed.common.listeners).push(Arc::new(listener));
@@ -112,8 +112,12 @@ impl CircuitBreaker {
 
     pub(crate) fn new(settings: Settings) -> Self {
         let keyed = Keyed::new(settings.max_keys);
-        let common =
-            Common { random: Random::new(settings.seed), settings, listeners: Mutex::default() };
+        let common = Common {
+            random: Random::new(settings.seed),
+            settings,
+            listeners: Mutex::default(),
+            changed: Arc::default(),
+        };
         let unkeyed = Arc::new(Cell::new(Arc::new(common), None, KeyKind::None, Order::Reset));
         Self(Arc::new(Circuits { unkeyed, keyed, standing_order: Mutex::new(Order::Reset) }))
     }

@@ -28,6 +28,7 @@
 //! default rule opens only for a backend that is down: see [`CircuitBreaker`].
 
 pub mod breaker;
+pub mod cooldown;
 
 mod builder;
 mod cell;
@@ -42,6 +43,7 @@ mod trip;
 
 pub use breaker::layer::CircuitBreakerLayer;
 pub use builder::{CircuitBreakerBuilder, Window};
+pub use cooldown::layer::CooldownLayer;
 pub use handle::{Circuit, CircuitBreaker};
 pub use state::{CircuitState, Transition};
 #[doc(no_inline)]

@@ -1,6 +1,6 @@
 //! One circuit's state machine. It reads no clock and takes no lock.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use tower_keel_core::{
     Health,
@@ -59,7 +59,8 @@ pub(crate) struct Machine {
     openings: u32,
     last_result: Option<Instant>,
     /// Not yet announced.
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: VecDeque<Change>,
+    pub(crate) announcing: bool,
 }
 
 #[derive(Debug)]
@@ -84,7 +85,14 @@ impl Phase {
 impl Machine {
     pub(crate) fn new(order: Order, settings: &Settings) -> Self {
         let phase = Phase::ordered(order, settings);
-        Self { phase, generation: 0, openings: 0, last_result: None, changes: Vec::new() }
+        Self {
+            phase,
+            generation: 0,
+            openings: 0,
+            last_result: None,
+            changes: VecDeque::new(),
+            announcing: false,
+        }
     }
 
     pub(crate) fn state(&self) -> CircuitState {
@@ -214,7 +222,7 @@ impl Machine {
         self.phase = phase;
         self.generation += 1;
         if from != self.state() {
-            self.changes.push(Change { from, to: self.state(), open_for });
+            self.changes.push_back(Change { from, to: self.state(), open_for });
         }
     }
 }

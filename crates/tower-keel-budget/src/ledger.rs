@@ -87,6 +87,10 @@ impl Evict for Ledger {
             Self::Bucket(bucket) => !bucket.is_full(),
         };
         // Forgetting a debt would hand a failing backend a fresh reserve.
-        if in_debt { Worth::Protecting } else { Worth::Healthy }
+        match in_debt {
+            true if self.balance() == 0 => Worth::Protecting,
+            true => Worth::Suspect,
+            false => Worth::Healthy,
+        }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{any::Any, error::Error, io, iter, sync::Arc};
 
-use crate::{BoxError, Rejected, Verdict};
+use crate::{BoxError, Rejected, RetryError, Verdict};
 
 /// An error that can be downcast.
 pub type DynError = dyn Error + 'static;
@@ -28,6 +28,7 @@ pub fn view(value: &dyn Any) -> Option<&DynError> {
     }
     view_as::<io::Error>(value)
         .or_else(|| view_as::<Rejected>(value))
+        .or_else(|| view_as::<RetryError>(value))
         .or_else(|| view_as::<tokio::time::error::Elapsed>(value))
         .or_else(|| view_as::<tower::timeout::error::Elapsed>(value))
 }

@@ -37,11 +37,16 @@ pub enum Worth {
 
 /// The table. It never holds more than its limit.
 pub struct Keyed<T> {
-    entries: RwLock<Entries<T>>,
+    table: RwLock<Table<T>>,
     limit: usize,
 }
 
-type Entries<T> = HashMap<Box<[u8]>, Entry<T>>;
+struct Table<T> {
+    entries: HashMap<Arc<[u8]>, Entry<T>>,
+    newest: Option<Arc<[u8]>>,
+    /// How many more keys may take the newest's place, with no sweep.
+    shortcuts: usize,
+}
 
 struct Entry<T> {
     state: Arc<T>,
@@ -51,12 +56,15 @@ struct Entry<T> {
 
 impl<T: Evict> Keyed<T> {
     pub fn new(limit: usize) -> Self {
-        Self { entries: RwLock::default(), limit }
+        Self {
+            table: RwLock::new(Table { entries: HashMap::new(), newest: None, shortcuts: 0 }),
+            limit,
+        }
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Arc<T>> {
-        let entries = self.read();
-        let entry = entries.get(key)?;
+        let table = self.read();
+        let entry = table.entries.get(key)?;
         // A hot key is only read, which keeps its cache line shared.
         if !entry.recent.load(Relaxed) {
             entry.recent.store(true, Relaxed);
@@ -69,44 +77,68 @@ impl<T: Evict> Keyed<T> {
         if let Some(state) = self.get(key) {
             return state;
         }
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        if entries.len() >= self.limit && !entries.contains_key(key) {
-            sweep(&mut entries, Instant::now());
+        let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(entry) = table.entries.get(key) {
+            return Arc::clone(&entry.state);
         }
-        let entry = entries
-            .entry(key.into())
-            .or_insert_with(|| Entry { state: Arc::new(create()), recent: AtomicBool::new(false) });
-        Arc::clone(&entry.state)
+        if table.entries.len() >= self.limit {
+            table.make_room(Instant::now());
+        }
+        let (key, state) = (Arc::<[u8]>::from(key), Arc::new(create()));
+        table.newest = Some(Arc::clone(&key));
+        table
+            .entries
+            .insert(key, Entry { state: Arc::clone(&state), recent: AtomicBool::new(false) });
+        state
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.read().values().map(|entry| Arc::clone(&entry.state)).collect()
+        self.read().entries.values().map(|entry| Arc::clone(&entry.state)).collect()
     }
 
-    fn read(&self) -> RwLockReadGuard<'_, Entries<T>> {
-        self.entries.read().unwrap_or_else(PoisonError::into_inner)
+    fn read(&self) -> RwLockReadGuard<'_, Table<T>> {
+        self.table.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Evicts a batch of the entries that are worth least, idle ones first.
-fn sweep<T: Evict>(entries: &mut Entries<T>, now: Instant) {
-    let mut ranked: Vec<_> = entries
-        .iter()
-        .map(|(key, entry)| {
-            let in_flight = Arc::strong_count(&entry.state) > 1;
-            let rank = (entry.state.worth(now), in_flight);
-            (rank, entry.recent.swap(false, Relaxed), key)
-        })
-        .collect();
-    let lowest = ranked.iter().map(|(rank, ..)| *rank).min();
-    ranked.retain(|(rank, ..)| Some(*rank) == lowest);
-    // The key breaks ties, so that a seeded run does not depend on the hash order.
-    ranked.sort_unstable();
+impl<T: Evict> Table<T> {
+    fn make_room(&mut self, now: Instant) {
+        if self.shortcuts > 0
+            && let Some(newest) = &self.newest
+            && self
+                .entries
+                .get(newest)
+                .is_some_and(|entry| entry.state.worth(now) == Worth::Healthy)
+        {
+            self.entries.remove(newest);
+            self.shortcuts -= 1;
+            return;
+        }
+        let batch = self.entries.len().div_ceil(SWEEP_DIVISOR);
+        // When nearly every key matters, each new one would pay for a whole scan.
+        self.shortcuts = batch - self.sweep(batch, now);
+    }
 
-    let batch = entries.len().div_ceil(SWEEP_DIVISOR);
-    let evicted: Vec<_> = ranked.into_iter().take(batch).map(|(.., key)| key.clone()).collect();
-    for key in evicted {
-        entries.remove(&key);
+    /// Evicts up to `batch` of the entries that are worth least, idle ones first.
+    fn sweep(&mut self, batch: usize, now: Instant) -> usize {
+        let rank = |(key, entry): (&Arc<[u8]>, &Entry<T>)| {
+            let in_flight = Arc::strong_count(&entry.state) > 1;
+            (
+                (entry.state.worth(now), in_flight),
+                entry.recent.swap(false, Relaxed),
+                Arc::clone(key),
+            )
+        };
+        let mut ranked: Vec<_> = self.entries.iter().map(rank).collect();
+        let lowest = ranked.iter().map(|(rank, ..)| *rank).min();
+        ranked.retain(|(rank, ..)| Some(*rank) == lowest);
+        // The key breaks ties, so that a seeded run does not depend on the hash order.
+        ranked.sort_unstable();
+        ranked.truncate(batch);
+        for (.., key) in &ranked {
+            self.entries.remove(key);
+        }
+        ranked.len()
     }
 }
 
@@ -119,6 +151,8 @@ impl<T> fmt::Debug for Keyed<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use super::*;
 
     impl Evict for Worth {
@@ -148,6 +182,24 @@ mod tests {
         for key in ["suspect", "open", "in flight"] {
             assert!(table.get(key.as_bytes()).is_some(), "{key} lost");
         }
+    }
+
+    #[test]
+    fn a_table_full_of_open_circuits_is_not_scanned_for_each_new_key() {
+        struct Counted<'a>(Worth, &'a Cell<u32>);
+        impl Evict for Counted<'_> {
+            fn worth(&self, _: Instant) -> Worth {
+                self.1.set(self.1.get() + 1);
+                self.0
+            }
+        }
+        let (table, looks) = (Keyed::new(1000), Cell::new(0));
+        for key in 0..11_000_u32 {
+            let worth = if key < 999 { Worth::Protecting } else { Worth::Healthy };
+            table.get_or_create(&key.to_be_bytes(), || Counted(worth, &looks));
+        }
+        assert!(looks.get() < 10 * 10_000, "{} looks", looks.get());
+        assert_eq!(table.all().iter().filter(|state| state.0 == Worth::Protecting).count(), 999);
     }
 
     #[test]

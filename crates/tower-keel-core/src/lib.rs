@@ -26,6 +26,7 @@ pub mod protocol;
 mod accessors;
 mod config_error;
 mod rejected;
+mod retry_error;
 mod summary;
 mod verdict;
 
@@ -53,6 +54,7 @@ pub use backoff::Jitter;
 pub use config_error::ConfigError;
 pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};
+pub use retry_error::RetryError;
 pub use summary::{StopReason, Summary};
 pub use verdict::{Cause, Health, Retryable, Verdict, VerdictKind};
 

@@ -18,6 +18,8 @@ pub struct Rejected {
 pub enum RejectReason {
     /// The circuit is open, or half-open with all its probes out.
     CircuitOpen,
+    /// The server asked for a pause that is longer than this call may wait.
+    Cooldown,
 }
 
 impl Rejected {
@@ -48,6 +50,7 @@ impl RejectReason {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::CircuitOpen => "circuit open",
+            Self::Cooldown => "cooling down",
         }
     }
 }

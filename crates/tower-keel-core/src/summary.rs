@@ -38,6 +38,8 @@ pub enum StopReason {
     Succeeded,
     /// A retry would not change the outcome.
     NotRetryable,
+    /// The server asked for no retry.
+    Declined,
     /// The server may have processed the request, and it is not idempotent.
     UnsafeToRepeat,
     /// The request could not be produced again.
@@ -50,6 +52,8 @@ pub enum StopReason {
     Deadline,
     /// The circuit was open, or would still have been at the next attempt.
     CircuitOpen,
+    /// A cooldown would have held the attempt back for too long.
+    Cooldown,
     /// A retry budget had nothing left.
     BudgetSpent,
     /// The inner service's `poll_ready` failed.
@@ -63,12 +67,14 @@ impl fmt::Display for StopReason {
         f.pad(match self {
             Self::Succeeded => "succeeded",
             Self::NotRetryable => "not retryable",
+            Self::Declined => "declined by the server",
             Self::UnsafeToRepeat => "unsafe to repeat",
             Self::NotReplayable => "not replayable",
             Self::Exhausted => "attempts exhausted",
             Self::HintTooLong => "hint too long",
             Self::Deadline => "deadline",
             Self::CircuitOpen => "circuit open",
+            Self::Cooldown => "cooling down",
             Self::BudgetSpent => "budget spent",
             Self::NotReady => "service not ready",
             Self::Cancelled => "cancelled",

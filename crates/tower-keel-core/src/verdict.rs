@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-use crate::Rejected;
+use crate::{RejectReason, Rejected, StopReason};
 
 /// What one attempt's outcome means, to the retry, the breaker and the budget.
 ///
@@ -31,6 +31,7 @@ pub struct Verdict {
     retryable: Retryable,
     health: Health,
     hint: Option<Duration>,
+    refusal: Option<RejectReason>,
     cause: Cause,
 }
 
@@ -62,6 +63,8 @@ pub enum VerdictKind {
 pub enum Retryable {
     /// It does not.
     Never,
+    /// It might, but the server asked for no retry.
+    Declined,
     /// Only if the request is idempotent, since it may have been processed.
     IfIdempotent,
     /// It does, whatever the request.
@@ -96,7 +99,7 @@ impl Verdict {
         health: Health,
         label: &'static str,
     ) -> Self {
-        Self { kind, retryable, health, hint: None, cause: Cause::new(label) }
+        Self { kind, retryable, health, hint: None, refusal: None, cause: Cause::new(label) }
     }
 
     /// The call did what was asked.
@@ -136,8 +139,10 @@ impl Verdict {
 
     /// A layer beneath refused to send the attempt.
     pub fn refused(rejected: &Rejected) -> Self {
-        let label = rejected.reason().as_str();
-        Self::new(VerdictKind::Refused, Retryable::Never, Health::Unknown, label)
+        let reason = rejected.reason();
+        let refused =
+            Self::new(VerdictKind::Refused, Retryable::Never, Health::Unknown, reason.as_str());
+        Self { refusal: Some(reason), ..refused }
     }
 
     /// Sets the least time to wait before the next attempt. Zero is no hint.
@@ -187,6 +192,19 @@ impl Verdict {
     /// What happened. Unless one was set, this is the name of the kind.
     pub const fn cause(&self) -> Cause {
         self.cause
+    }
+
+    /// Why this verdict ends a call whatever the policy, if it does.
+    #[doc(hidden)]
+    pub fn ends_call(&self) -> Option<StopReason> {
+        Some(match (self.retryable, self.refusal) {
+            (Retryable::IfIdempotent | Retryable::Always, _) => return None,
+            (Retryable::Declined, _) => StopReason::Declined,
+            (_, Some(RejectReason::CircuitOpen)) => StopReason::CircuitOpen,
+            (_, Some(RejectReason::Cooldown)) => StopReason::Cooldown,
+            _ if self.kind == VerdictKind::Success => StopReason::Succeeded,
+            _ => StopReason::NotRetryable,
+        })
     }
 }
 

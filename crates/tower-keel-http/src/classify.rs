@@ -4,51 +4,61 @@ use std::any::Any;
 
 use http::StatusCode;
 use tower_keel_core::{
-    Cause, Health, Rejected, Retryable, Verdict, chain,
+    Cause, Health, Rejected, Retryable, Summary, Verdict, chain,
     protocol::{Classify, Side},
 };
 
 use crate::{
-    Client, Http, ResponseHead, Server, hint, message::HttpResponse, protocol::Settings, transport,
+    Http, ResponseHead, hint,
+    message::HttpResponse,
+    protocol::{Role, Settings},
+    transport,
 };
 
-impl<Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<Client> {
+impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S, B> {
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
-        self.settings().judge(outcome, Side::Client)
+        match outcome {
+            Ok(response) => self.settings().judge_response(&response.head(), S::SIDE),
+            Err(error) => self.settings().judge_error(error, S::SIDE),
+        }
     }
-}
 
-impl<Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<Server> {
-    fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
-        self.settings().judge(outcome, Side::Server)
+    fn annotate(&self, outcome: &mut Result<Res, Err>, summary: Summary) {
+        if let Ok(response) = outcome {
+            response.extensions_mut().insert(summary);
+        }
     }
 }
 
 impl Settings {
-    fn judge<Res: HttpResponse, Err: 'static>(
-        &self,
-        outcome: &Result<Res, Err>,
-        side: Side,
-    ) -> Verdict {
-        match outcome {
-            Ok(response) => self.judge_response(&response.head(), side),
-            Err(error) => self.judge_error(error, side),
-        }
-    }
-
     fn judge_response(&self, response: &ResponseHead<'_>, side: Side) -> Verdict {
-        if response.status.as_u16() >= 400
-            && let Some(rejected) = response.extensions.get::<Rejected>()
-        {
+        let verdict = if response.status.as_u16() < 400 {
+            self.judge_status(response.status, side)
+        } else if let Some(rejected) = response.extensions.get::<Rejected>() {
             return Verdict::refused(rejected);
-        }
-        let verdict = self.judge_status(response.status, side);
+        } else {
+            self.judge_failure(response, side)
+        };
         let verdict =
             self.response_judges.iter().fold(verdict, |verdict, judge| judge(response, verdict));
-        if verdict.retryable() == Retryable::Never || verdict.hint().is_some() {
+        // A cooldown wants the hint of a failure that is not retried, too.
+        let settled =
+            verdict.health() == Health::Healthy && verdict.retryable() == Retryable::Never;
+        if settled || verdict.hint().is_some() {
             return verdict;
         }
-        hint::wait(response.headers).map_or(verdict, |wait| verdict.with_hint(wait))
+        hint::wait(response.status, response.headers)
+            .map_or(verdict, |wait| verdict.with_hint(wait))
+    }
+
+    fn judge_failure(&self, response: &ResponseHead<'_>, side: Side) -> Verdict {
+        let verdict = match response.status {
+            StatusCode::FORBIDDEN if hint::is_rate_limited(response.headers) => {
+                self.judge_status(StatusCode::TOO_MANY_REQUESTS, side).with_cause(status_cause(403))
+            }
+            status => self.judge_status(status, side),
+        };
+        verdict.with_retryable(hint::should_retry(response.headers).unwrap_or(verdict.retryable()))
     }
 
     fn judge_status(&self, status: StatusCode, side: Side) -> Verdict {
@@ -69,7 +79,7 @@ impl Settings {
             Retryable::Never => Retryable::IfIdempotent,
             usual => usual,
         };
-        verdict.with_retryable(retryable).with_cause(Cause::with_code("status", status))
+        verdict.with_retryable(retryable).with_cause(status_cause(status))
     }
 
     fn judge_error(&self, error: &dyn Any, side: Side) -> Verdict {
@@ -89,4 +99,8 @@ impl Settings {
         }
         self.error_judges.iter().fold(verdict, |verdict, judge| judge(error, verdict))
     }
+}
+
+pub(crate) const fn status_cause(status: u16) -> Cause {
+    Cause::with_code("status", status)
 }

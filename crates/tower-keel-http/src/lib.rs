@@ -17,10 +17,15 @@
 //! # Ok::<(), http::Error>(())
 //! ```
 
+pub mod buffer;
+
+#[cfg(feature = "axum")]
+mod axum;
 mod body;
 mod classify;
 mod hint;
 mod message;
+mod options;
 mod protocol;
 mod reject;
 mod replay;
@@ -28,7 +33,12 @@ mod replay;
 mod reqwest;
 mod transport;
 
-pub use body::Replayable;
-pub use message::ResponseHead;
+pub use body::{CloneBodies, KnownBodies, ReplayBody, Replayable};
+pub use buffer::layer::BufferResponseLayer;
+pub use message::{ResponseHead, summary};
+pub use options::RetryOptions;
 pub use protocol::{Client, Http, Server};
 pub use reject::rejection_response;
+
+#[cfg(feature = "axum")]
+pub use self::axum::matched_route;

@@ -1,8 +1,11 @@
 //! One view of the `http` crate's responses and reqwest's.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use http::{Extensions, HeaderMap, StatusCode};
+use tower_keel_core::{StopReason, Summary};
+
+use crate::buffer::BufferedBytes;
 
 /// A response, as a classifier sees it.
 #[derive(Clone, Copy)]
@@ -27,6 +30,12 @@ impl<'a> ResponseHead<'a> {
     pub fn extensions(&self) -> &'a Extensions {
         self.extensions
     }
+
+    /// As much of its body as a [`BufferResponseLayer`](crate::BufferResponseLayer)
+    /// beneath has read.
+    pub fn body(&self) -> Option<&'a [u8]> {
+        self.extensions.get::<BufferedBytes>().map(|bytes| &bytes.0[..])
+    }
 }
 
 impl fmt::Debug for ResponseHead<'_> {
@@ -41,9 +50,21 @@ impl fmt::Debug for ResponseHead<'_> {
 )]
 pub trait HttpResponse {
     fn head(&self) -> ResponseHead<'_>;
+
+    fn extensions_mut(&mut self) -> &mut Extensions;
+
+    /// Where it came from, after any redirects.
+    #[cfg(feature = "reqwest")]
+    fn url(&self) -> Option<&reqwest::Url> {
+        None
+    }
 }
 
 impl<B> HttpResponse for http::Response<B> {
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
     fn head(&self) -> ResponseHead<'_> {
         ResponseHead {
             status: self.status(),
@@ -51,4 +72,14 @@ impl<B> HttpResponse for http::Response<B> {
             extensions: self.extensions(),
         }
     }
+}
+
+/// The attempts, total wait and stop reason of the call that ended in `response`, which
+/// is an `http::Response` or reqwest's.
+///
+/// A `RetryLayer` leaves them as a [`Summary`] extension, except on a first attempt that
+/// succeeds, which is spared the allocation. This reads both cases.
+pub fn summary(response: &impl HttpResponse) -> Summary {
+    let at_once = Summary::new(1, Duration::ZERO, StopReason::Succeeded);
+    response.head().extensions.get().copied().unwrap_or(at_once)
 }

@@ -2,33 +2,35 @@
 
 use std::{borrow::Cow, error::Error, fmt, marker::PhantomData, sync::Arc};
 
-use http::StatusCode;
-use tower_keel_core::Verdict;
+use http::{HeaderName, StatusCode};
+use tower_keel_core::{Verdict, protocol::Side};
 
-use crate::ResponseHead;
+use crate::{CloneBodies, KnownBodies, ResponseHead};
 
 /// The HTTP protocol, for a [client](Self::client) or a [server](Self::server).
 ///
 /// | Outcome | Verdict |
 /// |---|---|
 /// | 1xx, 2xx, 3xx | success |
-/// | 429 | throttled: retried |
+/// | 429, or a 403 that is a rate limit | throttled: retried |
 /// | 408, 425, a failed connect, a refused stream | unsent: retried |
 /// | 500, 502, 503, 504, 529, a reset, a timeout | transient: retried if the request is idempotent |
 /// | other 4xx, 501, 505 | permanent |
 /// | other 5xx, a bad certificate, an unknown error | broken |
 ///
-/// GET, HEAD, OPTIONS, TRACE, PUT and DELETE are idempotent.
+/// GET, HEAD, OPTIONS, TRACE, PUT and DELETE are idempotent, and so is a request with an
+/// `Idempotency-Key`. `x-should-retry` overrides the status. A wait is read from
+/// `Retry-After`, its millisecond forms, and the reset headers of a used-up rate limit.
 ///
 /// The errors of hyper and reqwest are understood with the cargo features of those
 /// names. The sources of an error type of your own can't be seen: box it beneath the
 /// layers, with `.map_err(BoxError::from)`.
 #[derive(Clone)]
 #[must_use]
-pub struct Http<S = Client> {
+pub struct Http<S = Client, B = KnownBodies> {
     /// The defaults are not behind a reference count, since each call clones this.
     custom: Option<Arc<Settings>>,
-    side: PhantomData<S>,
+    kind: PhantomData<(S, B)>,
 }
 
 /// The side of [`Http::client`].
@@ -39,6 +41,19 @@ pub enum Client {}
 #[derive(Clone, Copy, Debug)]
 pub enum Server {}
 
+/// [`Client`] or [`Server`].
+pub trait Role {
+    const SIDE: Side;
+}
+
+impl Role for Client {
+    const SIDE: Side = Side::Client;
+}
+
+impl Role for Server {
+    const SIDE: Side = Side::Server;
+}
+
 type ResponseJudge = dyn Fn(&ResponseHead<'_>, Verdict) -> Verdict + Send + Sync;
 type ErrorJudge = dyn Fn(&(dyn Error + 'static), Verdict) -> Verdict + Send + Sync;
 
@@ -46,6 +61,9 @@ type ErrorJudge = dyn Fn(&(dyn Error + 'static), Verdict) -> Verdict + Send + Sy
 pub(crate) struct Settings {
     pub(crate) retry_statuses: Cow<'static, [u16]>,
     pub(crate) repeat_any_method: bool,
+    pub(crate) generate_keys: bool,
+    pub(crate) attempt_header: Option<HeaderName>,
+    pub(crate) replay_limit: usize,
     pub(crate) response_judges: Vec<Arc<ResponseJudge>>,
     pub(crate) error_judges: Vec<Arc<ErrorJudge>>,
 }
@@ -53,6 +71,9 @@ pub(crate) struct Settings {
 static DEFAULTS: Settings = Settings {
     retry_statuses: Cow::Borrowed(&[408, 425, 429, 500, 502, 503, 504, 529]),
     repeat_any_method: false,
+    generate_keys: false,
+    attempt_header: None,
+    replay_limit: 1 << 20,
     response_judges: Vec::new(),
     error_judges: Vec::new(),
 };
@@ -60,7 +81,26 @@ static DEFAULTS: Settings = Settings {
 impl Http<Client> {
     /// For layers around an HTTP client. A rejection is a `BoxError`.
     pub fn client() -> Self {
-        Self { custom: None, side: PhantomData }
+        Self { custom: None, kind: PhantomData }
+    }
+
+    /// For LLM APIs such as OpenAI's and Anthropic's: repeats POST, and does not retry
+    /// an exhausted quota.
+    ///
+    /// Only the body tells that from another 429, so it takes a
+    /// [`BufferResponseLayer`](crate::BufferResponseLayer) beneath.
+    pub fn llm() -> Self {
+        const NO_QUOTA: &[u8] = b"insufficient_quota";
+        Self::client().repeat_any_method().classify_response(|response, verdict| {
+            let body =
+                response.body().filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS);
+            match body {
+                Some(body) if body.windows(NO_QUOTA.len()).any(|part| part == NO_QUOTA) => {
+                    Verdict::permanent().with_cause("quota exhausted")
+                }
+                _ => verdict,
+            }
+        })
     }
 }
 
@@ -68,11 +108,11 @@ impl Http<Server> {
     /// For layers around a handler. A rejection is a 503 with `Retry-After`, and the
     /// error type stays as it is.
     pub fn server() -> Self {
-        Self { custom: None, side: PhantomData }
+        Self { custom: None, kind: PhantomData }
     }
 }
 
-impl<S> Http<S> {
+impl<S, B> Http<S, B> {
     /// Retries these statuses, and no others. What the breaker counts stays as it is.
     pub fn retry_statuses(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
         let statuses = statuses.into_iter().map(u16::from).collect();
@@ -89,6 +129,31 @@ impl<S> Http<S> {
     /// Use it only where processing a request twice does no harm.
     pub fn repeat_any_method(self) -> Self {
         self.with(|settings| settings.repeat_any_method = true)
+    }
+
+    /// Gives each request that is not idempotent an `Idempotency-Key`, the same on all its
+    /// attempts, which makes it safe to repeat. The server must honour the header.
+    pub fn generate_idempotency_keys(self) -> Self {
+        self.with(|settings| settings.generate_keys = true)
+    }
+
+    /// Sends the number of each attempt, counted from 1, in the header `name`.
+    pub fn attempt_header(self, name: HeaderName) -> Self {
+        self.with(|settings| settings.attempt_header = Some(name))
+    }
+
+    /// How much of a streamed request body is kept for a retry. 1 MiB by default.
+    ///
+    /// A longer one is sent once. A body that is already in memory has no limit.
+    pub fn replay_limit(self, bytes: usize) -> Self {
+        self.with(|settings| settings.replay_limit = bytes)
+    }
+
+    /// Replays request bodies by cloning them, for a `Clone` body of your own.
+    ///
+    /// Each clone must yield the whole body, whatever the others have yielded.
+    pub fn clone_bodies(self) -> Http<S, CloneBodies> {
+        Http { custom: self.custom, kind: PhantomData }
     }
 
     /// Lets `judge` revise the verdict on each response.
@@ -126,7 +191,7 @@ impl<S> Http<S> {
     }
 }
 
-impl<S> fmt::Debug for Http<S> {
+impl<S, B> fmt::Debug for Http<S, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { retry_statuses, repeat_any_method, .. } = self.settings();
         f.debug_struct("Http")

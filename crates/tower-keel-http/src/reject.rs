@@ -8,7 +8,7 @@ use tower_keel_core::{
 
 use crate::{Client, Http, Server};
 
-impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Http<Client> {
+impl<Res, Err: Into<BoxError>, Bodies> Reject<Res, Err> for Http<Client, Bodies> {
     type Error = BoxError;
 
     fn reject(&self, rejected: Rejected) -> Result<Res, BoxError> {
@@ -20,7 +20,7 @@ impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Http<Client> {
     }
 }
 
-impl<B: Default, Err> Reject<Response<B>, Err> for Http<Server> {
+impl<B: Default, Err, Bodies> Reject<Response<B>, Err> for Http<Server, Bodies> {
     type Error = Err;
 
     fn reject(&self, rejected: Rejected) -> Result<Response<B>, Err> {

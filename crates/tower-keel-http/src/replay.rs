@@ -1,60 +1,130 @@
-//! Saving an `http::Request` and sending it again.
+//! Saving a request and sending it again.
 
 use std::fmt;
 
-use http::{Method, Request, request::Parts};
-use tower_keel_core::protocol::{Host, NextAttempt, Repeatable, Replay, RequestHost};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, request::Parts};
+use tower_keel_core::{
+    Retryable, Verdict,
+    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, RequestHost},
+};
 
-use crate::{Http, Replayable, protocol::Settings};
+use crate::{
+    Client, Http, RetryOptions, body::BodyReplay, classify::status_cause, protocol::Settings,
+};
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// A request's head `H` and body `B`, kept for another attempt.
 pub struct SavedRequest<H, B> {
     pub(crate) head: Option<H>,
     pub(crate) body: B,
-    pub(crate) repeatable: Repeatable,
+    pub(crate) safety: Safety,
 }
 
-impl<S, B: Replayable> Replay<Request<B>> for Http<S> {
-    type Saved = SavedRequest<Parts, B::Saved>;
-
-    fn save(&self, request: &mut Request<B>) -> Option<Self::Saved> {
-        let body = request.body_mut().save()?;
-        let (mut head, ()) = Request::new(()).into_parts();
-        head.method = request.method().clone();
-        head.uri = request.uri().clone();
-        head.version = request.version();
-        head.headers = request.headers().clone();
-        head.extensions = request.extensions().clone();
-        Some(SavedRequest {
-            repeatable: self.settings().repeatable(&head.method),
-            head: Some(head),
-            body,
-        })
-    }
-
-    fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
-        saved.repeatable
-    }
-
-    fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {
-        Some(Request::from_parts(next.take(&mut saved.head)?, B::replay(&saved.body)?))
-    }
+/// Why a request may be repeated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Safety {
+    Idempotent,
+    HasKey,
+    IfUnprocessed,
 }
 
-impl Settings {
-    pub(crate) fn repeatable(&self, method: &Method) -> Repeatable {
-        use Method as M;
-        let idempotent =
-            matches!(*method, M::GET | M::HEAD | M::OPTIONS | M::TRACE | M::PUT | M::DELETE);
-        if idempotent || self.repeat_any_method {
-            Repeatable::Idempotent
+impl Safety {
+    pub(crate) fn repeatable(self, body_is_intact: bool) -> Repeatable {
+        match self {
+            _ if !body_is_intact => Repeatable::No,
+            Self::Idempotent | Self::HasKey => Repeatable::Idempotent,
+            Self::IfUnprocessed => Repeatable::IfUnprocessed,
+        }
+    }
+
+    /// With a key, 409 means that an earlier attempt is still running.
+    pub(crate) fn review(self, verdict: Verdict) -> Verdict {
+        let conflict =
+            verdict.cause() == status_cause(409) && verdict.retryable() == Retryable::Never;
+        if self == Self::HasKey && conflict {
+            verdict.with_retryable(Retryable::Always)
         } else {
-            Repeatable::IfUnprocessed
+            verdict
         }
     }
 }
 
-impl<B> RequestHost<Request<B>> for Http {
+impl Settings {
+    /// Readies a request for its first attempt. `None` if there will be no other.
+    pub(crate) fn prepare(
+        &self,
+        method: &Method,
+        headers: &mut HeaderMap,
+        options: RetryOptions,
+        limits: &mut CallLimits,
+    ) -> Option<Safety> {
+        use Method as M;
+        let idempotent = options.idempotent
+            || matches!(*method, M::GET | M::HEAD | M::OPTIONS | M::TRACE | M::PUT | M::DELETE);
+        let has_key =
+            |headers: &HeaderMap| headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
+        if self.generate_keys && !idempotent && !has_key(headers) {
+            let key = HeaderValue::try_from(format!("\"{}\"", uuid::Uuid::new_v4()));
+            // With no room for it, the request is simply not repeated.
+            let _ = key.map(|key| headers.try_insert(IDEMPOTENCY_KEY, key));
+        }
+        self.number_attempt(headers, 1);
+        if let Some(attempts) = options.max_attempts {
+            limits.set_max_attempts(attempts);
+        }
+        (limits.max_attempts() > 1).then(|| match () {
+            () if has_key(headers) => Safety::HasKey,
+            () if idempotent || self.repeat_any_method => Safety::Idempotent,
+            () => Safety::IfUnprocessed,
+        })
+    }
+
+    pub(crate) fn number_attempt(&self, headers: &mut HeaderMap, number: u32) {
+        if let Some(name) = &self.attempt_header {
+            // `insert` would panic on a map that is full.
+            let _ = headers.try_insert(name, number.into());
+        }
+    }
+}
+
+impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodies> {
+    type Saved = SavedRequest<Parts, Bodies::Saved>;
+
+    fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
+        let (settings, method) = (self.settings(), request.method().clone());
+        let options = request.extensions().get().copied().unwrap_or_default();
+        let safety = settings.prepare(&method, request.headers_mut(), options, limits)?;
+        let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
+        Some(SavedRequest { head: Some(copy_head(request)), body, safety })
+    }
+
+    fn review(&self, saved: &mut Self::Saved, _: Option<&Res>, verdict: Verdict) -> Verdict {
+        saved.safety.review(verdict)
+    }
+
+    fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
+        saved.safety.repeatable(Bodies::is_intact(&saved.body))
+    }
+
+    fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {
+        let mut head = next.take(&mut saved.head)?;
+        self.settings().number_attempt(&mut head.headers, next.number);
+        Some(Request::from_parts(head, Bodies::replay(&saved.body)?))
+    }
+}
+
+fn copy_head<B>(request: &Request<B>) -> Parts {
+    let (mut head, ()) = Request::new(()).into_parts();
+    head.method = request.method().clone();
+    head.uri = request.uri().clone();
+    head.version = request.version();
+    head.headers = request.headers().clone();
+    head.extensions = request.extensions().clone();
+    head
+}
+
+impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
     fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
         let uri = request.uri();
         let scheme = uri.scheme_str().unwrap_or("http");

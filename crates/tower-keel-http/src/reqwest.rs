@@ -1,9 +1,28 @@
 //! reqwest's own types. A round trip through the `http` crate's would lose the response's URL.
 
-use reqwest::{Request, Response};
-use tower_keel_core::protocol::{Host, NextAttempt, Repeatable, Replay, RequestHost};
+use std::{
+    mem,
+    pin::Pin,
+    sync::LazyLock,
+    task::{Context, Poll, Waker},
+};
 
-use crate::{Http, ResponseHead, message::HttpResponse, replay::SavedRequest};
+use bytes::Bytes;
+use http::Extensions;
+use http_body::Body as _;
+use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
+use tower_keel_core::{
+    Retryable, Verdict,
+    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, RequestHost},
+};
+
+use crate::{
+    Http, Replayable, ResponseHead, RetryOptions,
+    body::SavedBody,
+    buffer::{Bufferable, BufferedBody},
+    message::HttpResponse,
+    replay::SavedRequest,
+};
 
 impl HttpResponse for Response {
     fn head(&self) -> ResponseHead<'_> {
@@ -13,23 +32,119 @@ impl HttpResponse for Response {
             extensions: self.extensions(),
         }
     }
+
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
+    fn url(&self) -> Option<&Url> {
+        Some(self.url())
+    }
 }
 
-impl Replay<Request> for Http {
-    type Saved = SavedRequest<Request, ()>;
+impl Bufferable for Response {
+    type Body = Body;
+    type Buffered = Self;
 
-    fn save(&self, request: &mut Request) -> Option<Self::Saved> {
-        let repeatable = self.settings().repeatable(request.method());
-        Some(SavedRequest { head: Some(request.try_clone()?), body: (), repeatable })
+    fn open(mut self) -> http::Response<Body> {
+        // The builder alone can make the extension that carries a URL back into reqwest.
+        if let Ok(carrier) = http::Response::builder().url(self.url().clone()).body(()) {
+            self.extensions_mut().extend(carrier.into_parts().0.extensions);
+        }
+        self.into()
+    }
+
+    fn close(response: http::Response<BufferedBody<Body>>) -> Self {
+        response.map(Body::wrap).into()
+    }
+}
+
+#[derive(Debug)]
+pub enum SavedReqwestBody {
+    /// Kept in this form, since reqwest follows a 307 only with a body that it can copy.
+    InMemory(Bytes),
+    Streamed(SavedBody),
+}
+
+impl Replayable for Body {
+    type Saved = SavedReqwestBody;
+
+    fn save(&mut self, limit: usize) -> Option<Self::Saved> {
+        if self.as_bytes().is_none() {
+            return Some(SavedReqwestBody::Streamed(SavedBody::record(self, limit, Self::wrap)));
+        }
+        // Polling is the one way to its `Bytes`, which can be shared without a copy.
+        let bytes = match Pin::new(&mut *self).poll_frame(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Some(Ok(frame))) => frame.into_data().ok()?,
+            _ => Bytes::new(),
+        };
+        *self = bytes.clone().into();
+        Some(SavedReqwestBody::InMemory(bytes))
+    }
+
+    fn is_intact(saved: &Self::Saved) -> bool {
+        match saved {
+            SavedReqwestBody::InMemory(_) => true,
+            SavedReqwestBody::Streamed(stream) => stream.is_intact(),
+        }
+    }
+
+    fn replay(saved: &Self::Saved) -> Option<Self> {
+        match saved {
+            SavedReqwestBody::InMemory(bytes) => Some(bytes.clone().into()),
+            SavedReqwestBody::Streamed(stream) => stream.replay(Self::wrap),
+        }
+    }
+}
+
+impl<Res: HttpResponse> Replay<Request, Res> for Http {
+    type Saved = SavedRequest<Request, Option<SavedReqwestBody>>;
+
+    fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
+        let (settings, method) = (self.settings(), request.method().clone());
+        let options =
+            with_extensions(request, |extensions| extensions.get().copied()).unwrap_or_default();
+        let safety = settings.prepare(&method, request.headers_mut(), options, limits)?;
+
+        // `try_clone` gives up on a streamed body, so the head is copied without one.
+        let body = request.body_mut().take();
+        let head = request.try_clone();
+        *request.body_mut() = body;
+        let body = match request.body_mut() {
+            Some(body) => Some(body.save(settings.replay_limit)?),
+            None => None,
+        };
+        Some(SavedRequest { head, body, safety })
+    }
+
+    fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {
+        // After a redirect, "not processed" speaks of the last hop and not of the first.
+        if verdict.retryable() == Retryable::Always
+            && let (Some(request), Some(reached)) = (&saved.head, response.and_then(Res::url))
+            && target(request.url()) != target(reached)
+        {
+            return verdict.with_retryable(Retryable::IfIdempotent);
+        }
+        saved.safety.review(verdict)
     }
 
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
-        saved.repeatable
+        saved.safety.repeatable(saved.body.as_ref().is_none_or(Body::is_intact))
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request> {
-        if next.is_last { saved.head.take() } else { saved.head.as_ref()?.try_clone() }
+        let mut request =
+            if next.is_last { saved.head.take() } else { saved.head.as_ref()?.try_clone() }?;
+        self.settings().number_attempt(request.headers_mut(), next.number);
+        if let Some(body) = &saved.body {
+            *request.body_mut() = Some(Body::replay(body)?);
+        }
+        Some(request)
     }
+}
+
+fn target(url: &Url) -> impl PartialEq {
+    (url.scheme(), url.host_str(), url.port(), url.path(), url.query())
 }
 
 impl RequestHost<Request> for Http {
@@ -37,4 +152,26 @@ impl RequestHost<Request> for Http {
         let url = request.url();
         Some(Host::new(url.scheme(), url.host_str()?, url.port()))
     }
+}
+
+impl RetryOptions {
+    /// Gives these options to a request of reqwest's.
+    pub fn attach(self, request: &mut Request) {
+        with_extensions(request, |extensions| extensions.insert(self));
+    }
+}
+
+/// reqwest shows a request's extensions only to a conversion into `http::Request`. That
+/// could fail on the URL and would change it and the body, so those two stay behind.
+fn with_extensions<R>(request: &mut Request, action: impl FnOnce(&mut Extensions) -> R) -> R {
+    const CONVERTS: &str = "the stand-in is both a URL and a URI";
+    static STAND_IN: LazyLock<Url> = LazyLock::new(|| "a://b".parse().expect(CONVERTS));
+
+    let mut real = mem::replace(request, Request::new(Method::GET, STAND_IN.clone()));
+    let (url, body) = (mem::replace(real.url_mut(), STAND_IN.clone()), real.body_mut().take());
+    let mut opened = http::Request::<Body>::try_from(real).expect(CONVERTS);
+    let result = action(opened.extensions_mut());
+    *request = opened.try_into().expect(CONVERTS);
+    (*request.url_mut(), *request.body_mut()) = (url, body);
+    result
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_keel_core::{
     StopReason, Summary, Verdict,
-    protocol::{NextAttempt, Repeatable},
+    protocol::{CallLimits, NextAttempt, Repeatable},
     scope::{self, Mark, RetryScope, Withdrawal},
     time::{Instant, after, earliest},
 };
@@ -20,6 +20,7 @@ use crate::{
 pub(crate) struct Call {
     policy: RetryPolicy,
     scope: RetryScope,
+    limits: CallLimits,
     attempts: u32,
     waited: Duration,
     deadline: Option<Instant>,
@@ -32,10 +33,11 @@ pub(crate) struct Call {
 
 impl Call {
     /// Begins a call with its first attempt.
-    pub(crate) fn start(policy: RetryPolicy) -> Self {
+    pub(crate) fn start(policy: RetryPolicy, limits: CallLimits) -> Self {
         let settings = &policy.0.settings;
         Self {
             scope: RetryScope::default(),
+            limits,
             attempts: 1,
             waited: Duration::ZERO,
             deadline: settings.max_elapsed.map(|limit| after(Instant::now(), limit)),
@@ -47,7 +49,7 @@ impl Call {
     }
 
     pub(crate) fn attempts_left(&self) -> u32 {
-        self.policy.0.settings.max_attempts.saturating_sub(self.attempts)
+        self.limits.max_attempts().saturating_sub(self.attempts)
     }
 
     /// Runs a part of the current attempt, in view of the layers beneath.
@@ -70,7 +72,7 @@ impl Call {
         if let Some(journal) = &mut self.journal {
             journal.attempted(self.attempts, verdict);
         }
-        let next = match decision::final_reason(&verdict) {
+        let next = match verdict.ends_call() {
             Some(reason) => Err(reason),
             None => self.arrange_retry(verdict, repeatable, replay),
         };
@@ -87,6 +89,7 @@ impl Call {
             verdict,
             repeatable,
             attempts: self.attempts,
+            attempts_left: self.attempts_left(),
             last_backoff: self.plan.map(|plan| plan.backoff),
             now: Instant::now(),
             deadline: earliest(self.deadline, scope::deadline()),

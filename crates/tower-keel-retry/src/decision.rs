@@ -20,6 +20,7 @@ pub(crate) struct Situation {
     pub(crate) verdict: Verdict,
     pub(crate) repeatable: Repeatable,
     pub(crate) attempts: u32,
+    pub(crate) attempts_left: u32,
     pub(crate) last_backoff: Option<Duration>,
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
@@ -35,18 +36,10 @@ pub(crate) struct Plan {
     pub(crate) pace: Pace,
 }
 
-/// Why `verdict` ends a call whatever the policy, if it does.
-pub(crate) fn final_reason(verdict: &Verdict) -> Option<StopReason> {
-    (verdict.retryable() == Retryable::Never).then(|| match verdict.kind() {
-        VerdictKind::Success => StopReason::Succeeded,
-        VerdictKind::Refused => StopReason::CircuitOpen,
-        _ => StopReason::NotRetryable,
-    })
-}
-
 /// Plans the attempt after a retryable outcome.
 pub(crate) fn plan(rules: &Rules, situation: &Situation) -> Result<Plan, StopReason> {
-    let Situation { verdict, repeatable, attempts, now, deadline, open_until, .. } = *situation;
+    let Situation { verdict, repeatable, attempts_left, now, deadline, open_until, .. } =
+        *situation;
 
     if repeatable == Repeatable::No {
         return Err(StopReason::NotReplayable);
@@ -54,7 +47,7 @@ pub(crate) fn plan(rules: &Rules, situation: &Situation) -> Result<Plan, StopRea
     if repeatable != Repeatable::Idempotent && verdict.retryable() != Retryable::Always {
         return Err(StopReason::UnsafeToRepeat);
     }
-    if attempts >= rules.settings.max_attempts {
+    if attempts_left == 0 {
         return Err(StopReason::Exhausted);
     }
 

@@ -1,53 +1,6 @@
 //! What a failed call returns.
 
-use std::{error::Error, fmt};
-
-use tower_keel_core::{BoxError, StopReason, Summary};
-
-/// The last error of a call, with how many attempts were made and why no more.
-///
-/// Returned after `detailed_errors`. Its [`source`](Error::source) is the original error.
-#[derive(Debug)]
-pub struct RetryError {
-    source: BoxError,
-    summary: Summary,
-}
-
-impl RetryError {
-    /// The attempts made.
-    pub fn attempts(&self) -> u32 {
-        self.summary.attempts()
-    }
-
-    /// Why there was no further attempt.
-    pub fn reason(&self) -> StopReason {
-        self.summary.reason()
-    }
-
-    /// Both of those, and the time waited.
-    pub fn summary(&self) -> Summary {
-        self.summary
-    }
-
-    /// The original error, which can be downcast.
-    pub fn into_source(self) -> BoxError {
-        self.source
-    }
-}
-
-impl fmt::Display for RetryError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (attempts, reason) = (self.attempts(), self.reason());
-        let plural = if attempts == 1 { "" } else { "s" };
-        write!(f, "gave up after {attempts} attempt{plural}: {reason}")
-    }
-}
-
-impl Error for RetryError {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&*self.source)
-    }
-}
+use tower_keel_core::{BoxError, RetryError, Summary};
 
 /// Chooses a retry's error type: [`OriginalError`] or [`DetailedError`].
 pub trait ErrorMode<E> {
@@ -80,6 +33,6 @@ impl<E: Into<BoxError>> ErrorMode<E> for DetailedError {
     type Error = RetryError;
 
     fn wrap(error: E, summary: Summary) -> RetryError {
-        RetryError { source: error.into(), summary }
+        RetryError::new(error.into(), summary)
     }
 }

@@ -37,12 +37,11 @@ mod stats;
 #[cfg(feature = "tracing")]
 mod trace;
 
-pub use error::RetryError;
 pub use policy::{LongHint, RetryPolicy, RetryPolicyBuilder};
 pub use retrier::Retrier;
 pub use retry::layer::RetryLayer;
 pub use stats::RetryStats;
 #[doc(no_inline)]
 pub use tower_keel_core::{
-    AnyError, ConfigError, Jitter, StopReason, Verdict, classify_fn, on_error,
+    AnyError, ConfigError, Jitter, RetryError, StopReason, Verdict, classify_fn, on_error,
 };

@@ -142,7 +142,7 @@ impl<P, B, M> Retrier<P, B, M> {
         M: ErrorMode<Guarded, Error = Out>,
     {
         let mut attempts = pin!(async {
-            let mut call = Call::start(self.policy.clone());
+            let mut call = Call::start(self.policy.clone(), self.policy.limits());
             loop {
                 let mut attempt = pin!(async {
                     let permit = match self.breaker.admit(&self.protocol) {
@@ -180,7 +180,7 @@ impl<P, B, M> Retrier<P, B, M> {
         B: Guard<P, T, E>,
         M: ErrorMode<B::Error>,
     {
-        let mut call = Call::start(self.policy.clone());
+        let mut call = Call::start(self.policy.clone(), self.policy.limits());
         BudgetScope::new(self.budget.clone()).enter(|| {
             loop {
                 let judged = call.enter(|| match self.breaker.admit(&self.protocol) {

@@ -35,19 +35,28 @@
 //! | `tracing` (default) | an event for each retry, give-up and transition |
 //! | `hyper` | the errors of hyper and hyper-util's client |
 //! | `reqwest` | reqwest's requests, responses and errors |
+//! | `reqwest-middleware` | `KeelMiddleware`, which runs a stack inside reqwest-middleware's client |
+//! | `axum` | axum's request body, and a key for each matched route |
 
+#[cfg(feature = "reqwest-middleware")]
+mod middleware;
+#[cfg(feature = "http")]
+pub mod presets;
+
+#[cfg(feature = "reqwest-middleware")]
+pub use middleware::KeelMiddleware;
 pub use tower_keel_breaker::{
-    Circuit, CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState, Transition,
-    Window, breaker,
+    Circuit, CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState,
+    CooldownLayer, Transition, Window, breaker, cooldown,
 };
 pub use tower_keel_budget::{RetryBudget, RetryBudgetLayer, budget};
 pub use tower_keel_core::{
-    AnyError, BoxError, Cause, ConfigError, Health, Jitter, RejectReason, Rejected, Retryable,
-    StopReason, Summary, Verdict, VerdictKind, classify_fn, key, on_error, protocol,
+    AnyError, BoxError, Cause, ConfigError, Health, Jitter, RejectReason, Rejected, RetryError,
+    Retryable, StopReason, Summary, Verdict, VerdictKind, classify_fn, key, on_error, protocol,
 };
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use tower_keel_http as http;
 pub use tower_keel_retry::{
-    LongHint, Retrier, RetryError, RetryLayer, RetryPolicy, RetryPolicyBuilder, RetryStats, retry,
+    LongHint, Retrier, RetryLayer, RetryPolicy, RetryPolicyBuilder, RetryStats, retry,
 };

@@ -1,5 +1,10 @@
-use std::task::{Context, Poll};
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
 
+use tokio::sync::futures::OwnedNotified;
 use tower_keel_core::{
     Rejected,
     key::{KeyKind, KeyOf, Unkeyed},
@@ -17,11 +22,13 @@ pub struct Guarded<S, P, K = Unkeyed> {
     layer: CircuitBreakerLayer<P, K>,
     /// Set when `poll_ready` did not ask the inner service, which then can't be called.
     foregone: Option<Rejected>,
+    /// Set while `poll_ready` waits for the inner service.
+    change: Option<Pin<Box<OwnedNotified>>>,
 }
 
 impl<S, P, K> Guarded<S, P, K> {
     pub(super) fn new(inner: S, layer: CircuitBreakerLayer<P, K>) -> Self {
-        Self { inner, layer, foregone: None }
+        Self { inner, layer, foregone: None, change: None }
     }
 
     tower_keel_core::inner_accessors!(S);
@@ -45,13 +52,27 @@ where
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
         // A keyed circuit is not known until the request is.
-        if K::KIND == KeyKind::None {
-            self.foregone = self.layer.breaker.unkeyed().would_reject();
+        let cell = (K::KIND == KeyKind::None).then(|| self.layer.breaker.unkeyed());
+        loop {
+            self.foregone = cell.and_then(|cell| cell.would_reject());
             if self.foregone.is_some() {
+                self.change = None;
                 return Poll::Ready(Ok(()));
             }
+            if let Poll::Ready(ready) = self.inner.poll_ready(cx) {
+                self.change = None;
+                return Poll::Ready(ready.map_err(|error| self.layer.protocol.pass_error(error)));
+            }
+            // The circuit may open before the inner service is ready. Going round again
+            // catches a change from just before the listening began.
+            match &mut self.change {
+                Some(change) => ready!(change.as_mut().poll(cx)),
+                None if cell.is_none() => return Poll::Pending,
+                None => {}
+            }
+            self.change =
+                cell.map(|cell| Box::pin(Arc::clone(&cell.common.changed).notified_owned()));
         }
-        self.inner.poll_ready(cx).map_err(|error| self.layer.protocol.pass_error(error))
     }
 
     fn call(&mut self, request: Req) -> Self::Future {

@@ -9,8 +9,8 @@ use tower_keel_core::{
 
 use super::{Outcome, reaches};
 
-/// How long watched calls may stay out, on top of twice the time of the failure that
-/// started the watch. When calls hang until a timeout, that failure shows how long it is.
+/// How long watched calls may stay out, on top of twice the slowest recent failure. When
+/// calls hang until a timeout, that failure shows how long the timeout is.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
@@ -34,12 +34,13 @@ pub(super) struct Outage {
     /// The id of the current watch, or of the last one.
     id: WatchId,
     watch: Option<Watch>,
+    /// Halved by each new watch.
+    slowest_failure: Duration,
 }
 
 #[derive(Debug)]
 struct Watch {
     span_ends: Instant,
-    patience: Duration,
     last_admission: Instant,
     last_failure: Instant,
     /// Calls that turn out to say nothing of the backend are taken off this count.
@@ -56,7 +57,7 @@ enum Finding {
 
 impl Outage {
     pub(super) fn new(rule: OutageRule) -> Self {
-        Self { rule, id: WatchId(0), watch: None }
+        Self { rule, id: WatchId(0), watch: None, slowest_failure: Duration::ZERO }
     }
 
     pub(super) fn is_watching(&self) -> bool {
@@ -84,15 +85,20 @@ impl Outage {
             }
         }
         let down = self.trips_by(now);
-        if self.watch.is_none() && outcome.health == Health::Failure {
-            self.id.0 += 1;
-            self.watch = Some(Watch::start(&self.rule, now, outcome.took));
+        if outcome.health == Health::Failure {
+            if self.watch.is_none() {
+                self.id.0 += 1;
+                self.watch = Some(Watch::start(&self.rule, now));
+                self.slowest_failure /= 2;
+            }
+            self.slowest_failure = self.slowest_failure.max(outcome.took);
         }
         down
     }
 
     pub(super) fn trips_by(&mut self, now: Instant) -> bool {
-        match self.watch.as_ref().map(|watch| watch.finding(&self.rule, now)) {
+        let patience = PATIENCE.saturating_add(self.slowest_failure.saturating_mul(2));
+        match self.watch.as_ref().map(|watch| watch.finding(&self.rule, patience, now)) {
             Some(Finding::Down) => return true,
             Some(Finding::NotDown) => self.watch = None,
             Some(Finding::Undecided) | None => {}
@@ -102,10 +108,9 @@ impl Outage {
 }
 
 impl Watch {
-    fn start(rule: &OutageRule, now: Instant, failure_took: Duration) -> Self {
+    fn start(rule: &OutageRule, now: Instant) -> Self {
         Self {
             span_ends: after(now, rule.span),
-            patience: PATIENCE.saturating_add(failure_took.saturating_mul(2)),
             last_admission: now,
             last_failure: now,
             calls: 0,
@@ -118,7 +123,7 @@ impl Watch {
         now < self.span_ends || self.calls < rule.min_calls.into()
     }
 
-    fn finding(&self, rule: &OutageRule, now: Instant) -> Finding {
+    fn finding(&self, rule: &OutageRule, patience: Duration, now: Instant) -> Finding {
         if now < self.span_ends {
             return Finding::Undecided;
         }
@@ -135,7 +140,7 @@ impl Watch {
             return Finding::Down;
         }
         let some_are_out = self.failed + self.healthy < self.calls;
-        if some_are_out && now <= after(self.last_admission, self.patience) {
+        if some_are_out && now <= after(self.last_admission, patience) {
             return Finding::Undecided;
         }
         Finding::NotDown

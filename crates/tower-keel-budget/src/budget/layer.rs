@@ -12,6 +12,9 @@ use crate::RetryBudget;
 /// delays or refuses a request itself: a retry that the budget can't pay for returns
 /// the outcome at hand. Clones of the layer, and its services, share the budget.
 ///
+/// Inside the retry it can't limit an attempt that fails before reaching it, as under a
+/// `load_shed` between the two. Outside, it sees them all.
+///
 /// The default allows retries of 10% of the calls in the last 10 s, plus 10.
 #[derive(Clone, Debug)]
 #[must_use]

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, marker::PhantomData};
 
-use super::{Classify, NextAttempt, Reject, Repeatable, Replay};
+use super::{CallLimits, Classify, NextAttempt, Reject, Repeatable, Replay};
 use crate::{BoxError, Rejected, Verdict, chain};
 
 /// The protocol under which every `Err` is transient and every `Ok` a success.
@@ -135,11 +135,11 @@ impl<F> fmt::Debug for ClassifyFn<F> {
 // A blanket impl over a marker trait would keep other crates from writing their own.
 macro_rules! clone_requests_and_box_errors {
     ($protocol:ident $(<$($param:ident),+>)?) => {
-        impl<Req: Clone $($(, $param)+)?> Replay<Req> for $protocol $(<$($param),+>)? {
+        impl<Req: Clone, Res $($(, $param)+)?> Replay<Req, Res> for $protocol $(<$($param),+>)? {
             type Saved = Option<Req>;
 
-            fn save(&self, request: &mut Req) -> Option<Self::Saved> {
-                Some(Some(request.clone()))
+            fn save(&self, request: &mut Req, limits: &mut CallLimits) -> Option<Self::Saved> {
+                (limits.max_attempts() > 1).then(|| Some(request.clone()))
             }
 
             fn repeatable(&self, _: &Self::Saved) -> Repeatable {

@@ -14,9 +14,12 @@
 
 pub(crate) mod generic;
 
-pub use generic::{ClassifyFn, OnError};
+mod replay;
 
-use crate::{Rejected, Verdict};
+pub use generic::{ClassifyFn, OnError};
+pub use replay::{CallLimits, NextAttempt, Repeatable, Replay};
+
+use crate::{Rejected, Summary, Verdict};
 
 /// Judges the outcome of an attempt.
 #[diagnostic::on_unimplemented(
@@ -30,63 +33,12 @@ pub trait Classify<Res, Err> {
     /// Look for a [`Rejected`] first and answer it with [`Verdict::refused`], or
     /// the retry will call into an open circuit.
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict;
-}
 
-/// Saves a request and produces it again.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` can't send a `{Req}` again",
-    note = "`AnyError`, `on_error` and `classify_fn` need a request that is `Clone`",
-    note = "`Http` replays `http::Request`, and reqwest's with the `reqwest` feature"
-)]
-pub trait Replay<Req> {
-    /// What is kept while an attempt is out.
-    type Saved;
-
-    /// Saves `request` before its first attempt. `None` sends it only once.
-    fn save(&self, request: &mut Req) -> Option<Self::Saved>;
-
-    /// Whether the saved request can, and may, be sent again.
-    fn repeatable(&self, saved: &Self::Saved) -> Repeatable;
-
-    /// The request for the `next` attempt.
-    ///
-    /// This is called once the retry is decided, before its delay. `None` ends the
-    /// call with the outcome at hand.
-    fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Req>;
-}
-
-/// The attempt that a request is being produced for.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct NextAttempt {
-    /// Its number: 2 for the first retry.
-    pub number: u32,
-    /// No attempt will follow, so the saved request can be moved out instead of copied.
-    pub is_last: bool,
-}
-
-impl NextAttempt {
-    #[doc(hidden)]
-    pub fn new(number: u32, is_last: bool) -> Self {
-        Self { number, is_last }
+    /// Lets the final outcome of a call carry its `summary`. A retry calls this unless
+    /// the first attempt succeeded.
+    fn annotate(&self, outcome: &mut Result<Res, Err>, summary: Summary) {
+        let _ = (outcome, summary);
     }
-
-    /// A clone of `saved`, or for the last attempt the value itself.
-    pub fn take<T: Clone>(self, saved: &mut Option<T>) -> Option<T> {
-        if self.is_last { saved.take() } else { saved.clone() }
-    }
-}
-
-/// Whether a request can be sent again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Repeatable {
-    /// Processing it twice does no harm.
-    Idempotent,
-    /// Only if the server is known not to have processed it.
-    IfUnprocessed,
-    /// It can't be produced again.
-    No,
 }
 
 /// Expresses a local refusal as the service's result.

@@ -1,18 +1,42 @@
 //! Request bodies that can be sent again.
 
+mod replay_body;
+mod tape;
+
 use bytes::Bytes;
-use http_body_util::{Empty, Full};
+use http_body_util::{
+    Empty, Full,
+    combinators::{BoxBody, UnsyncBoxBody},
+};
+pub use replay_body::ReplayBody;
+pub(crate) use replay_body::SavedBody;
+use tower_keel_core::BoxError;
 
 /// A request body that can be sent again.
-#[diagnostic::on_unimplemented(message = "a request body of the type `{Self}` can't be sent again")]
+///
+/// It is implemented for `String`, `Full`, `Empty`, the boxed bodies of `http-body-util`
+/// with a `BoxError`, [`ReplayBody`], and with their features axum's and reqwest's.
+#[diagnostic::on_unimplemented(
+    message = "a request body of the type `{Self}` can't be sent again",
+    note = "axum's and reqwest's bodies need tower-keel's feature of that name",
+    note = "for a `Clone` body, use `Http::client().clone_bodies()`",
+    note = "for any other, such as hyper's `Incoming`, use `request.map(ReplayBody::new)`"
+)]
 pub trait Replayable: Sized {
     /// What is kept while an attempt is out.
     type Saved;
 
-    /// Saves the body before its first attempt. `None` sends it only once.
-    fn save(&mut self) -> Option<Self::Saved>;
+    /// Saves the body before its first attempt, keeping at most `limit` bytes of a
+    /// stream. `None` sends it only once.
+    fn save(&mut self, limit: usize) -> Option<Self::Saved>;
 
-    /// The body for another attempt.
+    /// Whether all that has been sent so far could be sent again.
+    fn is_intact(saved: &Self::Saved) -> bool {
+        let _ = saved;
+        true
+    }
+
+    /// The body for another attempt, unless it is no longer intact.
     fn replay(saved: &Self::Saved) -> Option<Self>;
 }
 
@@ -21,7 +45,7 @@ macro_rules! replay_by_cloning {
         impl $(<$data: Clone>)? Replayable for $body {
             type Saved = Self;
 
-            fn save(&mut self) -> Option<Self> {
+            fn save(&mut self, _: usize) -> Option<Self> {
                 Some(self.clone())
             }
 
@@ -33,3 +57,84 @@ macro_rules! replay_by_cloning {
 }
 
 replay_by_cloning!([()], [String], [Vec<u8>], [Bytes], for<D> [Full<D>], for<D> [Empty<D>]);
+
+/// For a body type whose `$wrap` makes one of any other body.
+macro_rules! replay_by_recording {
+    ($body:ty, $wrap:expr) => {
+        impl $crate::Replayable for $body {
+            type Saved = $crate::body::SavedBody;
+
+            fn save(&mut self, limit: usize) -> Option<Self::Saved> {
+                Some(Self::Saved::record(self, limit, $wrap))
+            }
+
+            fn is_intact(saved: &Self::Saved) -> bool {
+                saved.is_intact()
+            }
+
+            fn replay(saved: &Self::Saved) -> Option<Self> {
+                saved.replay($wrap)
+            }
+        }
+    };
+}
+#[cfg(feature = "axum")]
+pub(crate) use replay_by_recording;
+
+replay_by_recording!(ReplayBody, std::convert::identity);
+replay_by_recording!(BoxBody<Bytes, BoxError>, BoxBody::new);
+replay_by_recording!(UnsyncBoxBody<Bytes, BoxError>, UnsyncBoxBody::new);
+
+/// By default, [`Http`](crate::Http) replays the bodies that are [`Replayable`].
+#[derive(Clone, Copy, Debug)]
+pub enum KnownBodies {}
+
+/// After [`clone_bodies`](crate::Http::clone_bodies), `Http` replays any `Clone` body.
+#[derive(Clone, Copy, Debug)]
+pub enum CloneBodies {}
+
+/// [`Replayable`], by way of a choice: a blanket impl for `Clone` would shut out axum's body.
+pub trait BodyReplay<B> {
+    type Saved;
+
+    fn save(body: &mut B, limit: usize) -> Option<Self::Saved>;
+
+    fn is_intact(saved: &Self::Saved) -> bool;
+
+    fn replay(saved: &Self::Saved) -> Option<B>;
+}
+
+impl<B: Replayable> BodyReplay<B> for KnownBodies {
+    type Saved = B::Saved;
+
+    fn save(body: &mut B, limit: usize) -> Option<B::Saved> {
+        body.save(limit)
+    }
+
+    fn is_intact(saved: &B::Saved) -> bool {
+        B::is_intact(saved)
+    }
+
+    fn replay(saved: &B::Saved) -> Option<B> {
+        B::replay(saved)
+    }
+}
+
+impl<B: Clone> BodyReplay<B> for CloneBodies {
+    type Saved = B;
+
+    fn save(body: &mut B, _: usize) -> Option<B> {
+        Some(body.clone())
+    }
+
+    fn is_intact(_: &B) -> bool {
+        true
+    }
+
+    fn replay(saved: &B) -> Option<B> {
+        Some(saved.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests;

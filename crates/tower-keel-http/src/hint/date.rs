@@ -1,6 +1,6 @@
 //! Dates, as servers really write them.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 /// No word of a date is longer than `06-Nov-1994`.
 const MAX_WORD: usize = 11;
@@ -33,4 +33,23 @@ pub(super) fn http_date(text: &str) -> Option<SystemTime> {
     let weekday = weekday.get(..3)?;
     httpdate::parse_http_date(&format!("{weekday}, {day:0>2} {month} {century}{year} {time} GMT"))
         .ok()
+}
+
+/// An RFC 3339 time, with any offset.
+pub(super) fn rfc3339(text: &str) -> Option<SystemTime> {
+    let as_utc =
+        |time: &str| humantime::parse_rfc3339(&format!("{}Z", time.to_ascii_uppercase())).ok();
+    if let Some(time) = text.strip_suffix(['Z', 'z']) {
+        return as_utc(time);
+    }
+    let (time, offset) = text.split_at(text.rfind(['+', '-'])?);
+    let (hours, minutes) = offset[1..].split_once(':')?;
+    let below =
+        |limit: u64, number: &str| number.parse::<u64>().ok().filter(|&number| number < limit);
+    let shift = Duration::from_secs(below(24, hours)? * 3600 + below(60, minutes)? * 60);
+    if offset.starts_with('+') {
+        as_utc(time)?.checked_sub(shift)
+    } else {
+        as_utc(time)?.checked_add(shift)
+    }
 }

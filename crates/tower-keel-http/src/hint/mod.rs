@@ -1,29 +1,59 @@
-//! How long a response asks the client to wait.
+//! What a response asks of the client: how long to wait, and whether to retry at all.
 
 mod date;
 mod number;
+mod rate_limit;
 
 use std::time::{Duration, SystemTime};
 
 use http::{
-    HeaderMap,
-    header::{DATE, RETRY_AFTER},
+    HeaderMap, StatusCode,
+    header::{AsHeaderName, DATE, RETRY_AFTER},
 };
+use tower_keel_core::Retryable;
 
-/// The wait that `headers` ask for. Garbage, zero and the past are no hint.
-pub(crate) fn wait(headers: &HeaderMap) -> Option<Duration> {
+const MILLISECOND_HEADERS: [&str; 3] =
+    ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"];
+
+/// The wait that a response asks for. Garbage, zero and the past are no hint.
+pub(crate) fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     // The server's clock may be off, so its dates are measured against its own.
-    let now = || {
-        let date = headers.get(DATE).and_then(|date| date::http_date(date.to_str().ok()?));
-        date.unwrap_or_else(SystemTime::now)
-    };
-    let values = headers.get_all(RETRY_AFTER).iter().filter_map(|value| value.to_str().ok());
-    let waits = values.filter_map(|value| match date::http_date(value) {
-        Some(date) => date.duration_since(now()).ok(),
-        None => {
-            value.split(',').map(number::seconds).try_fold(Duration::ZERO, |a, b| Some(a.max(b?)))
-        }
-    });
+    let now =
+        values(headers, DATE).next().and_then(date::http_date).unwrap_or_else(SystemTime::now);
+
+    let milliseconds = MILLISECOND_HEADERS.into_iter().flat_map(|name| values(headers, name));
+    let retry_after =
+        values(headers, RETRY_AFTER).filter_map(|value| match date::http_date(value) {
+            Some(date) => date.duration_since(now).ok(),
+            None => number::seconds(value),
+        });
+    longest(milliseconds.filter_map(number::milliseconds))
+        .or_else(|| longest(retry_after))
+        .or_else(|| longest(rate_limit::resets(status, headers, now)))
+}
+
+/// Whether a 403 is really a rate limit, as GitHub's are.
+pub(crate) fn is_rate_limited(headers: &HeaderMap) -> bool {
+    headers.contains_key(RETRY_AFTER)
+        || values(headers, "x-ratelimit-remaining").any(number::is_zero)
+}
+
+/// The server's own word on retrying, which overrides the status.
+pub(crate) fn should_retry(headers: &HeaderMap) -> Option<Retryable> {
+    let says =
+        |word| values(headers, "x-should-retry").any(|value| value.eq_ignore_ascii_case(word));
+    if says("false") {
+        Some(Retryable::Declined)
+    } else {
+        says("true").then_some(Retryable::Always)
+    }
+}
+
+fn values(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &str> {
+    headers.get_all(name).into_iter().filter_map(|value| Some(value.to_str().ok()?.trim()))
+}
+
+fn longest(waits: impl Iterator<Item = Duration>) -> Option<Duration> {
     waits.max().filter(|wait| !wait.is_zero())
 }
 

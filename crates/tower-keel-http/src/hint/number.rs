@@ -1,13 +1,37 @@
-//! Waits written as numbers.
+//! Waits written as numbers. One that is too large to represent is the longest wait.
 
 use std::time::Duration;
 
-/// Decimal seconds. A number too large to represent is the longest wait.
 pub(super) fn seconds(text: &str) -> Option<Duration> {
-    let text = text.trim();
-    // `f64` would also take signs, exponents, `inf` and `NaN`.
-    if !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
-        return None;
+    decimal(text).map(saturating)
+}
+
+pub(super) fn milliseconds(text: &str) -> Option<Duration> {
+    decimal(text).map(|millis| saturating(millis / 1000.0))
+}
+
+pub(super) fn is_zero(text: &str) -> bool {
+    decimal(text) == Some(0.0)
+}
+
+/// A duration as Go prints it: `20ms`, `1.5s`, `6m0s`.
+pub(super) fn go_duration(text: &str) -> Option<Duration> {
+    match humantime::parse_duration(text) {
+        // A fraction finer than a nanosecond is reported as an overflow too.
+        Err(humantime::DurationError::NumberOverflow) if !text.contains('.') => Some(Duration::MAX),
+        parsed => parsed.ok(),
     }
-    Some(Duration::try_from_secs_f64(text.parse().ok()?).unwrap_or(Duration::MAX))
+}
+
+/// A plain decimal, or the largest of several that a proxy has joined with commas.
+fn decimal(text: &str) -> Option<f64> {
+    text.split(',').map(str::trim).try_fold(0.0, |largest: f64, number| {
+        // `f64` would also take signs, exponents, `inf` and `NaN`.
+        let plain = number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        Some(largest.max(plain.then(|| number.parse().ok())??))
+    })
+}
+
+fn saturating(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
 }

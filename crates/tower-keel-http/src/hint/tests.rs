@@ -8,7 +8,7 @@ fn wait_for(headers: &[(&'static str, &str)]) -> Option<Duration> {
     let headers = dated.map(|(name, value)| {
         (HeaderName::from_static(name), HeaderValue::from_bytes(value.as_bytes()).unwrap())
     });
-    wait(&headers.collect())
+    wait(StatusCode::TOO_MANY_REQUESTS, &headers.collect())
 }
 
 fn ms(millis: u64) -> Option<Duration> {
@@ -80,6 +80,108 @@ fn a_number_too_large_to_represent_is_the_longest_wait() {
 #[test]
 fn without_a_date_header_the_local_clock_serves() {
     let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(100_000));
-    let wait = wait(&HeaderMap::from_iter([(RETRY_AFTER, date.parse().unwrap())])).unwrap();
+    let wait = wait(
+        StatusCode::TOO_MANY_REQUESTS,
+        &HeaderMap::from_iter([(RETRY_AFTER, date.parse().unwrap())]),
+    )
+    .unwrap();
     assert!((99_000..=100_000).contains(&wait.as_secs()));
+}
+
+#[test]
+fn milliseconds_win_over_retry_after_unless_they_are_garbage() {
+    for name in ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"] {
+        assert_eq!(wait_for(&[("retry-after", "9"), (name, "1500")]), ms(1500));
+        assert_eq!(wait_for(&[("retry-after", "9"), (name, "-1")]), ms(9000));
+        assert_eq!(wait_for(&[(name, &"9".repeat(30))]), Some(Duration::MAX));
+    }
+}
+
+/// The headers of a limit that resets in 30 s, with the name of its count.
+const RESETS: [(&str, &str, &str); 12] = [
+    ("x-ratelimit-reset", "30", "x-ratelimit-remaining"),
+    ("x-ratelimit-reset", "784111777", "x-ratelimit-remaining"),
+    ("x-ratelimit-reset", "784111777.0", "x-ratelimit-remaining"),
+    ("x-ratelimit-reset", "784111777000", "x-ratelimit-remaining"),
+    ("x-rate-limit-reset", "784111777", "x-rate-limit-remaining"),
+    ("ratelimit-reset", "30", "ratelimit-remaining"),
+    ("x-ratelimit-reset-requests", "30s", "x-ratelimit-remaining-requests"),
+    ("x-ratelimit-reset-tokens", "0m29.5s500ms", "x-ratelimit-remaining-tokens"),
+    (
+        "anthropic-ratelimit-requests-reset",
+        "1994-11-06T08:49:37Z",
+        "anthropic-ratelimit-requests-remaining",
+    ),
+    (
+        "anthropic-ratelimit-tokens-reset",
+        "1994-11-06T08:49:37.000+00:00",
+        "anthropic-ratelimit-tokens-remaining",
+    ),
+    (
+        "anthropic-ratelimit-input-tokens-reset",
+        "1994-11-06T14:19:37+05:30",
+        "anthropic-ratelimit-input-tokens-remaining",
+    ),
+    (
+        "anthropic-ratelimit-tokens-reset",
+        "1994-11-06t00:49:37-08:00",
+        "anthropic-ratelimit-tokens-remaining",
+    ),
+];
+
+#[test]
+fn a_reset_counts_only_for_a_limit_that_is_used_up_and_after_retry_after() {
+    for (name, value, remaining) in RESETS {
+        assert_eq!(wait_for(&[(name, value), (remaining, "0")]), ms(30_000), "{value}");
+        assert_eq!(wait_for(&[(name, value), (remaining, "7")]), None, "{value}");
+        assert_eq!(wait_for(&[(name, value), (remaining, "0"), ("retry-after", "2")]), ms(2000));
+    }
+}
+
+#[test]
+fn a_reset_with_no_count_is_believed_only_on_a_429() {
+    let headers = HeaderMap::from_iter([(HeaderName::from_static("ratelimit-reset"), 30.into())]);
+    assert_eq!(wait(StatusCode::TOO_MANY_REQUESTS, &headers), ms(30_000));
+    assert_eq!(wait(StatusCode::SERVICE_UNAVAILABLE, &headers), None);
+}
+
+#[test]
+fn of_several_limits_the_used_up_one_that_resets_last_counts() {
+    let openai = |tokens| {
+        wait_for(&[
+            ("x-ratelimit-remaining-requests", "0"),
+            ("x-ratelimit-reset-requests", "20ms"),
+            ("x-ratelimit-remaining-tokens", tokens),
+            ("x-ratelimit-reset-tokens", "6m0s"),
+        ])
+    };
+    assert_eq!((openai("100"), openai("0")), (ms(20), ms(360_000)));
+}
+
+#[test]
+fn the_ratelimit_field_is_read_in_each_draft() {
+    for value in [
+        r#""default";r=0;t=30"#,
+        r#""default"; a=0; w=30"#,
+        r#""day";r=5;t=9000, "minute";r=0;t=30;pk=:cHs=:"#,
+        r#""a,b;r=1";t=30;r=0"#,
+        "limit=100, remaining=0, reset=30",
+    ] {
+        assert_eq!(wait_for(&[("ratelimit", value)]), ms(30_000), "{value}");
+    }
+    for value in [r#""default";r=1;t=30"#, r#""default";r=0"#, "limit=100, remaining=9, reset=30"] {
+        assert_eq!(wait_for(&[("ratelimit", value)]), None, "{value}");
+    }
+}
+
+#[test]
+fn a_reset_that_is_past_or_garbage_is_no_hint_and_a_vast_one_is_long() {
+    for value in
+        ["784111700", "0s", "-5s", "soon", "1994-11-06T08:49:37+99:99", "1994-11-06T08:00:00Z"]
+    {
+        assert_eq!(wait_for(&[("x-ratelimit-reset", value)]), None, "{value}");
+    }
+    for value in ["9".repeat(40), "9".repeat(40) + "h"] {
+        assert!(wait_for(&[("x-ratelimit-reset", &value)]).unwrap().as_secs() > 1 << 32);
+    }
 }

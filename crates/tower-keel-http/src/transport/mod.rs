@@ -11,6 +11,8 @@ use tower_keel_core::{
     chain::{self, DynError},
 };
 
+use crate::buffer::BodyCut;
+
 /// `value` as an error, if it is boxed or of a known type.
 pub(crate) fn view(value: &dyn Any) -> Option<&DynError> {
     let error = chain::view(value);
@@ -45,6 +47,10 @@ pub(crate) fn unknown() -> Verdict {
 }
 
 fn judge_link(link: &DynError) -> Option<Verdict> {
+    // The response had begun, so whatever the cause says, the server saw the request.
+    if link.is::<BodyCut>() {
+        return Some(Verdict::transient().with_cause("response body cut"));
+    }
     #[cfg(feature = "reqwest")]
     if let Some(error) = link.downcast_ref() {
         return judge_reqwest(error);

@@ -65,7 +65,8 @@ impl RetryPolicyBuilder {
     /// Gives up when the next attempt would be due more than `limit` after the call
     /// began. Retries beneath this one keep to it too. No limit by default.
     ///
-    /// An attempt that is under way is not cut short; that takes a timeout.
+    /// An attempt that is under way, or waits for the inner service to be ready, is not
+    /// cut short; that takes a timeout.
     pub fn max_elapsed(mut self, limit: Duration) -> Self {
         self.max_elapsed = Some(limit);
         self

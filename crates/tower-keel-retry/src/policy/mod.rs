@@ -5,7 +5,7 @@ mod builder;
 use std::{sync::Arc, time::Duration};
 
 pub use builder::RetryPolicyBuilder;
-use tower_keel_core::{backoff::Backoff, random::Random};
+use tower_keel_core::{backoff::Backoff, protocol::CallLimits, random::Random};
 
 /// How often to retry, how long to wait, and whom to tell. Cheap to clone.
 ///
@@ -73,6 +73,10 @@ impl RetryPolicy {
     /// 5 attempts, with delays between 2 s and 60 s.
     pub fn aggressive() -> Self {
         Self::preset(5, Duration::from_secs(2), Duration::from_secs(60))
+    }
+
+    pub(crate) fn limits(&self) -> CallLimits {
+        CallLimits::new(self.0.settings.max_attempts)
     }
 
     fn preset(attempts: u32, floor: Duration, cap: Duration) -> Self {

@@ -60,7 +60,7 @@ impl<S, P, M, Req, Saved, F> Future for ResponseFuture<S, P, M, Req, Saved, F>
 where
     S: Service<Req, Future = F>,
     F: Future<Output = Result<S::Response, S::Error>>,
-    P: Replay<Req, Saved = Saved> + Classify<S::Response, S::Error>,
+    P: Replay<Req, S::Response, Saved = Saved> + Classify<S::Response, S::Error>,
     M: ErrorMode<S::Error>,
 {
     type Output = Result<S::Response, M::Error>;
@@ -86,22 +86,30 @@ where
                     attempt.set(Some(service.call(request)));
                 }
 
-                let outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
+                let mut outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
 
+                let mut verdict = protocol.classify(&outcome);
                 let repeatable = match saved {
-                    Some(saved) => protocol.repeatable(saved),
+                    Some(saved) => {
+                        verdict = protocol.review(saved, outcome.as_ref().ok(), verdict);
+                        protocol.repeatable(saved)
+                    }
                     // Nothing is saved for an only attempt, and that is not why it is the last.
                     None if call.attempts_left() == 0 => Repeatable::Idempotent,
                     None => Repeatable::No,
                 };
                 let replay = |next| protocol.replay(saved.as_mut()?, next);
-                match call.conclude(protocol.classify(&outcome), repeatable, replay) {
+                match call.conclude(verdict, repeatable, replay) {
                     // The outcome is dropped before the sleep, since it may pin a connection.
                     Ok((request, delay)) => {
                         *this.pause =
                             Some(Pause { sleep: Box::pin(tokio::time::sleep(delay)), request });
                     }
                     Err(summary) => {
+                        // Annotating may allocate, which a plain success should not pay for.
+                        if summary.attempts() > 1 || summary.reason() != StopReason::Succeeded {
+                            protocol.annotate(&mut outcome, summary);
+                        }
                         return Poll::Ready(outcome.map_err(|error| M::wrap(error, summary)));
                     }
                 }

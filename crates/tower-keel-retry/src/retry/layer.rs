@@ -45,7 +45,8 @@ impl<P, M> RetryLayer<P, M> {
 
     /// Acts as if a `RetryBudgetLayer` with `budget` were stacked right above.
     ///
-    /// Stacking does not reach into a spawned task. Use this there, in its place.
+    /// Stacking does not reach into a spawned task. Use this there, and leave the
+    /// layer out: with both, each call would be deposited twice.
     pub fn budget(mut self, budget: &impl Budget) -> Self {
         self.budget = Some(budget.account());
         self

@@ -31,7 +31,7 @@ impl<S, P, M> Retry<S, P, M> {
 impl<S, P, M, Req> Service<Req> for Retry<S, P, M>
 where
     S: Service<Req> + Clone,
-    P: Replay<Req> + Classify<S::Response, S::Error> + Clone,
+    P: Replay<Req, S::Response> + Classify<S::Response, S::Error> + Clone,
     M: ErrorMode<S::Error>,
 {
     type Response = S::Response;
@@ -45,8 +45,9 @@ where
 
     fn call(&mut self, mut request: Req) -> Self::Future {
         let RetryLayer { protocol, policy, budget, .. } = &self.layer;
-        let call = Call::start(policy.clone());
-        let saved = if call.attempts_left() > 0 { protocol.save(&mut request) } else { None };
+        let mut limits = policy.limits();
+        let saved = protocol.save(&mut request, &mut limits);
+        let call = Call::start(policy.clone(), limits);
         // The first attempt takes this instance's readiness. Retries wait for the clone's.
         let first = self.inner.call(request);
         let spare = Spare { service: self.inner.clone(), saved };

@@ -1,0 +1,130 @@
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use pin_project_lite::pin_project;
+use tokio::time::{Sleep, sleep_until};
+use tower_keel_core::{
+    RejectReason, Rejected,
+    protocol::{Classify, Reject},
+    scope,
+    time::{Instant, after},
+};
+use tower_service::Service;
+
+use super::hold::Hold;
+
+pin_project! {
+    /// The future of [`Cooldown`](super::Cooldown).
+    pub struct ResponseFuture<S, P, Req, F> {
+        held: Option<Box<Held<S, Req>>>,
+        #[pin]
+        sent: Option<F>,
+        hold: Arc<Hold>,
+        protocol: P,
+    }
+}
+
+/// A request that waits for the end of a pause.
+pub(super) struct Held<S, Req> {
+    service: S,
+    request: Req,
+    limit: Instant,
+    sleep: Option<Pin<Box<Sleep>>>,
+    pauses: u32,
+}
+
+enum Release<E> {
+    Ready,
+    NotReady(E),
+    TooLate(Rejected),
+}
+
+impl<S: Service<Req> + Clone, Req> Held<S, Req> {
+    pub(super) fn new(service: S, request: Req, max_wait: Duration) -> Self {
+        Self { service, request, limit: after(Instant::now(), max_wait), sleep: None, pauses: 0 }
+    }
+
+    fn poll_release(&mut self, hold: &Hold, cx: &mut Context<'_>) -> Poll<Release<S::Error>> {
+        loop {
+            if let Some(sleep) = &mut self.sleep {
+                ready!(sleep.as_mut().poll(cx));
+                self.sleep = None;
+            }
+            // Asked again on every wake-up, since another answer may have begun a new pause.
+            let now = Instant::now();
+            let Some(place) = hold.join(now) else {
+                return self
+                    .service
+                    .poll_ready(cx)
+                    .map(|ready| ready.map_or_else(Release::NotReady, |()| Release::Ready));
+            };
+            let limit = scope::deadline().map_or(self.limit, |deadline| deadline.min(self.limit));
+            if place.until > limit {
+                return Poll::Ready(Release::TooLate(Rejected::new(
+                    RejectReason::Cooldown,
+                    place.until - now,
+                )));
+            }
+            // Who has sat out more pauses goes sooner, so that nobody starves.
+            self.pauses = self.pauses.saturating_add(1);
+            let stagger = place.stagger.min((limit - place.until) / 2) / self.pauses;
+            self.sleep = Some(Box::pin(sleep_until(place.until + stagger)));
+            // It may be queued for capacity, which it must not win and sleep on.
+            self.service = self.service.clone();
+        }
+    }
+}
+
+impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
+    pub(super) fn sent(sent: F, hold: Arc<Hold>, protocol: P) -> Self {
+        Self { held: None, sent: Some(sent), hold, protocol }
+    }
+
+    pub(super) fn held(held: Held<S, Req>, hold: Arc<Hold>, protocol: P) -> Self {
+        Self { held: Some(Box::new(held)), sent: None, hold, protocol }
+    }
+}
+
+impl<S, P, Req, F> Future for ResponseFuture<S, P, Req, F>
+where
+    S: Service<Req, Future = F> + Clone,
+    F: Future<Output = Result<S::Response, S::Error>>,
+    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error>,
+{
+    type Output = Result<S::Response, P::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(held) = this.held {
+            match ready!(held.poll_release(this.hold, cx)) {
+                Release::Ready => {}
+                Release::NotReady(error) => {
+                    return Poll::Ready(Err(this.protocol.pass_error(error)));
+                }
+                Release::TooLate(rejected) => return Poll::Ready(this.protocol.reject(rejected)),
+            }
+        }
+        if let Some(held) = this.held.take() {
+            let Held { mut service, request, .. } = *held;
+            this.sent.set(Some(service.call(request)));
+        }
+
+        let outcome =
+            ready!(this.sent.as_pin_mut().expect("a call is either held or sent").poll(cx));
+        if let Some(hint) = this.protocol.classify(&outcome).hint() {
+            this.hold.extend(Instant::now(), hint);
+        }
+        Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
+    }
+}
+
+impl<S, P, Req, F> fmt::Debug for ResponseFuture<S, P, Req, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

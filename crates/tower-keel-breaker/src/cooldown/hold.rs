@@ -1,0 +1,85 @@
+//! One key's pause, and the order in which callers leave it.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tower_keel_core::{
+    keyed::{Evict, Worth},
+    sync::lock,
+    time::{Instant, after, scale},
+};
+
+/// One wild hint must not shut a key off for good. GitHub's limits reset within this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// Callers leave over this share of the pause's length.
+const RELEASE_SHARE: f64 = 0.2;
+/// The multiples of this, less their whole part, fill 0..1 evenly however many are taken.
+const GOLDEN: f64 = 0.618_033_988_749_895;
+
+#[derive(Debug, Default)]
+pub(super) struct Hold {
+    /// Whether `pause` is set, for calls to check without the lock.
+    paused: AtomicBool,
+    pause: Mutex<Option<Pause>>,
+}
+
+#[derive(Debug)]
+struct Pause {
+    until: Instant,
+    release: Duration,
+    waiters: u32,
+}
+
+/// A caller's place in a pause.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Place {
+    pub(super) until: Instant,
+    /// How long after that it is this caller's turn.
+    pub(super) stagger: Duration,
+}
+
+impl Hold {
+    pub(super) fn may_be_paused(&self) -> bool {
+        self.paused.load(Relaxed)
+    }
+
+    /// Pauses for `hint`, unless a pause that ends later is on.
+    pub(super) fn extend(&self, now: Instant, hint: Duration) {
+        let hint = hint.min(LONGEST_PAUSE);
+        let (until, release) = (after(now, hint), scale(hint, RELEASE_SHARE));
+        let mut pause = lock(&self.pause);
+        match &mut *pause {
+            Some(pause) if pause.until > now => {
+                (pause.until, pause.release) = (pause.until.max(until), pause.release.max(release));
+            }
+            _ => *pause = Some(Pause { until, release, waiters: 0 }),
+        }
+        self.paused.store(true, Relaxed);
+    }
+
+    /// A place in the pause, if one is on.
+    pub(super) fn join(&self, now: Instant) -> Option<Place> {
+        if !self.may_be_paused() {
+            return None;
+        }
+        let mut slot = lock(&self.pause);
+        slot.take_if(|pause| pause.until <= now);
+        self.paused.store(slot.is_some(), Relaxed);
+        let pause = slot.as_mut()?;
+        let share = (f64::from(pause.waiters) * GOLDEN).fract();
+        pause.waiters = pause.waiters.wrapping_add(1);
+        Some(Place { until: pause.until, stagger: scale(pause.release, share) })
+    }
+}
+
+impl Evict for Hold {
+    fn worth(&self, now: Instant) -> Worth {
+        let paused = lock(&self.pause).as_ref().is_some_and(|pause| pause.until > now);
+        if paused { Worth::Protecting } else { Worth::Healthy }
+    }
+}

@@ -1,0 +1,10 @@
+//! What a [`CooldownLayer`](crate::CooldownLayer) makes.
+
+pub(crate) mod layer;
+
+mod future;
+mod hold;
+mod service;
+
+pub use future::ResponseFuture;
+pub use service::Cooldown;

@@ -1,0 +1,57 @@
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use tower_keel_core::{
+    key::{KeyOf, Unkeyed},
+    protocol::{Classify, Reject},
+};
+use tower_service::Service;
+
+use super::{ResponseFuture, future::Held, hold::Hold};
+use crate::CooldownLayer;
+
+/// The service that a [`CooldownLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Cooldown<S, P, K = Unkeyed> {
+    pub(super) inner: S,
+    pub(super) layer: CooldownLayer<P, K>,
+}
+
+impl<S, P, K> Cooldown<S, P, K> {
+    tower_keel_core::inner_accessors!(S);
+}
+
+impl<S, P, K, Req> Service<Req> for Cooldown<S, P, K>
+where
+    S: Service<Req> + Clone,
+    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Clone,
+    K: KeyOf<Req>,
+{
+    type Response = S::Response;
+    type Error = P::Error;
+    type Future = ResponseFuture<S, P, Req, S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
+        self.inner.poll_ready(cx).map_err(|error| self.layer.protocol.pass_error(error))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let CooldownLayer { protocol, key, max_wait, holds } = &self.layer;
+        let hold = match key.key_of(&request) {
+            Some(key) => holds.keyed.get_or_create(key.as_bytes(), Hold::default),
+            None => Arc::clone(&holds.unkeyed),
+        };
+        if !hold.may_be_paused() {
+            return ResponseFuture::sent(self.inner.call(request), hold, protocol.clone());
+        }
+        // Dropping the ready instance gives back its capacity for the length of the wait.
+        self.inner = self.inner.clone();
+        ResponseFuture::held(
+            Held::new(self.inner.clone(), request, *max_wait),
+            hold,
+            protocol.clone(),
+        )
+    }
+}

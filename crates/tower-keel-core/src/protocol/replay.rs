@@ -1,0 +1,93 @@
+//! Sending a request again.
+
+use std::num::NonZeroU32;
+
+use crate::Verdict;
+
+/// Saves a request and produces it again.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't send a `{Req}` again",
+    note = "`AnyError`, `on_error` and `classify_fn` need a request that is `Clone`",
+    note = "`Http` replays `http::Request`, and reqwest's with the `reqwest` feature"
+)]
+pub trait Replay<Req, Res> {
+    /// What is kept while an attempt is out.
+    type Saved;
+
+    /// Saves `request` before its first attempt. `None` sends it only once.
+    ///
+    /// A request with wishes of its own changes the `limits` here.
+    fn save(&self, request: &mut Req, limits: &mut CallLimits) -> Option<Self::Saved>;
+
+    /// Revises a verdict in the light of the request, which a classifier does not see.
+    fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {
+        let _ = (saved, response);
+        verdict
+    }
+
+    /// Whether the saved request can, and may, be sent again.
+    fn repeatable(&self, saved: &Self::Saved) -> Repeatable;
+
+    /// The request for the `next` attempt.
+    ///
+    /// This is called once the retry is decided, before its delay. `None` ends the
+    /// call with the outcome at hand.
+    fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Req>;
+}
+
+/// The limits of one call. They start as the policy's.
+#[derive(Clone, Debug)]
+pub struct CallLimits {
+    max_attempts: u32,
+}
+
+impl CallLimits {
+    #[doc(hidden)]
+    pub fn new(max_attempts: u32) -> Self {
+        Self { max_attempts }
+    }
+
+    /// The most attempts of this call. With 1, nothing needs to be saved.
+    pub fn max_attempts(&self) -> u32 {
+        self.max_attempts
+    }
+
+    /// Gives this call its own number of attempts.
+    pub fn set_max_attempts(&mut self, attempts: NonZeroU32) {
+        self.max_attempts = attempts.get();
+    }
+}
+
+/// The attempt that a request is being produced for.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NextAttempt {
+    /// Its number: 2 for the first retry.
+    pub number: u32,
+    /// No attempt will follow, so the saved request can be moved out instead of copied.
+    pub is_last: bool,
+}
+
+impl NextAttempt {
+    #[doc(hidden)]
+    pub fn new(number: u32, is_last: bool) -> Self {
+        Self { number, is_last }
+    }
+
+    /// A clone of `saved`, or for the last attempt the value itself.
+    pub fn take<T: Clone>(self, saved: &mut Option<T>) -> Option<T> {
+        if self.is_last { saved.take() } else { saved.clone() }
+    }
+}
+
+/// Whether a request can be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Repeatable {
+    /// Processing it twice does no harm.
+    Idempotent,
+    /// Only if the server is known not to have processed it.
+    IfUnprocessed,
+    /// It can't be produced again.
+    No,
+}

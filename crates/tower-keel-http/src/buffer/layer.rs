@@ -1,0 +1,101 @@
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use http::{StatusCode, header::CONTENT_TYPE, response::Parts};
+use http_body::Body;
+use tower_keel_core::BoxError;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{Bufferable, ResponseFuture};
+
+/// Reads response bodies ahead, up to a limit. Stack it beneath the retry and the breaker.
+///
+/// A [classifier](crate::ResponseHead::body) can then read an error's body, and a download
+/// that is cut within the limit is an error that can be retried. The caller still gets
+/// the whole body, also above the limit. An event stream is never held back.
+///
+/// The error type becomes `BoxError`.
+///
+/// ```
+/// use tower_keel_http::BufferResponseLayer;
+///
+/// let downloads = BufferResponseLayer::new(8 << 20);
+/// let error_bodies = BufferResponseLayer::new(16 << 10).only(|status| status.as_u16() >= 400);
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct BufferResponseLayer {
+    pub(super) limit: usize,
+    pub(super) error_wait: Duration,
+    only: fn(StatusCode) -> bool,
+}
+
+impl BufferResponseLayer {
+    /// Stops reading ahead once more than `limit` bytes have come.
+    pub fn new(limit: usize) -> Self {
+        Self { limit, error_wait: Duration::from_secs(1), only: |_| true }
+    }
+
+    /// Reads ahead only for the statuses that `filter` accepts.
+    pub fn only(mut self, filter: fn(StatusCode) -> bool) -> Self {
+        self.only = filter;
+        self
+    }
+
+    /// How long to wait for the body of a 4xx or 5xx, so that one that stalls does not
+    /// hold up its retry. 1 s by default.
+    pub fn error_wait(mut self, wait: Duration) -> Self {
+        self.error_wait = wait;
+        self
+    }
+
+    pub(super) fn applies_to(&self, head: &Parts) -> bool {
+        const EVENT_STREAM: &[u8] = b"text/event-stream";
+        let kind = head
+            .headers
+            .get(CONTENT_TYPE)
+            .and_then(|kind| kind.as_bytes().get(..EVENT_STREAM.len()));
+        (self.only)(head.status)
+            && !kind.is_some_and(|kind| kind.eq_ignore_ascii_case(EVENT_STREAM))
+    }
+}
+
+impl<S> Layer<S> for BufferResponseLayer {
+    type Service = BufferResponse<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        BufferResponse { inner, layer: *self }
+    }
+}
+
+/// The service that a [`BufferResponseLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct BufferResponse<S> {
+    inner: S,
+    layer: BufferResponseLayer,
+}
+
+impl<S> BufferResponse<S> {
+    tower_keel_core::inner_accessors!(S);
+}
+
+impl<S, Req, Res> Service<Req> for BufferResponse<S>
+where
+    S: Service<Req, Response = Res, Error: Into<BoxError>>,
+    Res: Bufferable<Body: Body<Error: Into<BoxError>>>,
+{
+    type Response = Res::Buffered;
+    type Error = BoxError;
+    type Future = ResponseFuture<S::Future, Res::Body>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        ResponseFuture::new(self.inner.call(request), self.layer)
+    }
+}

@@ -1,0 +1,39 @@
+use std::num::NonZeroU32;
+
+/// One request's own wishes, given as an extension of the request.
+///
+/// ```
+/// use tower_keel_http::RetryOptions;
+///
+/// let once = http::Request::get("/now").extension(RetryOptions::new().max_retries(0)).body(())?;
+/// let safe = http::Request::post("/search").extension(RetryOptions::new().idempotent()).body(())?;
+/// # Ok::<(), http::Error>(())
+/// ```
+///
+/// reqwest hides its requests' extensions, so there use `attach`. With reqwest-middleware,
+/// use `with_extension`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct RetryOptions {
+    pub(crate) max_attempts: Option<NonZeroU32>,
+    pub(crate) idempotent: bool,
+}
+
+impl RetryOptions {
+    /// Options that change nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Allows so many attempts after the first, in place of the policy's. 0 sends it once.
+    pub fn max_retries(mut self, retries: u32) -> Self {
+        self.max_attempts = Some(NonZeroU32::MIN.saturating_add(retries));
+        self
+    }
+
+    /// Declares the request safe to repeat, whatever its method.
+    pub fn idempotent(mut self) -> Self {
+        self.idempotent = true;
+        self
+    }
+}

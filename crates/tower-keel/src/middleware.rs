@@ -1,0 +1,172 @@
+//! Running a Tower stack as a middleware of reqwest-middleware.
+
+use std::{
+    error::Error,
+    fmt,
+    future::poll_fn,
+    mem,
+    pin::Pin,
+    sync::Mutex,
+    task::{Context, Poll},
+};
+
+use http::Extensions;
+use reqwest::{Request, Response};
+use reqwest_middleware::{Middleware, Next};
+use tower_keel_core::sync::lock;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{
+    BoxError, Rejected, RetryError,
+    http::RetryOptions,
+    presets::{self, ClientPreset},
+};
+
+type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<Response, BoxError>> + Send + 'a>>;
+
+/// Runs a stack of layers inside reqwest-middleware's client, so that
+/// `client.get(url).send()` goes through it.
+///
+/// ```no_run
+/// use tower_keel::KeelMiddleware;
+///
+/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new())
+///     .with(KeelMiddleware::default())
+///     .build();
+/// ```
+///
+/// Middleware that is added after this runs once for each attempt. reqwest's errors come
+/// back as `Error::Reqwest`, and a [`Rejected`] as an `Error::Middleware` that downcasts
+/// to it. A request takes [`RetryOptions`] through `with_extension`.
+///
+/// The layers are applied anew for each request. Ours keep their state in the layer, but
+/// one that makes it in `Layer::layer`, such as Tower's rate limit, would start afresh.
+#[derive(Clone, Debug)]
+pub struct KeelMiddleware<L = ClientPreset>(L);
+
+impl<L> KeelMiddleware<L> {
+    /// Runs `layers`: a preset, a `ServiceBuilder` or any other layer that does not need
+    /// a `'static` service.
+    pub fn new(layers: L) -> Self {
+        Self(layers)
+    }
+}
+
+/// Runs [`presets::client`].
+impl Default for KeelMiddleware {
+    fn default() -> Self {
+        Self(presets::client())
+    }
+}
+
+#[async_trait::async_trait]
+impl<L> Middleware for KeelMiddleware<L>
+where
+    L: for<'a> Stack<'a> + Send + Sync + 'static,
+{
+    async fn handle(
+        &self,
+        mut request: Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<Response> {
+        if let Some(options) = extensions.get::<RetryOptions>() {
+            options.attach(&mut request);
+        }
+        let latest = Mutex::new(None);
+        let result = self.0.run(Rest { next, extensions, latest: &latest }, request).await;
+        if let Some(latest) = lock(&latest).take() {
+            *extensions = latest;
+        }
+        result.map_err(unbox)
+    }
+}
+
+/// A layer that can wrap the [`Rest`] of a chain that lives for `'a`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't run inside reqwest-middleware",
+    note = "its service must take reqwest's requests, be `Send`, and not need `'static`, as `Buffer` and boxing do"
+)]
+pub trait Stack<'a> {
+    fn run(&self, rest: Rest<'a>, request: Request) -> BoxFuture<'a>;
+}
+
+impl<'a, L, S> Stack<'a> for L
+where
+    L: Layer<Rest<'a>, Service = S>,
+    S: Service<Request, Response = Response, Error: Into<BoxError>, Future: Send> + Send + 'a,
+{
+    fn run(&self, rest: Rest<'a>, request: Request) -> BoxFuture<'a> {
+        let mut service = self.layer(rest);
+        Box::pin(async move {
+            poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
+            service.call(request).await.map_err(Into::into)
+        })
+    }
+}
+
+/// The middleware after ours and the client, as a service.
+#[derive(Clone)]
+pub struct Rest<'a> {
+    next: Next<'a>,
+    /// Each attempt starts from a copy of these.
+    extensions: &'a Extensions,
+    /// As the last attempt left them, for the middleware before ours.
+    latest: &'a Mutex<Option<Extensions>>,
+}
+
+impl<'a> Service<Request> for Rest<'a> {
+    type Response = Response;
+    type Error = BoxError;
+    type Future = BoxFuture<'a>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        let Self { next, extensions, latest } = self.clone();
+        Box::pin(async move {
+            let mut extensions = extensions.clone();
+            let result = next.run(request, &mut extensions).await;
+            *lock(latest) = Some(mem::take(&mut extensions));
+            result.map_err(|error| match error {
+                reqwest_middleware::Error::Reqwest(error) => error.into(),
+                reqwest_middleware::Error::Middleware(error) => FromMiddleware(error).into(),
+            })
+        })
+    }
+}
+
+impl fmt::Debug for Rest<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rest").finish_non_exhaustive()
+    }
+}
+
+/// Carries another middleware's error through the stack, and gives it back as it was.
+#[derive(Debug)]
+struct FromMiddleware(anyhow::Error);
+
+impl fmt::Display for FromMiddleware {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a middleware failed")
+    }
+}
+
+impl Error for FromMiddleware {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+/// `anyhow` can downcast only to the type that it was given, so known ones leave their box.
+fn unbox(error: BoxError) -> reqwest_middleware::Error {
+    use reqwest_middleware::Error;
+    (error.downcast().map(|error| Error::Reqwest(*error)))
+        .or_else(|error| error.downcast::<FromMiddleware>().map(|error| Error::Middleware(error.0)))
+        .or_else(|error| error.downcast::<Rejected>().map(|error| Error::middleware(*error)))
+        .or_else(|error| error.downcast::<RetryError>().map(|error| Error::middleware(*error)))
+        .unwrap_or_else(|error| Error::Middleware(anyhow::Error::from_boxed(error)))
+}

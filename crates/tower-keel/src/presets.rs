@@ -1,0 +1,88 @@
+//! Ready-made stacks for HTTP clients. Each is a single layer.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower::ServiceBuilder;
+//!
+//! let stack = ServiceBuilder::new().layer(tower_keel::presets::llm()).timeout(Duration::from_secs(600));
+//! ```
+
+use tower_layer::Layer;
+
+use crate::{
+    CircuitBreakerLayer, CooldownLayer, RetryBudgetLayer, RetryLayer, RetryPolicy,
+    http::{BufferResponseLayer, Http},
+    key::PerHost,
+};
+
+/// An error's JSON is a few hundred bytes.
+const ERROR_BODY_LIMIT: usize = 16 << 10;
+
+type Breaker = CircuitBreakerLayer<Http, PerHost<Http>>;
+type ClientLayers = (RetryBudgetLayer, RetryLayer<Http>, Breaker);
+type LlmLayers = (
+    RetryBudgetLayer,
+    RetryLayer<Http>,
+    CooldownLayer<Http, PerHost<Http>>,
+    Breaker,
+    BufferResponseLayer,
+);
+
+/// The default budget, retry and per-host breaker, over [`Http::client`].
+pub fn client() -> ClientPreset {
+    ClientPreset((
+        RetryBudgetLayer::default(),
+        RetryLayer::new(Http::client()),
+        CircuitBreakerLayer::new(Http::client()).per_host(),
+    ))
+}
+
+/// For LLM APIs such as OpenAI's and Anthropic's.
+///
+/// It makes 4 attempts, 1 to 30 s apart, and repeats POST, so a request that timed out
+/// may be billed twice. A rate limit holds back all callers to that host. An exhausted
+/// quota is not retried. Streamed answers pass through as they come.
+pub fn llm() -> LlmPreset {
+    LlmPreset((
+        RetryBudgetLayer::default(),
+        RetryLayer::new(Http::llm()).policy(RetryPolicy::standard()),
+        CooldownLayer::new(Http::llm()).per_host(),
+        CircuitBreakerLayer::new(Http::llm()).per_host(),
+        BufferResponseLayer::new(ERROR_BODY_LIMIT).only(|status| status.as_u16() == 429),
+    ))
+}
+
+macro_rules! preset {
+    ($(#[$doc:meta])* $name:ident($layers:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        #[must_use]
+        pub struct $name($layers);
+
+        impl $name {
+            /// Retries under `policy` in place of the preset's.
+            pub fn policy(mut self, policy: RetryPolicy) -> Self {
+                self.0.1 = self.0.1.policy(policy);
+                self
+            }
+        }
+
+        impl<S> Layer<S> for $name {
+            type Service = <$layers as Layer<S>>::Service;
+
+            fn layer(&self, inner: S) -> Self::Service {
+                self.0.layer(inner)
+            }
+        }
+    };
+}
+
+preset! {
+    /// The layer that [`client`] returns.
+    ClientPreset(ClientLayers)
+}
+
+preset! {
+    /// The layer that [`llm`] returns.
+    LlmPreset(LlmLayers)
+}
