@@ -15,6 +15,7 @@ use clap::Parser;
 use reqwest::{
     Method, StatusCode, Url,
     header::{HeaderName, HeaderValue},
+    redirect,
 };
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, http::Http};
@@ -61,12 +62,18 @@ async fn main() -> ExitCode {
 }
 
 async fn fetch(args: Args) -> Result<StatusCode, BoxError> {
-    // reqwest's own retries would multiply with ours. The read timeout covers the body.
-    let http =
-        reqwest::Client::builder().retry(reqwest::retry::never()).read_timeout(TIMEOUT).build()?;
-
     let method =
         args.method.unwrap_or(if args.body.is_some() { Method::POST } else { Method::GET });
+    // A failed connect after a redirect would look as if the POST had never been sent.
+    let redirects =
+        if method.is_idempotent() { redirect::Policy::default() } else { redirect::Policy::none() };
+    // reqwest's own retries would multiply with ours. The read timeout covers the body.
+    let http = reqwest::Client::builder()
+        .retry(reqwest::retry::never())
+        .redirect(redirects)
+        .read_timeout(TIMEOUT)
+        .build()?;
+
     let mut request = http.request(method, args.url).headers(args.headers.into_iter().collect());
     if let Some(body) = args.body {
         request = request.body(body);

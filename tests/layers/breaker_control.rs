@@ -124,3 +124,17 @@ async fn a_circuit_that_nobody_calls_any_more_gives_up_its_place() {
     }
     assert!(breaker.states().iter().all(|(key, _)| key != "0 gone"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_a_listener_causes_is_heard_after_its_cause() {
+    let (rig, heard) = (Rig::new(touchy()), Notes::default());
+    let (handle, notes) = (rig.breaker.clone(), heard.clone());
+    rig.breaker.on_transition(move |change| {
+        if change.to() == Open {
+            handle.reset();
+        }
+    });
+    rig.breaker.on_transition(move |change| _ = notes.add(change.to()));
+    rig.play([FAIL]).await;
+    assert_eq!(heard.all(), [Open, Closed]);
+}

@@ -165,3 +165,10 @@ async fn any_of_several_rules_opens_it() {
     assert_eq!(Rig::new(both()).play([FAIL, FAIL]).await, Open);
     assert_eq!(Rig::new(both()).play([OK, FAIL, OK, FAIL]).await, Open);
 }
+
+#[tokio::test(start_paused = true)]
+async fn fast_failures_mixed_with_long_hangs_open_it() {
+    let opened =
+        traffic(ms(50), secs(130), secs(60), |n| if n % 10 == 9 { HANG } else { FAIL }).await;
+    assert!(opened.unwrap() < secs(100));
+}

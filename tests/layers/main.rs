@@ -5,6 +5,7 @@ mod breaker_recovery;
 mod breaker_trip;
 mod budget;
 mod closures;
+mod cooldown;
 mod readiness;
 mod retry;
 mod retry_hooks;

@@ -87,3 +87,18 @@ async fn a_rejection_gives_back_the_capacity_it_reserved() {
     service.ready().await.unwrap().call("down").await.unwrap_err();
     assert!(send(&service, "up").now_or_never().unwrap().is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_already_wait_are_rejected_when_the_circuit_opens() {
+    let layer = CircuitBreakerLayer::new(as_told());
+    let service =
+        ServiceBuilder::new().buffer(9).layer(&layer).concurrency_limit(1).service(puppet());
+    let [_hung, first, second] =
+        [HANG, OK, OK].map(|play| tokio::spawn(service.clone().oneshot(play)));
+    sleep(ms(1)).await;
+    layer.handle().force_open();
+    for queued in [first, second] {
+        let result = tokio::time::timeout(ms(1), queued).await.unwrap().unwrap();
+        assert!(result.unwrap_err().is::<Rejected>());
+    }
+}

@@ -242,13 +242,13 @@ async fn the_earliest_deadline_flows_down() {
 
 #[tokio::test(start_paused = true)]
 async fn a_spawned_task_is_out_of_scope_but_can_be_given_the_budget() {
-    let budget = reserve(1);
-    for (inner, expected) in [(retry(4), 4), (retry(4).budget(&budget), 2)] {
-        let spawned = stack()
-            .layer(funds(&budget))
-            .map_future(async |call| tokio::spawn(call).await.unwrap());
-        assert_eq!(attempts(spawned.layer(inner)).await, expected);
-    }
+    let budget = RetryBudget::ratio(1.0).reserve(0).build().unwrap();
+    let spawned = || stack().map_future(async |call| tokio::spawn(call).await.unwrap());
+    assert_eq!(
+        attempts(stack().layer(funds(&reserve(0))).layer(spawned()).layer(retry(4))).await,
+        4
+    );
+    assert_eq!(attempts(spawned().layer(retry(4).budget(&budget))).await, 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -259,4 +259,14 @@ async fn a_panic_leaves_nothing_in_the_scope() {
         .service_fn(async |()| -> Result<(), Failure> { panic!("expected by the test") });
     assert!(tokio::spawn(panics.oneshot(())).await.unwrap_err().is_panic());
     assert_eq!(attempts(stack().layer(retry(4))).await, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn protocols_see_through_a_detailed_error() {
+    let breaker = trips_at_once(secs(30));
+    let guarded = stack().layer(retry(1).detailed_errors()).layer(&breaker).service(puppet());
+    let outer =
+        stack().layer(RetryLayer::new(tower_keel::AnyError).detailed_errors()).service(guarded);
+    breaker.handle().force_open();
+    assert_eq!(outer.oneshot(OK).await.unwrap_err().attempts(), 1);
 }

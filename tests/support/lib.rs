@@ -1,5 +1,6 @@
 //! What the test suites share.
 
+pub mod h2;
 pub mod log;
 pub mod server;
 
@@ -24,6 +25,14 @@ pub const fn ms(millis: u64) -> Duration {
 
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
+}
+
+/// Moves the clock on in a test with real sockets, where it can't stay paused: it would
+/// jump whenever the test waits for one.
+pub async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
 }
 
 /// An error that says how it is to be judged.

@@ -1,6 +1,6 @@
 //! Servers and clients on loopback.
 
-use std::net::SocketAddr;
+use std::{io, net::SocketAddr};
 
 use axum::{
     Router,
@@ -14,9 +14,13 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpSocket, TcpStream},
+};
+use tower_keel::RetryLayer;
 
-use crate::Notes;
+use crate::{Notes, quick, secs};
 
 pub async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -111,4 +115,49 @@ where
 
 pub fn request<B>(method: Method, url: &str, body: B) -> http::Request<B> {
     http::Request::builder().method(method).uri(url).body(body).unwrap()
+}
+
+/// The default retry over `protocol`, but with delays of 1 ms.
+pub fn retry<P>(protocol: P) -> RetryLayer<P> {
+    RetryLayer::new(protocol).policy(quick().build().unwrap())
+}
+
+/// A server that hands its nth connection, counted from 1, to `script`. Returns its URL
+/// and a note for each connection.
+pub async fn serve_raw<F>(
+    script: impl Fn(usize, TcpStream) -> F + Send + 'static,
+) -> (String, Notes<()>)
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let ((listener, address), connections) = (listen().await, Notes::default());
+    let notes = connections.clone();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(script(notes.add(()), socket));
+        }
+    });
+    (format!("http://{address}"), connections)
+}
+
+/// Reads the head of an HTTP/1.1 request, and nothing after it.
+pub async fn read_head(socket: &mut TcpStream) -> io::Result<String> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        head.push(socket.read_u8().await?);
+    }
+    Ok(String::from_utf8_lossy(&head).into_owned())
+}
+
+/// Reads the head of an HTTP/1.1 request, and writes `response` as it is.
+pub async fn answer(socket: &mut TcpStream, response: &str) -> io::Result<()> {
+    read_head(socket).await?;
+    socket.write_all(response.as_bytes()).await
+}
+
+pub const RAW_OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
+
+/// Fails a test that would otherwise hang.
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(secs(30), future).await.expect("hung")
 }

@@ -1,0 +1,90 @@
+//! Forwarding one request.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    http::{
+        self, HeaderMap, HeaderName, StatusCode, Version,
+        header::{CONNECTION, EXPECT, HOST, TRANSFER_ENCODING},
+    },
+    response::{IntoResponse, Response},
+};
+use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, timeout::error::Elapsed};
+use tower_keel::{
+    CircuitBreakerLayer, Rejected, RetryBudgetLayer, RetryLayer,
+    http::{Http, rejection_response},
+};
+
+use crate::upstream::Upstream;
+
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub fn app(upstream: Upstream) -> Result<Router, BoxError> {
+    let client = ServiceBuilder::new()
+        .layer(RetryBudgetLayer::default())
+        .layer(RetryLayer::new(Http::client()))
+        .layer(CircuitBreakerLayer::new(Http::client()).per_host())
+        .timeout(ATTEMPT_TIMEOUT)
+        .service(upstream.client()?);
+
+    Ok(Router::new().fallback_service(service_fn(move |request| {
+        let call = outbound(request, &upstream).map(|request| client.clone().oneshot(request));
+        async move {
+            Ok::<_, Infallible>(match call {
+                Ok(call) => {
+                    call.await.map_or_else(failure, |response| inbound(response.map(Body::new)))
+                }
+                Err(_) => StatusCode::BAD_REQUEST.into_response(),
+            })
+        }
+    })))
+}
+
+fn outbound(mut request: Request, upstream: &Upstream) -> Result<Request, http::Error> {
+    *request.uri_mut() = upstream.locate(request.uri())?;
+    *request.version_mut() = Version::HTTP_11;
+    *request.extensions_mut() = Default::default();
+    // `Transfer-Encoding` stays: without it hyper would drop the chunked body of a GET.
+    remove_hop_headers(request.headers_mut(), [HOST, EXPECT]);
+    Ok(request)
+}
+
+fn inbound(mut response: Response) -> Response {
+    *response.version_mut() = Version::HTTP_11;
+    remove_hop_headers(response.headers_mut(), [TRANSFER_ENCODING]);
+    response
+}
+
+fn failure(error: BoxError) -> Response {
+    match Rejected::find(&*error) {
+        Some(rejected) => rejection_response(*rejected),
+        None if error.is::<Elapsed>() => {
+            (StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer\n").into_response()
+        }
+        None => (StatusCode::BAD_GATEWAY, "the upstream could not be reached\n").into_response(),
+    }
+}
+
+/// Removes the headers that are about one connection, and `others`.
+fn remove_hop_headers(headers: &mut HeaderMap, others: impl IntoIterator<Item = HeaderName>) {
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|names| names.to_str().ok());
+    let listed: Vec<HeaderName> = listed
+        .flat_map(|names| names.split(','))
+        .filter_map(|name| name.trim().parse().ok())
+        .collect();
+    let always = [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "upgrade",
+    ];
+    for name in always.map(HeaderName::from_static).into_iter().chain(listed).chain(others) {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,62 @@
+//! A streaming reverse proxy on the default stack.
+//!
+//! ```text
+//! cargo run --example proxy -- --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
+//! ```
+
+mod forward;
+#[cfg(test)]
+mod tests;
+mod upstream;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use axum::serve::ListenerExt;
+use clap::Parser;
+use tokio::net::TcpListener;
+use tower::BoxError;
+use tracing_subscriber::EnvFilter;
+use upstream::Upstream;
+
+/// Forwards every request to one upstream, with retries, a circuit breaker and a retry budget.
+#[derive(Parser)]
+#[command(name = "proxy")]
+struct Args {
+    /// The address to listen on, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDR")]
+    listen: String,
+    /// The http or https URL to forward to
+    #[arg(long, value_name = "URL")]
+    upstream: Upstream,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .init();
+    match run(args).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("proxy: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(args: Args) -> Result<(), BoxError> {
+    let app = forward::app(args.upstream)?;
+    let listener = bind(&args.listen).await?;
+    eprintln!("listening on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), app).await?)
+}
+
+async fn bind(address: &str) -> Result<TcpListener, String> {
+    TcpListener::bind(address).await.map_err(|error| format!("can't listen on {address}: {error}"))
+}

@@ -1,0 +1,73 @@
+use axum::{Router, extract::Request, http::StatusCode};
+use support::{server::*, *};
+
+async fn proxy_to(upstream: &str) -> String {
+    serve(crate::forward::app(upstream.parse().unwrap()).unwrap()).await
+}
+
+#[tokio::test]
+async fn a_blip_is_hidden_and_the_request_arrives_as_it_was_sent() {
+    let upstream = Upstream::start(|n| {
+        (status(if n == 1 { 503 } else { 201 }), [("x-from", "upstream")], "made")
+    })
+    .await;
+    let request = reqwest_client().put(proxy_to(&upstream.url).await).body("data");
+    let response = request
+        .header("x-kept", "1")
+        .header("x-hop", "1")
+        .header("connection", "x-hop")
+        .send()
+        .await
+        .unwrap();
+
+    assert_eq!(
+        (response.status(), response.headers()["x-from"].as_bytes()),
+        (StatusCode::CREATED, &b"upstream"[..])
+    );
+    assert_eq!(response.text().await.unwrap(), "made");
+    for Seen { body, headers, .. } in upstream.seen.all() {
+        assert!(body == "data" && headers.contains_key("x-kept") && !headers.contains_key("x-hop"));
+        assert!(upstream.url.ends_with(headers["host"].to_str().unwrap()));
+    }
+}
+
+#[tokio::test]
+async fn the_path_and_query_go_below_the_upstreams_path() {
+    let upstream =
+        serve(Router::new().fallback(async |request: Request| request.uri().to_string())).await;
+    let url = proxy_to(&format!("{upstream}/v1/")).await + "//a%2Fb?c=d";
+    assert_eq!(
+        reqwest_client().get(url).send().await.unwrap().text().await.unwrap(),
+        "/v1//a%2Fb?c=d"
+    );
+}
+
+#[tokio::test]
+async fn a_transport_failure_is_502_until_the_circuit_opens_with_503() {
+    let (upstream, _) =
+        serve_raw(|_, mut socket| async move { answer(&mut socket, "").await }).await;
+    let url = proxy_to(&upstream).await;
+    let mut statuses = Vec::new();
+    while statuses.last() != Some(&503) && statuses.len() < 100 {
+        let response = reqwest_client().post(&url).send().await.unwrap();
+        assert_eq!(response.headers().contains_key("retry-after"), response.status() == 503);
+        statuses.push(response.status().as_u16());
+        skip(ms(100)).await;
+    }
+    statuses.dedup();
+    assert_eq!(statuses, [502, 503]);
+}
+
+#[tokio::test]
+async fn no_answer_in_30_seconds_is_504() {
+    let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let hang = async move || {
+        arrived.send(()).unwrap();
+        std::future::pending::<()>().await;
+    };
+    let url = proxy_to(&serve(Router::new().fallback(hang)).await).await;
+    let call = tokio::spawn(reqwest_client().post(url).send());
+    arrivals.recv().await;
+    skip(secs(30)).await;
+    assert_eq!(soon(call).await.unwrap().unwrap().status(), 504);
+}

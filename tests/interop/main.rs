@@ -1,0 +1,5 @@
+//! Tests against other programs. They need more than Rust, so they run only with `--ignored`.
+
+mod nginx;
+mod process;
+mod proxy;

@@ -1,0 +1,106 @@
+use std::{fs, net::SocketAddr};
+
+use futures_util::future::join_all;
+use http::Method;
+use support::{server::*, *};
+use tempfile::TempDir;
+use tokio::{
+    process::{Child, Command},
+    time::sleep,
+};
+use tower::Layer;
+use tower_keel::{RetryPolicy, RetryStats, presets};
+
+use crate::process::*;
+
+struct Nginx {
+    home: TempDir,
+    address: SocketAddr,
+}
+
+impl Nginx {
+    async fn configure() -> Self {
+        let (home, address) = (TempDir::new().unwrap(), free_address().await);
+        let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path .;"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid nginx.pid; error_log stderr crit; events {{}}
+            http {{
+                access_log off; {temp_paths}
+                limit_req_zone $server_port zone=all:1m rate=5r/s;
+                server {{
+                    listen {address}; root .;
+                    location = /limited {{ limit_req zone=all burst=4 nodelay; limit_req_status 429; error_page 429 @wait; try_files /page =404; }}
+                    location @wait {{ add_header Retry-After 1 always; return 429; }}
+                }}
+            }}"
+        );
+        fs::write(home.path().join("nginx.conf"), config).unwrap();
+        fs::write(home.path().join("page"), "hello").unwrap();
+        Self { home, address }
+    }
+
+    async fn start(&self) -> Child {
+        let mut nginx = Command::new("nginx");
+        nginx
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(self.home.path())
+            .kill_on_drop(true);
+        let child = nginx.spawn().expect("nginx is not installed");
+        until_listening(self.address).await;
+        child
+    }
+
+    fn get(&self, path: &str) -> reqwest::Request {
+        reqwest_request(Method::GET, &format!("http://{}{path}", self.address))
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn limit_req_is_waited_out() {
+    let (nginx, retries) = (Nginx::configure().await, Notes::default());
+    let _running = nginx.start().await;
+    let notes = retries.clone();
+    let policy = RetryPolicy::builder().seed(1).on_retry(move |retry| _ = notes.add(*retry));
+    let client = presets::client().policy(policy.build().unwrap()).layer(reqwest_client());
+
+    let responses = join_all((0..12).map(|_| send(&client, nginx.get("/limited")))).await;
+
+    assert!(responses.into_iter().all(|response| response.unwrap().status() == 200));
+    assert!(retries.count() > 0);
+    assert!(
+        retries
+            .all()
+            .iter()
+            .all(|retry| retry.cause().code() == Some(429) && retry.delay() >= secs(1))
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_restart_under_load_fails_no_get() {
+    let (nginx, stats) = (Nginx::configure().await, RetryStats::new());
+    let mut running = nginx.start().await;
+    let policy = RetryPolicy::builder().seed(1).stats(&stats).build().unwrap();
+    let client = presets::client().policy(policy).layer(reqwest_client());
+
+    let worker = async |_| {
+        for _ in 0..500 {
+            assert_eq!(send(&client, nginx.get("/page")).await.unwrap().status(), 200);
+        }
+    };
+    let restart = async {
+        while stats.calls() < 2000 {
+            sleep(ms(1)).await;
+        }
+        running.kill().await.unwrap();
+        sleep(ms(100)).await;
+        nginx.start().await
+    };
+    tokio::join!(join_all((0..8).map(worker)), restart);
+
+    assert_eq!((stats.successes(), stats.failures()), (4000, 0));
+    assert!(stats.retries() >= 8);
+}

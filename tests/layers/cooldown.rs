@@ -1,0 +1,87 @@
+use std::time::Duration;
+
+use futures_util::{FutureExt, future::join_all};
+use support::*;
+use tokio::time::{Instant, sleep};
+use tower::{Layer, ServiceBuilder, ServiceExt, limit::ConcurrencyLimit};
+use tower_keel::{CooldownLayer, RejectReason, Rejected, RetryLayer, StopReason, Verdict};
+use tower_keel_sim::Scripted;
+
+fn pause(hint: Duration) -> Play {
+    fail(Verdict::throttled().with_hint(hint))
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_hint_holds_every_caller_and_then_lets_them_go_gradually() {
+    let backend = Scripted::new([pause(secs(10)), OK]);
+    let service = CooldownLayer::new(as_told()).layer(backend.clone());
+    send(&service, ()).await.unwrap_err();
+    assert!(join_all((0..100).map(|_| send(&service, ()))).await.iter().all(Result::is_ok));
+
+    let arrivals = backend.arrivals();
+    assert!(arrivals[1] == secs(10) && (ms(11_900)..=secs(12)).contains(&arrivals[100]));
+    assert!(backend.gaps()[1..].iter().all(|gap| (ms(5)..ms(50)).contains(gap)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_with_no_hint_holds_nobody() {
+    let service = CooldownLayer::new(as_told()).layer(puppet());
+    send(&service, fail(Verdict::throttled())).await.unwrap_err();
+    assert!(send(&service, OK).now_or_never().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_pause_catches_those_who_have_not_left_yet() {
+    let backend = Scripted::new([pause(secs(10)), pause(secs(10)), OK]);
+    let service = CooldownLayer::new(as_told()).layer(backend.clone());
+    send(&service, ()).await.unwrap_err();
+    join_all((0..10).map(|_| send(&service, ()))).await;
+    assert!(
+        backend.arrivals()[2..].iter().all(|&arrival| (secs(20)..=secs(21)).contains(&arrival))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shorter_hint_does_not_cut_a_pause_short() {
+    let (start, service) = (Instant::now(), CooldownLayer::new(as_told()).layer(puppet()));
+    join_all(
+        [pause(secs(9)).after(ms(1)), pause(secs(1)).after(ms(2))].map(|play| send(&service, play)),
+    )
+    .await;
+    send(&service, OK).await.unwrap();
+    assert_eq!(start.elapsed(), ms(9001));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_past_the_limit_is_refused_at_once_and_no_pause_outlasts_an_hour() {
+    let service = CooldownLayer::new(as_told()).max_wait(secs(5)).layer(puppet());
+    send(&service, pause(Duration::MAX)).await.unwrap_err();
+    let error = send(&service, OK).now_or_never().unwrap().unwrap_err();
+    assert_eq!(error.downcast_ref(), Some(&Rejected::new(RejectReason::Cooldown, secs(3600))));
+    sleep(secs(3595)).await;
+    send(&service, OK).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_past_the_deadline_is_refused_at_once_and_not_retried() {
+    let (policy, reasons) = with_reasons(quick().max_elapsed(secs(5)));
+    let service = ServiceBuilder::new()
+        .layer(RetryLayer::new(as_told()).policy(policy))
+        .layer(CooldownLayer::new(as_told()))
+        .service(puppet());
+    for play in [pause(secs(6)), OK] {
+        send(&service, play).now_or_never().unwrap().unwrap_err();
+    }
+    assert_eq!(reasons.all(), [StopReason::Deadline, StopReason::Cooldown]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_call_takes_no_capacity_from_other_keys() {
+    let backend = ConcurrencyLimit::new(Scripted::new([pause(secs(10)), OK]), 1);
+    let service = CooldownLayer::new(as_told()).per_key(|key: &char| *key).layer(backend);
+    send(&service, 'a').await.unwrap_err();
+    let held = tokio::spawn(service.clone().oneshot('a'));
+    sleep(secs(1)).await;
+    assert!(send(&service, 'b').now_or_never().unwrap().is_ok() && !held.is_finished());
+    held.await.unwrap().unwrap();
+}
