@@ -134,4 +134,6 @@ mod manual {
     struct Layers;
     #[doc = include_str!("../../docs/http.md")]
     struct Http;
+    #[doc = include_str!("../../docs/grpc.md")]
+    struct Grpc;
 }

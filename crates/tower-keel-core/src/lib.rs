@@ -56,6 +56,8 @@ pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};
 pub use retry_error::RetryError;
 pub use summary::{StopReason, Summary};
+#[doc(hidden)]
+pub use verdict::Timing;
 pub use verdict::{Cause, Health, Retryable, Verdict, VerdictKind};
 
 /// A type-erased error, the same type as Tower's `BoxError`.

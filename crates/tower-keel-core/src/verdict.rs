@@ -33,6 +33,8 @@ pub struct Verdict {
     hint: Option<Duration>,
     refusal: Option<RejectReason>,
     cause: Cause,
+    timing: Timing,
+    note: u8,
 }
 
 /// The row of the [`Verdict`] table that a verdict started from.
@@ -83,6 +85,17 @@ pub enum Health {
     Unknown,
 }
 
+/// When the retry after a verdict is due. gRPC has two ways of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// After the backoff or the hint, whichever is longer.
+    Backoff,
+    /// After exactly the hint, and the backoff starts over.
+    Exact,
+    /// At once, and counted against neither the attempts nor a budget.
+    Transparent,
+}
+
 /// What happened, in words that are safe to log, such as `status 503`.
 ///
 /// The label is a constant, so no text of a request or an error can get into it.
@@ -99,7 +112,16 @@ impl Verdict {
         health: Health,
         label: &'static str,
     ) -> Self {
-        Self { kind, retryable, health, hint: None, refusal: None, cause: Cause::new(label) }
+        Self {
+            kind,
+            retryable,
+            health,
+            hint: None,
+            refusal: None,
+            timing: Timing::Backoff,
+            note: 0,
+            cause: Cause::new(label),
+        }
     }
 
     /// The call did what was asked.
@@ -193,9 +215,31 @@ impl Verdict {
     pub const fn cause(&self) -> Cause {
         self.cause
     }
+}
+
+/// For the sibling crates.
+#[doc(hidden)]
+impl Verdict {
+    pub const fn with_timing(mut self, timing: Timing) -> Self {
+        self.timing = timing;
+        self
+    }
+
+    pub const fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    /// Leaves a number for the same protocol's `review`.
+    pub const fn with_note(mut self, note: u8) -> Self {
+        self.note = note;
+        self
+    }
+
+    pub const fn note(&self) -> u8 {
+        self.note
+    }
 
     /// Why this verdict ends a call whatever the policy, if it does.
-    #[doc(hidden)]
     pub fn ends_call(&self) -> Option<StopReason> {
         Some(match (self.retryable, self.refusal) {
             (Retryable::IfIdempotent | Retryable::Always, _) => return None,

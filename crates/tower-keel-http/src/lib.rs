@@ -33,6 +33,18 @@ mod replay;
 mod reqwest;
 mod transport;
 
+/// What tower-keel-grpc builds on. No part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    #[cfg(feature = "hyper")]
+    pub use crate::transport::hyper::judge_connect;
+    pub use crate::{
+        body::SavedBody,
+        replay::copy_head,
+        transport::{judge_link, unknown, view},
+    };
+}
+
 pub use body::{CloneBodies, KnownBodies, ReplayBody, Replayable};
 pub use buffer::layer::BufferResponseLayer;
 pub use message::{ResponseHead, summary};

@@ -114,7 +114,8 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     }
 }
 
-fn copy_head<B>(request: &Request<B>) -> Parts {
+/// All of `request` but its body.
+pub fn copy_head<B>(request: &Request<B>) -> Parts {
     let (mut head, ()) = Request::new(()).into_parts();
     head.method = request.method().clone();
     head.uri = request.uri().clone();

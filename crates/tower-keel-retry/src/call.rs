@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tower_keel_core::{
-    StopReason, Summary, Verdict,
+    StopReason, Summary, Timing, Verdict,
     protocol::{CallLimits, NextAttempt, Repeatable},
     scope::{self, Mark, RetryScope, Withdrawal},
     time::{Instant, after, earliest},
@@ -22,8 +22,11 @@ pub(crate) struct Call {
     scope: RetryScope,
     limits: CallLimits,
     attempts: u32,
+    /// Attempts that were retried transparently.
+    uncounted: u32,
     waited: Duration,
     deadline: Option<Instant>,
+    expiry: Option<Instant>,
     /// The retry that is being slept for, or was sent last.
     plan: Option<Plan>,
     withdrawal: Option<Withdrawal>,
@@ -35,26 +38,44 @@ impl Call {
     /// Begins a call with its first attempt.
     pub(crate) fn start(policy: RetryPolicy, limits: CallLimits) -> Self {
         let settings = &policy.0.settings;
+        let from_now = |limit: Option<Duration>| limit.map(|limit| after(Instant::now(), limit));
+        let expiry = from_now(limits.timeout);
         Self {
             scope: RetryScope::default(),
-            limits,
             attempts: 1,
+            uncounted: 0,
             waited: Duration::ZERO,
-            deadline: settings.max_elapsed.map(|limit| after(Instant::now(), limit)),
+            deadline: earliest(from_now(settings.max_elapsed), expiry),
+            expiry,
             plan: None,
             withdrawal: None,
             journal: Journal::open(&settings.observers),
+            limits,
             policy,
         }
     }
 
+    /// When the request's own timeout cuts the call off.
+    pub(crate) fn expiry(&self) -> Option<Instant> {
+        self.expiry
+    }
+
+    /// The time until this or an outer layer cuts the call off.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        let expiry = earliest(self.expiry, scope::expiry())?;
+        Some(expiry.saturating_duration_since(Instant::now()))
+    }
+
     pub(crate) fn attempts_left(&self) -> u32 {
-        self.limits.max_attempts().saturating_sub(self.attempts)
+        self.limits.max_attempts().saturating_sub(self.attempts - self.uncounted)
     }
 
     /// Runs a part of the current attempt, in view of the layers beneath.
     pub(crate) fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        self.scope.enter(Mark { repeat: self.attempts > 1, deadline: self.deadline }, beneath)
+        self.scope.enter(
+            Mark { repeat: self.attempts > 1, deadline: self.deadline, expiry: self.expiry },
+            beneath,
+        )
     }
 
     /// Ends the current attempt. Gives the next request and the delay before it, or
@@ -65,9 +86,14 @@ impl Call {
         repeatable: Repeatable,
         replay: impl FnOnce(NextAttempt) -> Option<Req>,
     ) -> Result<(Req, Duration), Summary> {
-        self.scope.report(&verdict);
-        if let Some(withdrawal) = self.withdrawal.take() {
-            withdrawal.settle(&verdict);
+        if verdict.timing() == Timing::Transparent {
+            // The next attempt takes this one's place, and what was paid for it.
+            self.uncounted += 1;
+        } else {
+            self.scope.report(&verdict);
+            if let Some(withdrawal) = self.withdrawal.take() {
+                withdrawal.settle(&verdict);
+            }
         }
         if let Some(journal) = &mut self.journal {
             journal.attempted(self.attempts, verdict);
@@ -88,21 +114,22 @@ impl Call {
         let situation = Situation {
             verdict,
             repeatable,
-            attempts: self.attempts,
             attempts_left: self.attempts_left(),
-            last_backoff: self.plan.map(|plan| plan.backoff),
+            streak: self.plan.map(|plan| plan.streak).unwrap_or_default(),
             now: Instant::now(),
             deadline: earliest(self.deadline, scope::deadline()),
             open_until: self.scope.open_until(),
         };
-        let plan = decision::plan(&self.policy.0, &situation)?;
-        let withdrawal = self.scope.withdraw(plan.pace).ok_or(StopReason::BudgetSpent)?;
+        let rules = &*self.policy.0;
+        let plan = decision::plan(rules, &rules.backoff(self.limits.backoff.as_ref()), &situation)?;
+        if verdict.timing() != Timing::Transparent {
+            self.withdrawal = Some(self.scope.withdraw(plan.pace).ok_or(StopReason::BudgetSpent)?);
+        }
         // Last, because it may take a streamed body away from the attempt before.
         let next = NextAttempt::new(self.attempts + 1, self.attempts_left() == 1);
         let request = replay(next).ok_or(StopReason::NotReplayable)?;
 
         self.plan = Some(plan);
-        self.withdrawal = Some(withdrawal);
         let retry = PlannedRetry { attempt: self.attempts, verdict, delay: plan.delay };
         #[cfg(feature = "tracing")]
         crate::trace::retrying(&retry);
@@ -123,6 +150,15 @@ impl Call {
         if let Some(journal) = &mut self.journal {
             journal.resumed(delay);
         }
+    }
+
+    /// Finishes a call whose time is up, during an attempt or between two.
+    pub(crate) fn expire(&mut self, during_attempt: bool) -> Summary {
+        let verdict = Verdict::transient().with_cause("timeout");
+        if during_attempt && let Some(journal) = &mut self.journal {
+            journal.attempted(self.attempts, verdict);
+        }
+        self.finish(StopReason::Deadline, Some(&verdict))
     }
 
     pub(crate) fn finish(&mut self, reason: StopReason, verdict: Option<&Verdict>) -> Summary {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tower_keel_core::{
-    Jitter, Retryable, StopReason, Verdict, VerdictKind,
+    Jitter, Retryable, StopReason, Timing, Verdict, VerdictKind,
+    backoff::Backoff,
     handle::Pace,
     protocol::Repeatable,
     time::{Instant, after, scale},
@@ -19,9 +20,8 @@ const HINT_SPREAD: f64 = 1.2;
 pub(crate) struct Situation {
     pub(crate) verdict: Verdict,
     pub(crate) repeatable: Repeatable,
-    pub(crate) attempts: u32,
     pub(crate) attempts_left: u32,
-    pub(crate) last_backoff: Option<Duration>,
+    pub(crate) streak: Streak,
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
     pub(crate) open_until: Option<Instant>,
@@ -31,13 +31,24 @@ pub(crate) struct Situation {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     pub(crate) delay: Duration,
-    /// The delay that there would have been without a hint.
-    pub(crate) backoff: Duration,
+    pub(crate) streak: Streak,
     pub(crate) pace: Pace,
 }
 
+/// How far the backoff has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Streak {
+    steps: u32,
+    /// The last delay, as it would have been without a hint.
+    last: Option<Duration>,
+}
+
 /// Plans the attempt after a retryable outcome.
-pub(crate) fn plan(rules: &Rules, situation: &Situation) -> Result<Plan, StopReason> {
+pub(crate) fn plan(
+    rules: &Rules,
+    backoff: &Backoff,
+    situation: &Situation,
+) -> Result<Plan, StopReason> {
     let Situation { verdict, repeatable, attempts_left, now, deadline, open_until, .. } =
         *situation;
 
@@ -47,11 +58,14 @@ pub(crate) fn plan(rules: &Rules, situation: &Situation) -> Result<Plan, StopRea
     if repeatable != Repeatable::Idempotent && verdict.retryable() != Retryable::Always {
         return Err(StopReason::UnsafeToRepeat);
     }
+    if verdict.timing() == Timing::Transparent {
+        return Ok(Plan { delay: Duration::ZERO, streak: situation.streak, pace: Pace::Client });
+    }
     if attempts_left == 0 {
         return Err(StopReason::Exhausted);
     }
 
-    let plan = choose_delay(rules, situation)?;
+    let plan = choose_delay(rules, backoff, situation)?;
     let due = after(now, plan.delay);
     if deadline.is_some_and(|deadline| due > deadline) {
         return Err(StopReason::Deadline);
@@ -62,23 +76,35 @@ pub(crate) fn plan(rules: &Rules, situation: &Situation) -> Result<Plan, StopRea
     Ok(plan)
 }
 
-fn choose_delay(rules: &Rules, situation: &Situation) -> Result<Plan, StopReason> {
-    let Rules { settings, backoff, random } = rules;
-    let (least, pace) = match situation.verdict.hint() {
+fn choose_delay(
+    rules: &Rules,
+    backoff: &Backoff,
+    situation: &Situation,
+) -> Result<Plan, StopReason> {
+    let (Rules { settings, random, .. }, Situation { verdict, streak, .. }) = (rules, situation);
+    let exact = verdict.timing() == Timing::Exact;
+    let (least, pace) = match verdict.hint() {
         None => (Duration::ZERO, Pace::Client),
         Some(hint) if hint > settings.max_hint => match settings.long_hint {
             LongHint::GiveUp => return Err(StopReason::HintTooLong),
             LongHint::WaitLimit => (settings.max_hint, Pace::Client),
         },
         Some(hint) => {
-            let throttled = situation.verdict.kind() == VerdictKind::Throttled;
-            let latest =
-                if backoff.jitter == Jitter::None { hint } else { spread(hint, situation) };
+            let latest = if exact || backoff.jitter == Jitter::None {
+                hint
+            } else {
+                spread(hint, situation)
+            };
+            let throttled = verdict.kind() == VerdictKind::Throttled;
             (random.between(hint, latest), if throttled { Pace::Server } else { Pace::Client })
         }
     };
-    let backoff = backoff.delay(situation.attempts, situation.last_backoff, random);
-    Ok(Plan { delay: backoff.max(least), backoff, pace })
+    if exact {
+        return Ok(Plan { delay: least, streak: Streak::default(), pace });
+    }
+    let steps = streak.steps.saturating_add(1);
+    let delay = backoff.delay(steps, streak.last, random);
+    Ok(Plan { delay: delay.max(least), streak: Streak { steps, last: Some(delay) }, pace })
 }
 
 /// The spread alone must not cost a retry that the hint leaves time for.

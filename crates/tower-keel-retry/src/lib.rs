@@ -32,6 +32,7 @@ mod event;
 mod guard;
 mod journal;
 mod policy;
+mod polling;
 mod retrier;
 mod stats;
 #[cfg(feature = "tracing")]

@@ -24,8 +24,8 @@
 //! ```
 //!
 //! The argument is a [protocol], which tells the layers what an outcome means:
-//! [`AnyError`], [`on_error`] or [`classify_fn`] for any service, and `http::Http`
-//! for HTTP. [`Retrier`] does the same for closures.
+//! [`AnyError`], [`on_error`] or [`classify_fn`] for any service, `http::Http`
+//! for HTTP, and `grpc::Grpc` for gRPC. [`Retrier`] does the same for closures.
 //!
 //! # Features
 //!
@@ -36,6 +36,7 @@
 //! | `hyper` | the errors of hyper and hyper-util's client |
 //! | `reqwest` | reqwest's requests, responses and errors |
 //! | `reqwest-middleware` | `KeelMiddleware`, which runs a stack inside reqwest-middleware's client |
+//! | `grpc` | the `grpc` module, for tonic |
 //! | `axum` | axum's request body, and a key for each matched route |
 
 #[cfg(feature = "reqwest-middleware")]
@@ -54,6 +55,9 @@ pub use tower_keel_core::{
     AnyError, BoxError, Cause, ConfigError, Health, Jitter, RejectReason, Rejected, RetryError,
     Retryable, StopReason, Summary, Verdict, VerdictKind, classify_fn, key, on_error, protocol,
 };
+#[cfg(feature = "grpc")]
+#[doc(inline)]
+pub use tower_keel_grpc as grpc;
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use tower_keel_http as http;

@@ -17,6 +17,8 @@ pub(crate) mod generic;
 mod replay;
 
 pub use generic::{ClassifyFn, OnError};
+#[doc(hidden)]
+pub use replay::OwnBackoff;
 pub use replay::{CallLimits, NextAttempt, Repeatable, Replay};
 
 use crate::{Rejected, Summary, Verdict};
@@ -38,6 +40,12 @@ pub trait Classify<Res, Err> {
     /// the first attempt succeeded.
     fn annotate(&self, outcome: &mut Result<Res, Err>, summary: Summary) {
         let _ = (outcome, summary);
+    }
+
+    /// The outcome of a call that has outlived the timeout in its request.
+    #[doc(hidden)]
+    fn expired(&self) -> Option<Result<Res, Err>> {
+        None
     }
 }
 

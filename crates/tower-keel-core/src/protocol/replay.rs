@@ -1,8 +1,8 @@
 //! Sending a request again.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use crate::Verdict;
+use crate::{Jitter, Verdict, backoff::Backoff};
 
 /// Saves a request and produces it again.
 #[diagnostic::on_unimplemented(
@@ -18,6 +18,12 @@ pub trait Replay<Req, Res> {
     ///
     /// A request with wishes of its own changes the `limits` here.
     fn save(&self, request: &mut Req, limits: &mut CallLimits) -> Option<Self::Saved>;
+
+    /// Tells the server how much time the call has left, just before an attempt is sent.
+    /// This is called only if the call has a deadline.
+    fn pass_on_deadline(&self, request: &mut Req, time_left: Duration) {
+        let _ = (request, time_left);
+    }
 
     /// Revises a verdict in the light of the request, which a classifier does not see.
     fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {
@@ -39,12 +45,26 @@ pub trait Replay<Req, Res> {
 #[derive(Clone, Debug)]
 pub struct CallLimits {
     max_attempts: u32,
+    /// Ends the call with [`Classify::expired`](super::Classify::expired).
+    #[doc(hidden)]
+    pub timeout: Option<Duration>,
+    #[doc(hidden)]
+    pub backoff: Option<OwnBackoff>,
+}
+
+/// A protocol's say in the backoff.
+#[derive(Clone, Debug)]
+pub enum OwnBackoff {
+    /// Applies unless the policy was given a jitter or a delay of its own kind.
+    DefaultJitter(Jitter),
+    /// Takes the place of the policy's.
+    Whole(Arc<Backoff>),
 }
 
 impl CallLimits {
     #[doc(hidden)]
     pub fn new(max_attempts: u32) -> Self {
-        Self { max_attempts }
+        Self { max_attempts, timeout: None, backoff: None }
     }
 
     /// The most attempts of this call. With 1, nothing needs to be saved.

@@ -55,7 +55,10 @@ struct Frame {
     /// That retry uses `stacked[inherited_from..own_from]`. The rest are beneath it.
     inherited_from: usize,
     own_from: usize,
+    /// No wait may end after this.
     deadline: Option<Instant>,
+    /// The call is cut off at this. The deadline is never later.
+    expiry: Option<Instant>,
 }
 
 thread_local! {
@@ -69,6 +72,7 @@ thread_local! {
                 inherited_from: 0,
                 own_from: 0,
                 deadline: None,
+                expiry: None,
             },
             open_until: None,
         })
@@ -88,4 +92,9 @@ pub fn post_open_until(until: Instant) {
 /// The earliest deadline of the layers above.
 pub fn deadline() -> Option<Instant> {
     with(|scope| scope.frame.deadline)
+}
+
+/// When a layer above will cut the call off.
+pub fn expiry() -> Option<Instant> {
+    with(|scope| scope.frame.expiry)
 }

@@ -16,6 +16,7 @@ use crate::{
 pub struct Mark {
     pub repeat: bool,
     pub deadline: Option<Instant>,
+    pub expiry: Option<Instant>,
 }
 
 /// What one call of a retry has learned from the layers beneath.
@@ -41,6 +42,7 @@ impl RetryScope {
                 inherited_from: if own.is_empty() { outer.inherited_from } else { outer.own_from },
                 own_from: scope.stacked.len(),
                 deadline: earliest(outer.deadline, mark.deadline),
+                expiry: earliest(outer.expiry, mark.expiry),
             };
             scope.open_until = None;
             (outer, scope.offers.len())

@@ -8,8 +8,7 @@ use http_body_util::{
     Empty, Full,
     combinators::{BoxBody, UnsyncBoxBody},
 };
-pub use replay_body::ReplayBody;
-pub(crate) use replay_body::SavedBody;
+pub use replay_body::{ReplayBody, SavedBody};
 use tower_keel_core::BoxError;
 
 /// A request body that can be sent again.

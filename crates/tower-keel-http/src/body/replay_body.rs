@@ -171,6 +171,7 @@ impl SavedBody {
         Self { tape, size }
     }
 
+    /// Whether all that has been read is still recorded.
     pub fn is_intact(&self) -> bool {
         self.tape.as_ref().is_none_or(|tape| lock(tape).is_intact())
     }

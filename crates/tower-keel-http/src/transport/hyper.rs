@@ -4,7 +4,7 @@ use std::{any::Any, io};
 
 use hyper_util::client::legacy::Error as ClientError;
 use tower_keel_core::{
-    Verdict,
+    Cause, Verdict,
     chain::{self, DynError},
 };
 
@@ -35,7 +35,8 @@ pub(super) fn judge_link(link: &DynError) -> Option<Verdict> {
     link.downcast_ref().map(judge_h2)
 }
 
-fn judge_connect(error: &DynError) -> Verdict {
+/// The verdict on a failure to connect.
+pub fn judge_connect(error: &DynError) -> Verdict {
     // rustls reports a failed handshake as invalid data. native-tls has only its message.
     let is_tls = |link: &DynError| match link.downcast_ref::<io::Error>() {
         Some(io) => io.kind() == io::ErrorKind::InvalidData,
@@ -70,6 +71,9 @@ fn judge_h2(error: &h2::Error) -> Verdict {
         Verdict::unsent().with_cause("refused stream")
     } else if error.is_reset() && !error.is_remote() && !error.is_library() {
         Verdict::local().with_cause("request body")
+    } else if let Some(reason) = error.reason().filter(|_| error.is_reset()) {
+        let code = u16::try_from(u32::from(reason)).unwrap_or(u16::MAX);
+        Verdict::transient().with_cause(Cause::with_code("stream reset", code))
     } else {
         connection_lost()
     }

@@ -1,7 +1,7 @@
 //! What a transport error says about the attempt: above all, whether the server saw it.
 
 #[cfg(feature = "hyper")]
-mod hyper;
+pub(crate) mod hyper;
 
 use std::{any::Any, io};
 
@@ -14,7 +14,7 @@ use tower_keel_core::{
 use crate::buffer::BodyCut;
 
 /// `value` as an error, if it is boxed or of a known type.
-pub(crate) fn view(value: &dyn Any) -> Option<&DynError> {
+pub fn view(value: &dyn Any) -> Option<&DynError> {
     let error = chain::view(value);
     #[cfg(feature = "hyper")]
     let error = error.or_else(|| hyper::view(value));
@@ -42,11 +42,13 @@ pub(crate) fn judge(error: &DynError) -> Verdict {
         .unwrap_or_else(unknown)
 }
 
-pub(crate) fn unknown() -> Verdict {
+/// The verdict on an error that says nothing known.
+pub fn unknown() -> Verdict {
     Verdict::broken().with_cause("unknown error")
 }
 
-fn judge_link(link: &DynError) -> Option<Verdict> {
+/// The verdict of one link of a source chain, if it has one.
+pub fn judge_link(link: &DynError) -> Option<Verdict> {
     // The response had begun, so whatever the cause says, the server saw the request.
     if link.is::<BodyCut>() {
         return Some(Verdict::transient().with_cause("response body cut"));

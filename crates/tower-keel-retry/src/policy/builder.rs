@@ -210,6 +210,10 @@ impl RetryPolicyBuilder {
         RetryPolicy(Arc::new(Rules { settings: self, backoff, random }))
     }
 
+    pub(super) fn has_default_jitter(&self) -> bool {
+        self.jitter.is_none() && self.curve.is_none()
+    }
+
     fn backoff(&self) -> Backoff {
         let (curve, cap, jitter) = match &self.curve {
             Some(curve) => (curve.clone(), Duration::MAX, Jitter::None),

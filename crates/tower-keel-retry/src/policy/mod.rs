@@ -2,10 +2,14 @@
 
 mod builder;
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 pub use builder::RetryPolicyBuilder;
-use tower_keel_core::{backoff::Backoff, protocol::CallLimits, random::Random};
+use tower_keel_core::{
+    backoff::Backoff,
+    protocol::{CallLimits, OwnBackoff},
+    random::Random,
+};
 
 /// How often to retry, how long to wait, and whom to tell. Cheap to clone.
 ///
@@ -34,8 +38,21 @@ pub struct RetryPolicy(pub(crate) Arc<Rules>);
 #[derive(Debug)]
 pub(crate) struct Rules {
     pub(crate) settings: RetryPolicyBuilder,
-    pub(crate) backoff: Backoff,
+    backoff: Backoff,
     pub(crate) random: Random,
+}
+
+impl Rules {
+    /// The backoff of a call whose protocol may have a say in it.
+    pub(crate) fn backoff<'a>(&'a self, own: Option<&'a OwnBackoff>) -> Cow<'a, Backoff> {
+        match own {
+            Some(OwnBackoff::Whole(backoff)) => Cow::Borrowed(backoff),
+            Some(&OwnBackoff::DefaultJitter(jitter)) if self.settings.has_default_jitter() => {
+                Cow::Owned(Backoff { jitter, ..self.backoff.clone() })
+            }
+            _ => Cow::Borrowed(&self.backoff),
+        }
+    }
 }
 
 /// What to do when a hint asks for a longer wait than the policy's `max_hint`.

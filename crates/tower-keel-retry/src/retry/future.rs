@@ -6,15 +6,19 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
-use tokio::time::Sleep;
+use tokio::time::{Sleep, sleep, sleep_until};
 use tower_keel_core::{
-    StopReason,
+    StopReason, Summary,
     protocol::{Classify, Repeatable, Replay},
     scope::BudgetScope,
 };
 use tower_service::Service;
 
-use crate::{call::Call, error::ErrorMode};
+use crate::{
+    call::Call,
+    error::ErrorMode,
+    polling::{has_passed, poll_and_drop},
+};
 
 pin_project! {
     /// The future of [`Retry`](super::Retry).
@@ -22,13 +26,23 @@ pin_project! {
     // an async block, so each has a parameter of its own.
     pub struct ResponseFuture<S, P, M, Req, Saved, F> {
         #[pin]
+        attempts: Attempts<S, P, Req, Saved, F>,
+        budget: BudgetScope,
+        mode: PhantomData<fn() -> M>,
+    }
+}
+
+pin_project! {
+    /// The retry loop. It has either an attempt or a pause.
+    struct Attempts<S, P, Req, Saved, F> {
+        #[pin]
         attempt: Option<F>,
         pause: Option<Pause<Req>>,
+        // Of the request's own timeout.
+        timer: Option<Pin<Box<Sleep>>>,
         spare: Spare<S, Saved>,
         protocol: P,
         call: Call,
-        budget: BudgetScope,
-        mode: PhantomData<fn() -> M>,
     }
 }
 
@@ -52,7 +66,9 @@ impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
         call: Call,
         budget: BudgetScope,
     ) -> Self {
-        Self { attempt: Some(first), pause: None, spare, protocol, call, budget, mode: PhantomData }
+        let attempts =
+            Attempts { attempt: Some(first), pause: None, timer: None, spare, protocol, call };
+        Self { attempts, budget, mode: PhantomData }
     }
 }
 
@@ -67,66 +83,78 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let (mut attempt, call, protocol) = (this.attempt, this.call, &*this.protocol);
-        let Spare { service, saved } = this.spare;
-
-        this.budget.enter(|| {
-            loop {
-                if let Some(pause) = this.pause {
-                    ready!(pause.sleep.as_mut().poll(cx));
-                    if let Err(error) = ready!(service.poll_ready(cx)) {
-                        return Poll::Ready(Err(M::wrap(
-                            error,
-                            call.finish(StopReason::NotReady, None),
-                        )));
-                    }
-                }
-                if let Some(Pause { request, .. }) = this.pause.take() {
-                    call.resume();
-                    attempt.set(Some(service.call(request)));
-                }
-
-                let mut outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
-
-                let mut verdict = protocol.classify(&outcome);
-                let repeatable = match saved {
-                    Some(saved) => {
-                        verdict = protocol.review(saved, outcome.as_ref().ok(), verdict);
-                        protocol.repeatable(saved)
-                    }
-                    // Nothing is saved for an only attempt, and that is not why it is the last.
-                    None if call.attempts_left() == 0 => Repeatable::Idempotent,
-                    None => Repeatable::No,
-                };
-                let replay = |next| protocol.replay(saved.as_mut()?, next);
-                match call.conclude(verdict, repeatable, replay) {
-                    // The outcome is dropped before the sleep, since it may pin a connection.
-                    Ok((request, delay)) => {
-                        *this.pause =
-                            Some(Pause { sleep: Box::pin(tokio::time::sleep(delay)), request });
-                    }
-                    Err(summary) => {
-                        // Annotating may allocate, which a plain success should not pay for.
-                        if summary.attempts() > 1 || summary.reason() != StopReason::Succeeded {
-                            protocol.annotate(&mut outcome, summary);
-                        }
-                        return Poll::Ready(outcome.map_err(|error| M::wrap(error, summary)));
-                    }
-                }
-            }
-        })
+        let mut attempts = this.attempts;
+        let (mut outcome, summary) = ready!(this.budget.enter(|| attempts.as_mut().poll(cx)));
+        // Annotating may allocate, which a plain success should not pay for.
+        if summary.attempts() > 1 || summary.reason() != StopReason::Succeeded {
+            attempts.protocol.annotate(&mut outcome, summary);
+        }
+        Poll::Ready(outcome.map_err(|error| M::wrap(error, summary)))
     }
 }
 
-/// Drops a finished attempt at once: a breaker beneath a timeout learns of it only then.
-fn poll_and_drop<F: Future>(
-    mut attempt: Pin<&mut Option<F>>,
-    cx: &mut Context<'_>,
-) -> Poll<F::Output> {
-    let future = attempt.as_mut().as_pin_mut().expect("polled after completion");
-    let outcome = ready!(future.poll(cx));
-    attempt.set(None);
-    Poll::Ready(outcome)
+impl<S, P, Req, Saved, F> Future for Attempts<S, P, Req, Saved, F>
+where
+    S: Service<Req, Future = F>,
+    F: Future<Output = Result<S::Response, S::Error>>,
+    P: Replay<Req, S::Response, Saved = Saved> + Classify<S::Response, S::Error>,
+{
+    type Output = (F::Output, Summary);
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let (mut attempt, call, protocol) = (this.attempt, this.call, &*this.protocol);
+        let Spare { service, saved } = this.spare;
+
+        if let Some(expiry) = call.expiry()
+            && has_passed(
+                this.timer.get_or_insert_with(|| Box::pin(sleep_until(expiry))).as_mut(),
+                cx,
+            )
+            && let Some(outcome) = protocol.expired()
+        {
+            let during_attempt = attempt.is_some();
+            call.enter(|| attempt.set(None));
+            return Poll::Ready((outcome, call.expire(during_attempt)));
+        }
+
+        loop {
+            if let Some(pause) = this.pause {
+                ready!(pause.sleep.as_mut().poll(cx));
+                if let Err(error) = ready!(service.poll_ready(cx)) {
+                    return Poll::Ready((Err(error), call.finish(StopReason::NotReady, None)));
+                }
+            }
+            if let Some(Pause { mut request, .. }) = this.pause.take() {
+                if let Some(time_left) = call.time_left() {
+                    protocol.pass_on_deadline(&mut request, time_left);
+                }
+                call.resume();
+                attempt.set(Some(service.call(request)));
+            }
+
+            let outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
+
+            let mut verdict = protocol.classify(&outcome);
+            let repeatable = match saved {
+                Some(saved) => {
+                    verdict = protocol.review(saved, outcome.as_ref().ok(), verdict);
+                    protocol.repeatable(saved)
+                }
+                // Nothing is saved for an only attempt, and that is not why it is the last.
+                None if call.attempts_left() == 0 => Repeatable::Idempotent,
+                None => Repeatable::No,
+            };
+            match call.conclude(verdict, repeatable, |next| protocol.replay(saved.as_mut()?, next))
+            {
+                // The outcome is dropped before the sleep, since it may pin a connection.
+                Ok((request, delay)) => {
+                    *this.pause = Some(Pause { sleep: Box::pin(sleep(delay)), request })
+                }
+                Err(summary) => return Poll::Ready((outcome, summary)),
+            }
+        }
+    }
 }
 
 impl<S, P, M, Req, Saved, F> fmt::Debug for ResponseFuture<S, P, M, Req, Saved, F> {

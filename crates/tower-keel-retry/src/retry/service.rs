@@ -48,6 +48,9 @@ where
         let mut limits = policy.limits();
         let saved = protocol.save(&mut request, &mut limits);
         let call = Call::start(policy.clone(), limits);
+        if let Some(time_left) = call.time_left() {
+            protocol.pass_on_deadline(&mut request, time_left);
+        }
         // The first attempt takes this instance's readiness. Retries wait for the clone's.
         let first = self.inner.call(request);
         let spare = Spare { service: self.inner.clone(), saved };

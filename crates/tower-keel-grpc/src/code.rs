@@ -1,0 +1,101 @@
+//! Status codes: their names, their verdicts, and sets of them.
+
+use http::StatusCode;
+use tonic::Code;
+use tower_keel_core::{Retryable, Verdict};
+
+/// By number.
+const NAMES: [&str; 17] = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+];
+
+/// The name of `code` as gRPC spells it, such as `NOT_FOUND`.
+pub fn code_name(code: Code) -> &'static str {
+    NAMES[code as usize]
+}
+
+pub(crate) fn from_name(name: &str) -> Option<Code> {
+    from_number(NAMES.iter().position(|known| known.eq_ignore_ascii_case(name))? as u64)
+}
+
+pub(crate) fn from_number(number: u64) -> Option<Code> {
+    (number < NAMES.len() as u64).then(|| Code::from_i32(number as i32))
+}
+
+/// The code of an answer without `grpc-status`, as from a proxy.
+pub(crate) fn from_http(status: StatusCode) -> Code {
+    match status.as_u16() {
+        400 => Code::Internal,
+        401 => Code::Unauthenticated,
+        403 => Code::PermissionDenied,
+        404 => Code::Unimplemented,
+        429 | 502..=504 => Code::Unavailable,
+        _ => Code::Unknown,
+    }
+}
+
+/// The code of a stream that was reset with this HTTP/2 error code.
+pub(crate) fn from_reset(reason: u16) -> Code {
+    match reason {
+        0x8 => Code::Cancelled,
+        0xb => Code::ResourceExhausted,
+        0xc => Code::PermissionDenied,
+        _ => Code::Internal,
+    }
+}
+
+/// What `code` means for the backend's health. Whether it is retried is decided apart.
+pub(crate) fn verdict(code: Code) -> Verdict {
+    let verdict = match code {
+        Code::Ok => Verdict::success(),
+        Code::Cancelled => Verdict::local(),
+        Code::ResourceExhausted => Verdict::throttled(),
+        Code::Unavailable | Code::DeadlineExceeded => Verdict::transient(),
+        Code::Unknown | Code::Internal | Code::DataLoss => Verdict::broken(),
+        Code::InvalidArgument
+        | Code::NotFound
+        | Code::AlreadyExists
+        | Code::PermissionDenied
+        | Code::FailedPrecondition
+        | Code::Aborted
+        | Code::OutOfRange
+        | Code::Unimplemented
+        | Code::Unauthenticated => Verdict::permanent(),
+    };
+    verdict.with_cause(code_name(code))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CodeSet(u32);
+
+impl CodeSet {
+    pub(crate) const DEFAULT: Self = Self(1 << Code::Unavailable as u32);
+
+    /// A configured code is retried on any method.
+    pub(crate) fn retryable(self, code: Code) -> Retryable {
+        let listed = code != Code::Ok && self.0 & (1 << code as u32) != 0;
+        if listed { Retryable::Always } else { Retryable::Never }
+    }
+}
+
+impl FromIterator<Code> for CodeSet {
+    fn from_iter<I: IntoIterator<Item = Code>>(codes: I) -> Self {
+        Self(codes.into_iter().fold(0, |set, code| set | 1 << code as u32))
+    }
+}

@@ -1,0 +1,38 @@
+//! gRPC for the tower-keel layers, on tonic's channels and servers.
+//!
+//! ```
+//! use tonic::transport::Channel;
+//! use tonic_health::pb::health_client::HealthClient;
+//! use tower::ServiceBuilder;
+//! # use tower_keel_breaker::CircuitBreakerLayer;
+//! # use tower_keel_budget::RetryBudgetLayer;
+//! # use tower_keel_grpc::Grpc;
+//! # use tower_keel_retry::RetryLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let channel = ServiceBuilder::new()
+//!     .layer(RetryBudgetLayer::default())
+//!     .layer(RetryLayer::new(Grpc::client()))
+//!     .layer(CircuitBreakerLayer::new(Grpc::client()))
+//!     .service(Channel::from_static("http://127.0.0.1:50051").connect_lazy());
+//! let client = HealthClient::new(channel);
+//! # }
+//! ```
+//!
+//! [`Grpc`] follows gRPC's retry design, proposal A6. [`ServiceConfig`] builds the
+//! retry from a standard service config.
+
+mod classify;
+mod code;
+mod methods;
+mod protocol;
+mod reject;
+mod replay;
+mod service_config;
+mod timeout;
+
+pub use code::code_name;
+pub use methods::method;
+pub use protocol::{Grpc, GrpcServer};
+pub use service_config::{ServiceConfig, ServiceConfigError};

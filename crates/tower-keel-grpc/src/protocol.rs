@@ -1,0 +1,86 @@
+//! The protocol values and their settings.
+
+use std::sync::Arc;
+
+use tonic::Code;
+
+use crate::{
+    code::CodeSet,
+    methods::{ByMethod, MethodRules},
+};
+
+/// The gRPC protocol for a [client](Self::client). [`server`](Self::server) gives the other side's.
+///
+/// | Code | Retried by default | Breaker counts |
+/// |---|---|---|
+/// | `UNAVAILABLE` | yes | failure |
+/// | `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `DATA_LOSS` | no | failure |
+/// | `CANCELLED`, `RESOURCE_EXHAUSTED` | no | nothing |
+/// | `OK`, `INVALID_ARGUMENT`, `NOT_FOUND`, `ALREADY_EXISTS`, `PERMISSION_DENIED`, `FAILED_PRECONDITION`, `ABORTED`, `OUT_OF_RANGE`, `UNIMPLEMENTED`, `UNAUTHENTICATED` | no | healthy |
+///
+/// A failed connect and a lost connection count as `UNAVAILABLE`. A retryable code is
+/// retried on any method. A stream that the server refused unseen is retried once for
+/// free, whatever the codes.
+///
+/// A call is committed once its response headers arrive, so **a failure in later trailers
+/// is not seen**: it is not retried, and counts as a success.
+///
+/// A request's timeout covers all its attempts, up to the response headers. Unless the
+/// retry's policy sets a jitter, it is gRPC's ±20%.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Grpc(pub(crate) Arc<Settings>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) methods: ByMethod<MethodRules>,
+    pub(crate) other_methods: MethodRules,
+    pub(crate) replay_limit: usize,
+}
+
+/// The protocol that [`Grpc::server`] returns.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct GrpcServer;
+
+impl Grpc {
+    /// For layers around a `Channel`. A rejection is a `Status` of `UNAVAILABLE` whose
+    /// source is the `Rejected`.
+    pub fn client() -> Self {
+        let other_methods = MethodRules { codes: CodeSet::DEFAULT, ..MethodRules::default() };
+        Self(Arc::new(Settings {
+            methods: ByMethod::default(),
+            other_methods,
+            replay_limit: 1 << 20,
+        }))
+    }
+
+    /// For layers on a tonic server. A rejection answers `UNAVAILABLE` with a pushback.
+    pub fn server() -> GrpcServer {
+        GrpcServer
+    }
+
+    /// Retries these codes, and no others.
+    pub fn retry_codes(mut self, codes: impl IntoIterator<Item = Code>) -> Self {
+        self.settings().other_methods.codes = codes.into_iter().collect();
+        self
+    }
+
+    /// Retries these codes, and no others, for one service (`shop.Orders`) or one method
+    /// (`shop.Orders/Create`). The most specific name wins.
+    pub fn retry_codes_for(mut self, name: &str, codes: impl IntoIterator<Item = Code>) -> Self {
+        let rules = MethodRules { codes: codes.into_iter().collect(), ..MethodRules::default() };
+        self.settings().methods.insert(name, rules);
+        self
+    }
+
+    /// How much of a request is kept for a retry. 1 MiB by default. A longer one is sent once.
+    pub fn replay_limit(mut self, bytes: usize) -> Self {
+        self.settings().replay_limit = bytes;
+        self
+    }
+
+    pub(crate) fn settings(&mut self) -> &mut Settings {
+        Arc::make_mut(&mut self.0)
+    }
+}

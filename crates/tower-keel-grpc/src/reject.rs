@@ -1,0 +1,49 @@
+//! How a local refusal looks.
+
+use std::sync::Arc;
+
+use http::Response;
+use tonic::Status;
+use tower_keel_core::{
+    BoxError, Rejected,
+    protocol::{Reject, Side},
+};
+
+use crate::{Grpc, GrpcServer, classify::PUSHBACK};
+
+impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Grpc {
+    type Error = BoxError;
+
+    // tonic shows an error as UNKNOWN unless it holds a `Status`.
+    fn reject(&self, rejected: Rejected) -> Result<Res, BoxError> {
+        let mut status = Status::unavailable(rejected.to_string());
+        status.set_source(Arc::new(rejected));
+        Err(status.into())
+    }
+
+    fn pass_error(&self, error: Err) -> BoxError {
+        error.into()
+    }
+}
+
+impl<B: Default, Err> Reject<Response<B>, Err> for GrpcServer {
+    type Error = Err;
+
+    fn reject(&self, rejected: Rejected) -> Result<Response<B>, Err> {
+        // Some clients read more than 32 bits as "do not retry".
+        let millis =
+            i32::try_from(rejected.retry_after().as_micros().div_ceil(1000)).unwrap_or(i32::MAX);
+        let mut response = Status::unavailable(rejected.to_string()).into_http::<B>();
+        response.headers_mut().insert(PUSHBACK, millis.into());
+        response.extensions_mut().insert(rejected);
+        Ok(response)
+    }
+
+    fn pass_error(&self, error: Err) -> Err {
+        error
+    }
+
+    fn side(&self) -> Side {
+        Side::Server
+    }
+}

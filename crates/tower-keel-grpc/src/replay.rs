@@ -1,0 +1,81 @@
+//! Saving a call and sending it again.
+
+use std::{fmt, mem, sync::Arc, time::Duration};
+
+use http::{HeaderName, Request, request::Parts};
+use tonic::body::Body;
+use tower_keel_core::{
+    Jitter, Retryable, Timing, Verdict,
+    protocol::{CallLimits, NextAttempt, OwnBackoff, Repeatable, Replay},
+};
+use tower_keel_http::internal::{SavedBody, copy_head};
+
+use crate::{Grpc, classify::decide, code::CodeSet, timeout};
+
+pub(crate) const JITTER: Jitter = Jitter::Proportional(0.2);
+const PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
+
+pub struct SavedCall {
+    head: Parts,
+    body: SavedBody,
+    codes: CodeSet,
+    retried_transparently: bool,
+}
+
+impl<Res> Replay<Request<Body>, Res> for Grpc {
+    type Saved = SavedCall;
+
+    // A call with one attempt is saved too, for a transparent retry.
+    fn save(&self, request: &mut Request<Body>, limits: &mut CallLimits) -> Option<SavedCall> {
+        let rules = self.0.methods.find(request.uri().path()).unwrap_or(&self.0.other_methods);
+        if let Some(attempts) = rules.max_attempts {
+            limits.set_max_attempts(attempts);
+        }
+        limits.timeout = timeout::read(request.headers()).into_iter().chain(rules.timeout).min();
+        limits.backoff = Some(match &rules.backoff {
+            Some(backoff) => OwnBackoff::Whole(Arc::clone(backoff)),
+            None => OwnBackoff::DefaultJitter(JITTER),
+        });
+        let body = SavedBody::record(request.body_mut(), self.0.replay_limit, Body::new);
+        Some(SavedCall {
+            head: copy_head(request),
+            body,
+            codes: rules.codes,
+            retried_transparently: false,
+        })
+    }
+
+    fn pass_on_deadline(&self, request: &mut Request<Body>, time_left: Duration) {
+        timeout::write(request.headers_mut(), time_left);
+    }
+
+    fn review(&self, saved: &mut SavedCall, _: Option<&Res>, verdict: Verdict) -> Verdict {
+        match verdict.timing() {
+            Timing::Transparent if !mem::replace(&mut saved.retried_transparently, true) => {
+                verdict.with_retryable(Retryable::Always)
+            }
+            Timing::Transparent => decide(verdict.with_timing(Timing::Backoff), saved.codes),
+            _ => decide(verdict, saved.codes),
+        }
+    }
+
+    fn repeatable(&self, saved: &SavedCall) -> Repeatable {
+        if saved.body.is_intact() { Repeatable::IfUnprocessed } else { Repeatable::No }
+    }
+
+    fn replay(&self, saved: &mut SavedCall, next: NextAttempt) -> Option<Request<Body>> {
+        let mut head = saved.head.clone();
+        let previous = next.number.saturating_sub(1 + u32::from(saved.retried_transparently));
+        if previous > 0 {
+            head.headers.try_insert(PREVIOUS_ATTEMPTS, previous.into()).ok()?;
+        }
+        Some(Request::from_parts(head, saved.body.replay(Body::new)?))
+    }
+}
+
+// The head holds credentials.
+impl fmt::Debug for SavedCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SavedCall").finish_non_exhaustive()
+    }
+}

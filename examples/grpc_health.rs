@@ -1,0 +1,106 @@
+//! gRPC health checks through the layers.
+//!
+//! ```text
+//! cargo run --example grpc_health -- URL [--service-config FILE] [--calls N] [--timeout-ms N]
+//! ```
+
+use std::{
+    fs,
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::Parser;
+use tonic::{
+    Code, Request,
+    body::Body,
+    client::GrpcService,
+    transport::{Channel, Uri},
+};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tower::{BoxError, ServiceBuilder};
+use tower_keel::{
+    CircuitBreakerLayer, RetryBudgetLayer, RetryLayer,
+    grpc::{Grpc, ServiceConfig, code_name},
+};
+use tracing_subscriber::EnvFilter;
+
+/// Makes health checks one after another on one channel, and prints each one's final code.
+/// Exits with 0 if they could be made, whatever their codes.
+#[derive(Parser)]
+#[command(name = "grpc_health")]
+struct Args {
+    /// The server, such as http://127.0.0.1:50051
+    #[arg(value_parser = parse_url)]
+    url: Uri,
+    /// Do exactly what this service config says, instead of using the default layers
+    #[arg(long, value_name = "FILE")]
+    service_config: Option<PathBuf>,
+    /// How many checks to make
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    calls: u64,
+    /// The deadline of each check, over all its attempts
+    #[arg(long, value_name = "N")]
+    timeout_ms: Option<u32>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| "tower_keel=debug".into()),
+        )
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .init();
+    match run(&args).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("grpc_health: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(args: &Args) -> Result<(), BoxError> {
+    // Lazily, so that a failed connect is an attempt like any other.
+    let channel = Channel::builder(args.url.clone()).connect_lazy();
+    if let Some(path) = &args.service_config {
+        let config = read_config(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        return check(ServiceBuilder::new().layer(config.layer()).service(channel), args).await;
+    }
+    let stack = ServiceBuilder::new()
+        .layer(RetryBudgetLayer::default())
+        .layer(RetryLayer::new(Grpc::client()))
+        .layer(CircuitBreakerLayer::new(Grpc::client()))
+        .service(channel);
+    check(stack, args).await
+}
+
+async fn check(
+    channel: impl GrpcService<Body, ResponseBody = Body>,
+    args: &Args,
+) -> Result<(), BoxError> {
+    let mut client = HealthClient::new(channel);
+    for _ in 0..args.calls {
+        let mut request = Request::new(HealthCheckRequest::default());
+        if let Some(millis) = args.timeout_ms {
+            request.set_timeout(Duration::from_millis(millis.into()));
+        }
+        let code = client.check(request).await.map_or_else(|status| status.code(), |_| Code::Ok);
+        writeln!(io::stdout(), "{}", code_name(code))?;
+    }
+    Ok(())
+}
+
+fn read_config(path: &Path) -> Result<ServiceConfig, BoxError> {
+    Ok(fs::read_to_string(path)?.parse()?)
+}
+
+fn parse_url(text: &str) -> Result<Uri, &'static str> {
+    let url = text.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
+    url.ok_or("expected a URL that starts with http:// (this example has no TLS)")
+}

@@ -1,0 +1,108 @@
+//! Failures beneath gRPC: of the connection, of the stream, and answers from proxies.
+
+use support::{h2::*, server::*, *};
+use tonic::Code;
+use tower::Layer;
+use tower_keel::{RetryBudget, grpc::Grpc};
+
+use crate::echo::*;
+
+/// What `h2::speak` answers when it has no fault to play.
+const ANSWERED: Code = Code::AlreadyExists;
+
+/// A server that meets its first streams, over all connections, with `fault`.
+async fn faulty(fault: Fault, times: usize) -> (String, Notes<()>) {
+    let streams = Notes::default();
+    let notes = streams.clone();
+    let script = move |_| (notes.add(()) <= times).then_some(fault);
+    (serve_raw(move |_, socket| speak(socket, script.clone())).await.0, streams)
+}
+
+#[tokio::test]
+async fn a_failed_connect_follows_the_policy() {
+    let (_port, url) = closed_port();
+    for (protocol, attempts) in [(Grpc::client(), 4), (Grpc::client().retry_codes([]), 1)] {
+        let stats = tower_keel::RetryStats::new();
+        let channel =
+            retry(protocol).policy(quick().stats(&stats).build().unwrap()).layer(connect(&url));
+        assert_eq!(
+            (code_of(&channel, UNARY).await, stats.attempts()),
+            (Code::Unavailable, attempts)
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_unseen_stream_gets_one_free_retry_whatever_the_policy() {
+    for fault in [Fault::Reset(REFUSED_STREAM), Fault::GoAway { last_stream: 0, code: NO_ERROR }] {
+        let budget = RetryBudget::grpc_throttling(3.0, 1.0).build().unwrap();
+        let never = retry(Grpc::client().retry_codes([]))
+            .policy(quick().max_attempts(1).build().unwrap())
+            .budget(&budget);
+        assert_eq!(
+            code_of(&never.layer(connect(&faulty(fault, 1).await.0)), UNARY).await,
+            ANSWERED
+        );
+        assert_eq!(budget.balance(), 1);
+    }
+}
+
+#[tokio::test]
+async fn after_the_free_retry_the_policy_applies() {
+    for (protocol, streams) in [(Grpc::client(), 5), (Grpc::client().retry_codes([]), 2)] {
+        let (url, seen) = faulty(Fault::Reset(REFUSED_STREAM), 99).await;
+        assert_eq!(
+            (code_of(&stack(protocol, connect(&url)), UNARY).await, seen.count()),
+            (Code::Unavailable, streams)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_reset_or_lost_stream_keeps_the_status_it_has_without_the_layers() {
+    let lost = Fault::GoAway { last_stream: 1, code: NO_ERROR };
+    for (fault, attempts) in
+        [(Fault::Reset(INTERNAL_ERROR), 1), (Fault::Reset(8), 1), (Fault::Reset(11), 1), (lost, 4)]
+    {
+        let bare = code_of(&connect(&faulty(fault, 99).await.0), UNARY).await;
+        let (url, seen) = faulty(fault, 99).await;
+        assert_eq!(
+            (code_of(&stack(Grpc::client(), connect(&url)), UNARY).await, seen.count()),
+            (bare, attempts)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_proxys_answer_is_judged_by_the_code_that_it_maps_to() {
+    use Code::*;
+    let mapping = [
+        (429, Unavailable),
+        (502, Unavailable),
+        (503, Unavailable),
+        (504, Unavailable),
+        (400, Internal),
+        (401, Unauthenticated),
+        (403, PermissionDenied),
+        (404, Unimplemented),
+        (500, Unknown),
+    ];
+    for (http_status, code) in mapping {
+        let proxy = Upstream::statuses(&[http_status]).await;
+        assert_eq!(
+            code_of(&stack(Grpc::client().retry_codes([code]), connect(&proxy.url)), UNARY).await,
+            code
+        );
+        assert_eq!(proxy.seen.count(), 4, "{http_status}");
+    }
+}
+
+#[tokio::test]
+async fn details_that_are_not_base64_are_no_hint() {
+    let proxy = Upstream::start(|n| {
+        let details = if n == 1 { "!" } else { "" };
+        [("grpc-status", if n == 1 { "14" } else { "5" }), ("grpc-status-details-bin", details)]
+    })
+    .await;
+    assert_eq!(code_of(&stack(Grpc::client(), connect(&proxy.url)), UNARY).await, Code::NotFound);
+}

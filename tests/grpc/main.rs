@@ -1,0 +1,8 @@
+//! gRPC against a real tonic server on loopback, and its timing in paused time.
+
+mod calls;
+mod echo;
+mod faults;
+mod server;
+mod service_config;
+mod timing;
