@@ -12,7 +12,7 @@ use axum::{
 use reqwest::Request;
 use tokio::sync::Mutex;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
-use tower_keel::{RetryLayer, RetryPolicy, Retryable, http::Http, presets};
+use tower_keel::{RetryBudget, RetryLayer, RetryPolicy, Retryable, http::Http, presets};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
@@ -30,33 +30,33 @@ async fn main() -> Result<(), BoxError> {
     let on_401 = on_401.classify_error(|_, verdict| verdict.with_retryable(Retryable::Never));
     let once = RetryPolicy::builder().max_attempts(2).fixed_delay(Duration::ZERO).build()?;
 
-    let client = ServiceBuilder::new()
-        .layer(presets::client())
-        .layer(RetryLayer::new(on_401).policy(once))
-        .service_fn(
-            // Each attempt arrives here as the caller made it, without the last one's token.
-            async |mut request: Request| -> Result<_, BoxError> {
-                let used = token.lock().await.clone();
-                request.headers_mut().insert(AUTHORIZATION, format!("Bearer {used}").parse()?);
-                let response = http.execute(request).await?;
-                println!("with the {used} token: {}", response.status());
+    // Every call in flight meets an expired token, which is more than the usual budget allows.
+    let refresh = RetryLayer::new(on_401).policy(once).budget(&RetryBudget::ratio(1.0).build()?);
 
-                if response.status() == StatusCode::UNAUTHORIZED {
-                    let mut token = token.lock().await;
-                    // Of many calls that fail together, only the first refreshes.
-                    if *token == used {
-                        *token = http
-                            .post(format!("{url}/token"))
-                            .send()
-                            .await?
-                            .error_for_status()?
-                            .text()
-                            .await?;
-                    }
+    let client = ServiceBuilder::new().layer(presets::client()).layer(refresh).service_fn(
+        // Each attempt arrives here as the caller made it, without the last one's token.
+        async |mut request: Request| -> Result<_, BoxError> {
+            let used = token.lock().await.clone();
+            request.headers_mut().insert(AUTHORIZATION, format!("Bearer {used}").parse()?);
+            let response = http.execute(request).await?;
+            println!("with the {used} token: {}", response.status());
+
+            if response.status() == StatusCode::UNAUTHORIZED {
+                let mut token = token.lock().await;
+                // Of many calls that fail together, only the first refreshes.
+                if *token == used {
+                    *token = http
+                        .post(format!("{url}/token"))
+                        .send()
+                        .await?
+                        .error_for_status()?
+                        .text()
+                        .await?;
                 }
-                Ok(response)
-            },
-        );
+            }
+            Ok(response)
+        },
+    );
 
     client
         .oneshot(http.post(format!("{url}/orders")).body("one keel").build()?)

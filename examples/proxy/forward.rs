@@ -14,8 +14,9 @@ use axum::{
 };
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, timeout::error::Elapsed};
 use tower_keel::{
-    CircuitBreakerLayer, Rejected, RetryBudgetLayer, RetryLayer,
+    CircuitBreakerLayer, Rejected, RetryBudgetLayer, RetryLayer, VerdictKind,
     http::{Http, rejection_response},
+    protocol::Classify,
 };
 
 use crate::upstream::Upstream;
@@ -59,12 +60,18 @@ fn inbound(mut response: Response) -> Response {
 }
 
 fn failure(error: BoxError) -> Response {
-    match Rejected::find(&*error) {
-        Some(rejected) => rejection_response(*rejected),
-        None if error.is::<Elapsed>() => {
+    if let Some(rejected) = Rejected::find(&*error) {
+        return rejection_response(*rejected);
+    }
+    let timed_out = error.is::<Elapsed>();
+    match Http::client().classify(&Err::<Response, _>(error)).kind() {
+        VerdictKind::Local => {
+            (StatusCode::BAD_REQUEST, "the request was not valid\n").into_response()
+        }
+        _ if timed_out => {
             (StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer\n").into_response()
         }
-        None => (StatusCode::BAD_GATEWAY, "the upstream could not be reached\n").into_response(),
+        _ => (StatusCode::BAD_GATEWAY, "the upstream could not be reached\n").into_response(),
     }
 }
 

@@ -68,6 +68,21 @@ async fn no_answer_in_30_seconds_is_504() {
     let url = proxy_to(&serve(Router::new().fallback(hang)).await).await;
     let call = tokio::spawn(reqwest_client().post(url).send());
     arrivals.recv().await;
-    skip(secs(30)).await;
-    assert_eq!(soon(call).await.unwrap().unwrap().status(), 504);
+    skip(secs(25)).await;
+    tokio::time::sleep(ms(20)).await;
+    assert!(!call.is_finished());
+    skip(secs(5)).await;
+    assert_eq!(tokio::time::timeout(secs(5), call).await.unwrap().unwrap().unwrap().status(), 504);
+}
+
+#[tokio::test]
+async fn a_malformed_body_is_the_clients_fault() {
+    use tokio::io::AsyncWriteExt;
+    let url = proxy_to(&Upstream::statuses(&[200]).await.url).await;
+    let mut socket = tokio::net::TcpStream::connect(&url["http://".len()..]).await.unwrap();
+    socket
+        .write_all(b"PUT / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nnot a chunk\r\n")
+        .await
+        .unwrap();
+    assert!(read_head(&mut socket).await.unwrap().starts_with("HTTP/1.1 400"));
 }

@@ -102,7 +102,7 @@ async fn a_classifier_reads_the_body() {
 }
 
 #[tokio::test]
-async fn neither_an_event_stream_nor_a_stalled_error_is_waited_for() {
+async fn an_event_stream_is_not_waited_for_and_a_stalled_error_only_briefly() {
     let client = (retry(Http::client()), BufferResponseLayer::new(100).error_wait(ms(5)))
         .layer(reqwest_client());
     let events =

@@ -181,3 +181,30 @@ async fn the_llm_preset_waits_between_1_and_30_seconds() {
         3
     );
 }
+
+#[tokio::test]
+async fn the_hint_on_a_409_is_honoured() {
+    let upstream =
+        Upstream::start(|n| (status(if n == 1 { 409 } else { 200 }), [("retry-after-ms", "20")]))
+            .await;
+    let client = retry(Http::client().generate_idempotency_keys()).layer(reqwest_client());
+    assert_eq!(
+        summary(&client.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap())
+            .waited(),
+        ms(20)
+    );
+}
+
+#[tokio::test]
+async fn a_query_signed_beneath_the_retry_is_no_redirect() {
+    let upstream = Upstream::statuses(&[429, 200]).await;
+    let sign = |mut request: reqwest::Request| {
+        request.url_mut().set_query(Some("signature"));
+        request
+    };
+    let client = retry(Http::client()).layer(reqwest_client().map_request(sign));
+    assert_eq!(
+        client.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap().status(),
+        200
+    );
+}

@@ -26,7 +26,7 @@ def serve(script):
             print(step, flush=True)
         name, _, pushback = step.partition(":")
         if name == "HANG":
-            time.sleep(context.time_remaining() + 0.5)
+            time.sleep(10)
         if name in ("OK", "HANG"):
             return SERVING
         if name == "LATE":

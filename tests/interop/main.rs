@@ -1,5 +1,6 @@
 //! Tests against other programs. They need more than Rust, so they run only with `--ignored`.
 
+mod examples;
 mod grpcio;
 mod nginx;
 mod process;

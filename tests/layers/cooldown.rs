@@ -85,3 +85,35 @@ async fn a_held_call_takes_no_capacity_from_other_keys() {
     assert!(send(&service, 'b').now_or_never().unwrap().is_ok() && !held.is_finished());
     held.await.unwrap().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn callers_leave_one_by_one_also_close_to_the_limit() {
+    let backend = Scripted::new([pause(secs(59)), OK]);
+    let service = CooldownLayer::new(as_told()).layer(backend.clone());
+    join_all((0..51).map(|_| send(&service, ()))).await;
+    assert!(backend.attempts() == 51 && backend.gaps().iter().all(|gap| !gap.is_zero()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_queues_while_the_others_leave() {
+    let (start, service) = (Instant::now(), CooldownLayer::new(as_told()).layer(puppet()));
+    send(&service, pause(secs(10))).await.unwrap_err();
+    (0..10).for_each(|_| _ = tokio::spawn(service.clone().oneshot(OK)));
+    sleep(ms(10_001)).await;
+    send(&service, OK).await.unwrap();
+    assert!((ms(10_100)..=secs(12)).contains(&start.elapsed()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_does_not_sleep_for_an_attempt_that_the_pause_would_reject() {
+    let ((policy, reasons), start) = (with_reasons(quick()), Instant::now());
+    let service =
+        (RetryLayer::new(as_told()).policy(policy), CooldownLayer::new(as_told())).layer(puppet());
+    let calls = [pause(secs(600)).after(ms(1)), pause(secs(30)).after(ms(2))]
+        .map(|play| send(&service, play));
+    assert!(join_all(calls).await.into_iter().all(|result| result.unwrap_err().is::<Failure>()));
+    assert_eq!(
+        (reasons.all(), start.elapsed()),
+        (vec![StopReason::HintTooLong, StopReason::Cooldown], ms(2))
+    );
+}

@@ -62,7 +62,7 @@ impl Permit {
             machine.open_until(cx.now).filter(|_| failed && !cx.settings.observe_only)
         });
         if let Some(until) = open_until {
-            scope::post_open_until(until);
+            scope::post_rejection(until, RejectReason::CircuitOpen);
         }
     }
 

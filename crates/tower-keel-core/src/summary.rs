@@ -1,5 +1,7 @@
 use std::{fmt, time::Duration};
 
+use crate::RejectReason;
+
 /// How a call went, over all its attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Summary {
@@ -60,6 +62,15 @@ pub enum StopReason {
     NotReady,
     /// The caller dropped the call.
     Cancelled,
+}
+
+impl From<RejectReason> for StopReason {
+    fn from(reason: RejectReason) -> Self {
+        match reason {
+            RejectReason::CircuitOpen => Self::CircuitOpen,
+            RejectReason::Cooldown => Self::Cooldown,
+        }
+    }
 }
 
 impl fmt::Display for StopReason {

@@ -244,8 +244,7 @@ impl Verdict {
         Some(match (self.retryable, self.refusal) {
             (Retryable::IfIdempotent | Retryable::Always, _) => return None,
             (Retryable::Declined, _) => StopReason::Declined,
-            (_, Some(RejectReason::CircuitOpen)) => StopReason::CircuitOpen,
-            (_, Some(RejectReason::Cooldown)) => StopReason::Cooldown,
+            (_, Some(rejection)) => rejection.into(),
             _ if self.kind == VerdictKind::Success => StopReason::Succeeded,
             _ => StopReason::NotRetryable,
         })

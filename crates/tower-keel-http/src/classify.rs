@@ -41,9 +41,11 @@ impl Settings {
         };
         let verdict =
             self.response_judges.iter().fold(verdict, |verdict, judge| judge(response, verdict));
-        // A cooldown wants the hint of a failure that is not retried, too.
-        let settled =
-            verdict.health() == Health::Healthy && verdict.retryable() == Retryable::Never;
+        // A cooldown wants the hint of a failure that is not retried too, and `review` may
+        // yet make a 409 retryable.
+        let settled = verdict.health() == Health::Healthy
+            && verdict.retryable() == Retryable::Never
+            && response.status != StatusCode::CONFLICT;
         if settled || verdict.hint().is_some() {
             return verdict;
         }

@@ -10,6 +10,8 @@ use std::num::NonZeroU32;
 /// # Ok::<(), http::Error>(())
 /// ```
 ///
+/// Every retry and hedge in the stack reads them.
+///
 /// reqwest hides its requests' extensions, so there use `attach`. With reqwest-middleware,
 /// use `with_extension`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -113,7 +113,8 @@ impl Http<Server> {
 }
 
 impl<S, B> Http<S, B> {
-    /// Retries these statuses, and no others. What the breaker counts stays as it is.
+    /// Retries these statuses, and no others but a 409 to a request with a key. What
+    /// the breaker counts stays as it is.
     pub fn retry_statuses(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
         let statuses = statuses.into_iter().map(u16::from).collect();
         self.with(|settings| settings.retry_statuses = statuses)

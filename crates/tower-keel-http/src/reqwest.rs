@@ -121,7 +121,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
         // After a redirect, "not processed" speaks of the last hop and not of the first.
         if verdict.retryable() == Retryable::Always
             && let (Some(request), Some(reached)) = (&saved.head, response.and_then(Res::url))
-            && target(request.url()) != target(reached)
+            && was_redirected(request.url(), reached)
         {
             return verdict.with_retryable(Retryable::IfIdempotent);
         }
@@ -143,8 +143,10 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     }
 }
 
-fn target(url: &Url) -> impl PartialEq {
-    (url.scheme(), url.host_str(), url.port(), url.path(), url.query())
+/// A layer beneath may have signed the query, or rebuilt the response without its URL.
+fn was_redirected(asked: &Url, reached: &Url) -> bool {
+    let target = |url: &Url| (url.origin(), url.path().to_owned());
+    reached.host_str() != Some("no.url.provided.local") && target(asked) != target(reached)
 }
 
 impl RequestHost<Request> for Http {

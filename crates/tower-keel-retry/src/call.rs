@@ -118,7 +118,7 @@ impl Call {
             streak: self.plan.map(|plan| plan.streak).unwrap_or_default(),
             now: Instant::now(),
             deadline: earliest(self.deadline, scope::deadline()),
-            open_until: self.scope.open_until(),
+            rejection: self.scope.rejection(),
         };
         let rules = &*self.policy.0;
         let plan = decision::plan(rules, &rules.backoff(self.limits.backoff.as_ref()), &situation)?;

@@ -7,6 +7,7 @@ use tower_keel_core::{
     backoff::Backoff,
     handle::Pace,
     protocol::Repeatable,
+    scope::Rejection,
     time::{Instant, after, scale},
 };
 
@@ -24,7 +25,7 @@ pub(crate) struct Situation {
     pub(crate) streak: Streak,
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
-    pub(crate) open_until: Option<Instant>,
+    pub(crate) rejection: Option<Rejection>,
 }
 
 /// A retry that lacks only the budget's consent.
@@ -49,8 +50,7 @@ pub(crate) fn plan(
     backoff: &Backoff,
     situation: &Situation,
 ) -> Result<Plan, StopReason> {
-    let Situation { verdict, repeatable, attempts_left, now, deadline, open_until, .. } =
-        *situation;
+    let Situation { verdict, repeatable, attempts_left, now, deadline, rejection, .. } = *situation;
 
     if repeatable == Repeatable::No {
         return Err(StopReason::NotReplayable);
@@ -70,8 +70,8 @@ pub(crate) fn plan(
     if deadline.is_some_and(|deadline| due > deadline) {
         return Err(StopReason::Deadline);
     }
-    if open_until.is_some_and(|until| due < until) {
-        return Err(StopReason::CircuitOpen);
+    if let Some(rejection) = rejection.filter(|rejection| due < rejection.until) {
+        return Err(rejection.reason.into());
     }
     Ok(plan)
 }

@@ -41,7 +41,8 @@ pub fn client() -> ClientPreset {
 ///
 /// It makes 4 attempts, 1 to 30 s apart, and repeats POST, so a request that timed out
 /// may be billed twice. A rate limit holds back all callers to that host. An exhausted
-/// quota is not retried. Streamed answers pass through as they come.
+/// quota is not retried; to tell, the body of a 429 is waited for, up to 1 s. Streamed
+/// answers pass through as they come.
 pub fn llm() -> LlmPreset {
     LlmPreset((
         RetryBudgetLayer::default(),

@@ -1,5 +1,5 @@
 use std::{
-    fmt,
+    fmt, mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -9,10 +9,10 @@ use std::{
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
-    RejectReason, Rejected,
+    Health, RejectReason, Rejected,
     protocol::{Classify, Reject},
     scope,
-    time::{Instant, after},
+    time::{Instant, after, scale},
 };
 use tower_service::Service;
 
@@ -26,6 +26,7 @@ pin_project! {
         sent: Option<F>,
         hold: Arc<Hold>,
         protocol: P,
+        max_wait: Duration,
     }
 }
 
@@ -35,6 +36,7 @@ pub(super) struct Held<S, Req> {
     request: Req,
     limit: Instant,
     sleep: Option<Pin<Box<Sleep>>>,
+    newcomer: bool,
     pauses: u32,
 }
 
@@ -46,7 +48,14 @@ enum Release<E> {
 
 impl<S: Service<Req> + Clone, Req> Held<S, Req> {
     pub(super) fn new(service: S, request: Req, max_wait: Duration) -> Self {
-        Self { service, request, limit: after(Instant::now(), max_wait), sleep: None, pauses: 0 }
+        Self {
+            service,
+            request,
+            limit: after(Instant::now(), max_wait),
+            sleep: None,
+            newcomer: true,
+            pauses: 0,
+        }
     }
 
     fn poll_release(&mut self, hold: &Hold, cx: &mut Context<'_>) -> Poll<Release<S::Error>> {
@@ -57,7 +66,7 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
             }
             // Asked again on every wake-up, since another answer may have begun a new pause.
             let now = Instant::now();
-            let Some(place) = hold.join(now) else {
+            let Some(place) = hold.join(now, mem::take(&mut self.newcomer)) else {
                 return self
                     .service
                     .poll_ready(cx)
@@ -72,7 +81,8 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
             }
             // Who has sat out more pauses goes sooner, so that nobody starves.
             self.pauses = self.pauses.saturating_add(1);
-            let stagger = place.stagger.min((limit - place.until) / 2) / self.pauses;
+            let release = (place.released - place.until).min((limit - place.until) / 2);
+            let stagger = scale(release, place.share) / self.pauses;
             self.sleep = Some(Box::pin(sleep_until(place.until + stagger)));
             // It may be queued for capacity, which it must not win and sleep on.
             self.service = self.service.clone();
@@ -81,12 +91,17 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
 }
 
 impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
-    pub(super) fn sent(sent: F, hold: Arc<Hold>, protocol: P) -> Self {
-        Self { held: None, sent: Some(sent), hold, protocol }
+    pub(super) fn sent(sent: F, hold: Arc<Hold>, protocol: P, max_wait: Duration) -> Self {
+        Self { held: None, sent: Some(sent), hold, protocol, max_wait }
     }
 
-    pub(super) fn held(held: Held<S, Req>, hold: Arc<Hold>, protocol: P) -> Self {
-        Self { held: Some(Box::new(held)), sent: None, hold, protocol }
+    pub(super) fn held(
+        held: Held<S, Req>,
+        hold: Arc<Hold>,
+        protocol: P,
+        max_wait: Duration,
+    ) -> Self {
+        Self { held: Some(Box::new(held)), sent: None, hold, protocol, max_wait }
     }
 }
 
@@ -116,8 +131,12 @@ where
 
         let outcome =
             ready!(this.sent.as_pin_mut().expect("a call is either held or sent").poll(cx));
-        if let Some(hint) = this.protocol.classify(&outcome).hint() {
-            this.hold.extend(Instant::now(), hint);
+        let verdict = this.protocol.classify(&outcome);
+        if let Some(hint) = verdict.hint().filter(|_| verdict.health() != Health::Healthy) {
+            let (now, max_wait) = (Instant::now(), *this.max_wait);
+            let pause = this.hold.extend(now, hint) - now;
+            // A retry above need not sleep for an attempt that would be rejected.
+            scope::post_rejection(now + pause.saturating_sub(max_wait), RejectReason::Cooldown);
         }
         Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
     }

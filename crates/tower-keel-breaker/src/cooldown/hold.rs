@@ -39,8 +39,10 @@ struct Pause {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
     pub(super) until: Instant,
-    /// How long after that it is this caller's turn.
-    pub(super) stagger: Duration,
+    /// When the last caller leaves.
+    pub(super) released: Instant,
+    /// Where between the two it is this caller's turn, from 0 to 1.
+    pub(super) share: f64,
 }
 
 impl Hold {
@@ -48,32 +50,30 @@ impl Hold {
         self.paused.load(Relaxed)
     }
 
-    /// Pauses for `hint`, unless a pause that ends later is on.
-    pub(super) fn extend(&self, now: Instant, hint: Duration) {
+    /// Pauses for `hint`, unless a pause that ends later is on. Returns the end.
+    pub(super) fn extend(&self, now: Instant, hint: Duration) -> Instant {
         let hint = hint.min(LONGEST_PAUSE);
         let (until, release) = (after(now, hint), scale(hint, RELEASE_SHARE));
-        let mut pause = lock(&self.pause);
-        match &mut *pause {
-            Some(pause) if pause.until > now => {
-                (pause.until, pause.release) = (pause.until.max(until), pause.release.max(release));
-            }
-            _ => *pause = Some(Pause { until, release, waiters: 0 }),
-        }
-        self.paused.store(true, Relaxed);
-    }
-
-    /// A place in the pause, if one is on.
-    pub(super) fn join(&self, now: Instant) -> Option<Place> {
-        if !self.may_be_paused() {
-            return None;
-        }
         let mut slot = lock(&self.pause);
         slot.take_if(|pause| pause.until <= now);
+        let pause = slot.get_or_insert(Pause { until, release, waiters: 0 });
+        (pause.until, pause.release) = (pause.until.max(until), pause.release.max(release));
+        self.paused.store(true, Relaxed);
+        pause.until
+    }
+
+    /// A place in the pause, if one is on. A `newcomer` also queues while the others
+    /// leave, or it could overtake them and use up what the server has to give.
+    pub(super) fn join(&self, now: Instant, newcomer: bool) -> Option<Place> {
+        let mut slot = lock(&self.pause);
+        slot.take_if(|pause| {
+            now >= pause.until + if pause.waiters > 1 { pause.release } else { Duration::ZERO }
+        });
         self.paused.store(slot.is_some(), Relaxed);
-        let pause = slot.as_mut()?;
+        let pause = slot.as_mut().filter(|pause| newcomer || now < pause.until)?;
         let share = (f64::from(pause.waiters) * GOLDEN).fract();
-        pause.waiters = pause.waiters.wrapping_add(1);
-        Some(Place { until: pause.until, stagger: scale(pause.release, share) })
+        pause.waiters = pause.waiters.saturating_add(1);
+        Some(Place { until: pause.until.max(now), released: pause.until + pause.release, share })
     }
 }
 

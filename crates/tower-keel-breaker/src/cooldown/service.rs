@@ -44,7 +44,12 @@ where
             None => Arc::clone(&holds.unkeyed),
         };
         if !hold.may_be_paused() {
-            return ResponseFuture::sent(self.inner.call(request), hold, protocol.clone());
+            return ResponseFuture::sent(
+                self.inner.call(request),
+                hold,
+                protocol.clone(),
+                *max_wait,
+            );
         }
         // Dropping the ready instance gives back its capacity for the length of the wait.
         self.inner = self.inner.clone();
@@ -52,6 +57,7 @@ where
             Held::new(self.inner.clone(), request, *max_wait),
             hold,
             protocol.clone(),
+            *max_wait,
         )
     }
 }

@@ -12,7 +12,7 @@
 //!    attempt as a repeat.
 //! 3. A withdrawal is all-or-nothing over distinct budgets, and is refunded unless
 //!    the attempt is sent.
-//! 4. A breaker posts "open until" with a real failure, for that one poll.
+//! 4. A breaker or cooldown posts "rejecting until" with a real failure, for that one poll.
 //! 5. The earliest deadline flows down.
 
 mod budget;
@@ -25,7 +25,7 @@ pub use budget::BudgetScope;
 pub use retry::{Mark, RetryScope};
 pub use withdrawal::Withdrawal;
 
-use crate::{handle::Account, time::Instant};
+use crate::{RejectReason, handle::Account, time::Instant};
 
 struct Scope {
     /// The budgets whose futures are being polled, outermost first.
@@ -33,7 +33,14 @@ struct Scope {
     /// Messages from budgets to the retries above them.
     offers: Vec<Offer>,
     frame: Frame,
-    open_until: Option<Instant>,
+    rejection: Option<Rejection>,
+}
+
+/// A layer's notice that it rejects everything for a while.
+#[derive(Clone, Copy, Debug)]
+pub struct Rejection {
+    pub until: Instant,
+    pub reason: RejectReason,
 }
 
 struct Stacked {
@@ -74,7 +81,7 @@ thread_local! {
                 deadline: None,
                 expiry: None,
             },
-            open_until: None,
+            rejection: None,
         })
     };
 }
@@ -84,9 +91,13 @@ fn with<R: Default>(action: impl FnOnce(&mut Scope) -> R) -> R {
     SCOPE.try_with(|scope| action(&mut scope.borrow_mut())).unwrap_or_default()
 }
 
-/// Tells the retry above that the circuit rejects everything before `until`.
-pub fn post_open_until(until: Instant) {
-    with(|scope| scope.open_until = scope.open_until.max(Some(until)));
+/// Tells the retry above that every attempt before `until` would be rejected.
+pub fn post_rejection(until: Instant, reason: RejectReason) {
+    with(|scope| {
+        if scope.rejection.is_none_or(|known| known.until < until) {
+            scope.rejection = Some(Rejection { until, reason });
+        }
+    });
 }
 
 /// The earliest deadline of the layers above.

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Frame, Offer, Scope, Withdrawal, with};
+use super::{Frame, Offer, Rejection, Scope, Withdrawal, with};
 use crate::{
     Verdict, VerdictKind,
     handle::{Account, Pace},
@@ -26,7 +26,7 @@ pub struct RetryScope {
     /// `inside` is from an earlier attempt. It serves until this one meets a budget,
     /// which may be another key's.
     inside_is_stale: bool,
-    open_until: Option<Instant>,
+    rejection: Option<Rejection>,
 }
 
 impl RetryScope {
@@ -44,16 +44,16 @@ impl RetryScope {
                 deadline: earliest(outer.deadline, mark.deadline),
                 expiry: earliest(outer.expiry, mark.expiry),
             };
-            scope.open_until = None;
+            scope.rejection = None;
             (outer, scope.offers.len())
         });
         let _entered = Entered { retry: self, outer, offers_from };
         beneath()
     }
 
-    /// Until when a breaker said that it is open, during the last `enter`.
-    pub fn open_until(&self) -> Option<Instant> {
-        self.open_until
+    /// What a breaker or cooldown posted during the last `enter`.
+    pub fn rejection(&self) -> Option<Rejection> {
+        self.rejection
     }
 
     /// Ends an attempt, and reports its verdict to the budgets.
@@ -114,7 +114,7 @@ impl Drop for Entered<'_> {
         with(|scope| {
             scope.frame = self.outer;
             // Left in place: an outer retry that sees this failure faces the same circuit.
-            self.retry.open_until = scope.open_until;
+            self.retry.rejection = scope.rejection;
             for offer in scope.offers.drain(self.offers_from..) {
                 self.retry.receive(offer);
             }

@@ -14,15 +14,6 @@ pub(super) fn is_zero(text: &str) -> bool {
     decimal(text) == Some(0.0)
 }
 
-/// A duration as Go prints it: `20ms`, `1.5s`, `6m0s`.
-pub(super) fn go_duration(text: &str) -> Option<Duration> {
-    match humantime::parse_duration(text) {
-        // A fraction finer than a nanosecond is reported as an overflow too.
-        Err(humantime::DurationError::NumberOverflow) if !text.contains('.') => Some(Duration::MAX),
-        parsed => parsed.ok(),
-    }
-}
-
 /// A plain decimal, or the largest of several that a proxy has joined with commas.
 fn decimal(text: &str) -> Option<f64> {
     text.split(',').map(str::trim).try_fold(0.0, |largest: f64, number| {

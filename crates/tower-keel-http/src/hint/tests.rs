@@ -181,7 +181,7 @@ fn a_reset_that_is_past_or_garbage_is_no_hint_and_a_vast_one_is_long() {
     {
         assert_eq!(wait_for(&[("x-ratelimit-reset", value)]), None, "{value}");
     }
-    for value in ["9".repeat(40), "9".repeat(40) + "h"] {
+    for value in ["9".repeat(40), "9".repeat(40) + ".5h", format!("{}s1000ms", u64::MAX)] {
         assert!(wait_for(&[("x-ratelimit-reset", &value)]).unwrap().as_secs() > 1 << 32);
     }
 }
