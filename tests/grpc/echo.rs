@@ -96,6 +96,15 @@ impl Echo {
                         |words: Request<Streaming<String>>| after(step.clone(), words.into_inner());
                     grpc.streaming(service_fn(handler), request).await
                 }
+                "Stalls" => {
+                    let stall = |_| {
+                        after(
+                            step.clone(),
+                            stream::iter([Ok("one".to_owned())]).chain(stream::pending()),
+                        )
+                    };
+                    grpc.server_streaming(service_fn(stall), request).await
+                }
                 "FailsLate" => {
                     let late = |_| {
                         after(

@@ -1,9 +1,12 @@
 //! Failures beneath gRPC: of the connection, of the stream, and answers from proxies.
 
 use support::{h2::*, server::*, *};
-use tonic::Code;
-use tower::Layer;
-use tower_keel::{RetryBudget, grpc::Grpc};
+use tonic::{
+    Code,
+    transport::{Endpoint, Server, server::TcpIncoming},
+};
+use tower::{Layer, ServiceExt};
+use tower_keel::{CircuitBreaker, CircuitBreakerLayer, CircuitState, RetryBudget, grpc::Grpc};
 
 use crate::echo::*;
 
@@ -105,4 +108,38 @@ async fn details_that_are_not_base64_are_no_hint() {
     })
     .await;
     assert_eq!(code_of(&stack(Grpc::client(), connect(&proxy.url)), UNARY).await, Code::NotFound);
+}
+
+#[tokio::test]
+async fn a_timeout_of_the_server_or_the_channel_keeps_its_status_and_trips_the_breaker() {
+    let (hangs, (listener, address)) =
+        (Echo::new(|_| tower_keel_sim::Step::hang()), listen().await);
+    tokio::spawn(
+        Server::builder()
+            .timeout(ms(200))
+            .serve_with_incoming(hangs.backend(), TcpIncoming::from(listener)),
+    );
+    let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
+    for channel in [endpoint.connect_lazy(), endpoint.timeout(ms(10)).connect_lazy()] {
+        let breaker = CircuitBreaker::classic(1, secs(600), 1).unwrap();
+        let guarded =
+            (retry(Grpc::client()), CircuitBreakerLayer::new(Grpc::client()).breaker(&breaker))
+                .layer(channel);
+        assert_eq!(
+            (code_of(&guarded, UNARY).await, breaker.state()),
+            (Code::Cancelled, CircuitState::Open)
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_free_retry_is_not_a_previous_attempt() {
+    let (numbers, (url, _)) = (Notes::default(), faulty(Fault::Reset(REFUSED_STREAM), 3).await);
+    let notes = numbers.clone();
+    let note = move |request: http::Request<tonic::body::Body>| {
+        notes.add(request.headers().get("grpc-previous-rpc-attempts").cloned());
+        request
+    };
+    code_of(&retry(Grpc::client()).layer(connect(&url).map_request(note)), UNARY).await;
+    assert_eq!(numbers.all(), [None, None, Some(1.into()), Some(2.into())]);
 }

@@ -5,4 +5,5 @@ mod echo;
 mod faults;
 mod server;
 mod service_config;
+mod tiers;
 mod timing;

@@ -19,7 +19,7 @@ fn policy(attempts: u32) -> Value {
 }
 
 /// A config for all methods, with `value` put at the JSON pointer `place`.
-fn with(place: &str, value: Value) -> Result<ServiceConfig, ServiceConfigError> {
+pub fn with(place: &str, value: Value) -> Result<ServiceConfig, ServiceConfigError> {
     let mut config = json!({
         "methodConfig": [{ "name": [{}], "timeout": null, "retryPolicy": policy(9) }],
         "retryThrottling": { "maxTokens": 1000, "tokenRatio": 1000 },
@@ -91,7 +91,7 @@ async fn throttling_charges_retryable_failures_and_stop_pushbacks() {
     let config =
         with("/retryThrottling", json!({ "maxTokens": 10, "tokenRatio": 0.5009 })).unwrap();
     assert_eq!(attempts(&config, UNARY, pushback(Code::Internal, &[])).await, 1);
-    assert_eq!(attempts(&config, UNARY, pushback(Code::Unavailable, &["-1"])).await, 1);
+    assert_eq!(attempts(&config, UNARY, pushback(Code::Internal, &["-1"])).await, 1);
     // From 9 tokens: 8, 7 and 6 allow a retry, and 5 do not.
     assert_eq!(attempts(&config, UNARY, pushback(Code::Unavailable, &["1"])).await, 4);
     for (successes, expected) in [(2, 1), (3, 2)] {

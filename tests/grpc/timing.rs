@@ -111,3 +111,42 @@ async fn a_retry_that_is_due_after_the_deadline_is_not_slept_for() {
         .unwrap_err();
     assert_eq!((status.code(), start.elapsed()), (Code::Unavailable, ms(0)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_came_in_time_survives_a_late_poll() {
+    let (channel, mut request) = (
+        seeded().layer(Echo::new(|_| Step::ok(()).after(ms(5))).backend()),
+        Request::new("hi".into()),
+    );
+    request.set_timeout(ms(100));
+    let mut call = Box::pin(unary(&channel, UNARY, request));
+    assert!(futures_util::FutureExt::now_or_never(&mut call).is_none());
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!(call.await.unwrap(), "hi");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_ends_a_response_that_stalls() {
+    let (start, mut request) = (Instant::now(), Request::new(String::new()));
+    request.set_timeout(secs(1));
+    let channel = seeded().layer(Echo::failing(Code::Ok, 0).backend());
+    let status = server::soon(unary(&channel, "/test.Echo/Stalls", request)).await.unwrap_err();
+    assert_eq!((status.code(), start.elapsed()), (Code::DeadlineExceeded, secs(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vast_retry_info_ends_the_call_and_a_negative_one_is_no_hint() {
+    use prost::Message;
+    let config: tower_keel::grpc::ServiceConfig =
+        crate::service_config::with("/retryThrottling", serde_json::Value::Null).unwrap();
+    for (seconds, retries) in [(i64::MAX, 0), (i64::MIN, 4)] {
+        let mut info = tonic_types::pb::RetryInfo::default();
+        info.retry_delay.get_or_insert_default().seconds = seconds;
+        let mut details =
+            tonic_types::pb::Status { details: vec![Default::default()], ..Default::default() };
+        details.details[0].type_url = "type.googleapis.com/google.rpc.RetryInfo".into();
+        details.details[0].value = info.encode_to_vec();
+        let status = Status::with_details(Code::Unavailable, "", details.encode_to_vec().into());
+        assert_eq!(delays(&config.layer(), vec![Step::err(status)]).await.0.len(), retries);
+    }
+}

@@ -10,3 +10,4 @@ mod logging;
 mod middleware;
 mod repeating;
 mod server;
+mod tiers;

@@ -63,6 +63,7 @@ async fn grpcio_and_we_get_the_same_codes_and_attempt_counts() {
         (plain(), "UNAVAILABLE:soon", "UNAVAILABLE", 1),
         (plain(), "LATE", "UNAVAILABLE", 1),
         (plain(), "UNAVAILABLE,HANG", "DEADLINE_EXCEEDED", 2),
+        (plain(), "STALL", "DEADLINE_EXCEEDED", 1),
         (config(HEALTH, 9, None), "UNAVAILABLE", "UNAVAILABLE", 5),
         (config("other.Service", 4, None), "UNAVAILABLE", "UNAVAILABLE", 1),
         (throttled(), "UNAVAILABLE", "UNAVAILABLE UNAVAILABLE UNAVAILABLE", 5),

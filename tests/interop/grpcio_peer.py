@@ -4,7 +4,8 @@ server SCRIPT           prints its port, then a line for each attempt
 client PORT FILE CALLS  prints the code of each health check under a service config
 
 SCRIPT is a list of steps, one for each attempt, and the last repeats. A step is a status
-code's name, optionally with ":PUSHBACK"; or LATE, which fails after the headers; or HANG.
+code's name, optionally with ":PUSHBACK"; or LATE, which fails after the headers; or HANG;
+or STALL, which hangs after the headers.
 """
 
 import sys
@@ -25,9 +26,11 @@ def serve(script):
             step = steps.pop(0) if len(steps) > 1 else steps[0]
             print(step, flush=True)
         name, _, pushback = step.partition(":")
-        if name == "HANG":
+        if name == "STALL":
+            context.send_initial_metadata([("committed", "yes")])
+        if name in ("HANG", "STALL"):
             time.sleep(10)
-        if name in ("OK", "HANG"):
+        if name in ("OK", "HANG", "STALL"):
             return SERVING
         if name == "LATE":
             context.send_initial_metadata([("committed", "yes")])

@@ -6,6 +6,8 @@ mod breaker_trip;
 mod budget;
 mod closures;
 mod cooldown;
+mod deadline;
+mod hedge;
 mod readiness;
 mod retry;
 mod retry_hooks;

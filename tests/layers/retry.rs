@@ -160,10 +160,20 @@ async fn a_hint_above_the_limit_ends_the_call_at_once_or_waits_the_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn the_longest_settings_overflow_nothing() {
-    let policy =
-        quick().fixed_delay(Duration::MAX).max_hint(Duration::MAX).max_elapsed(Duration::MAX);
-    let call = run(policy.jitter(Jitter::Proportional(1.0)).seed(1), [hinted(Duration::MAX)]);
-    assert!(tokio::time::timeout(secs(3600), call).await.is_err());
+    let policy = quick()
+        .fixed_delay(Duration::MAX)
+        .max_hint(Duration::MAX)
+        .jitter(Jitter::Proportional(1.0))
+        .seed(1);
+    assert!(
+        tokio::time::timeout(secs(3600), run(policy.clone(), [hinted(Duration::MAX)]))
+            .await
+            .is_err()
+    );
+    assert_eq!(
+        run(policy.max_elapsed(Duration::MAX), [hinted(Duration::MAX)]).await.1,
+        StopReason::Deadline
+    );
 }
 
 #[tokio::test(start_paused = true)]

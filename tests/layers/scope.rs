@@ -232,12 +232,12 @@ async fn the_earliest_deadline_flows_down() {
     };
     assert_eq!(
         attempts(
-            stack().layer(within(1, secs(3))).layer(within(1, secs(9))).layer(within(99, secs(9)))
+            stack().layer(within(1, ms(3500))).layer(within(1, secs(9))).layer(within(99, secs(9)))
         )
         .await,
         4
     );
-    assert_eq!(attempts(stack().layer(within(1, secs(9))).layer(within(99, secs(2)))).await, 3);
+    assert_eq!(attempts(stack().layer(within(1, secs(9))).layer(within(99, ms(2500)))).await, 3);
 }
 
 #[tokio::test(start_paused = true)]

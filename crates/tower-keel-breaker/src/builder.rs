@@ -91,7 +91,8 @@ impl CircuitBreakerBuilder {
     /// at least `min_calls`. Opens once `rate` of those have failed.
     ///
     /// Judging calls by when they began keeps fast failures from outvoting slow
-    /// successes. A burst of failures that is followed by a `span` of silence is
+    /// successes. It takes five times `min_calls` if one of them succeeded, or the last watch
+    /// found a backend that was unwell but alive. A burst of failures that is followed by a `span` of silence is
     /// forgotten. The default rule is this one, with 0.95, 1 s and 20.
     pub fn outage(mut self, rate: f64, span: Duration, min_calls: u32) -> Self {
         self.0.rules.outage = Some(OutageRule { rate, span, min_calls });

@@ -82,6 +82,7 @@ impl Drop for Permit {
         if self.ticket.is_some() {
             let timed_out = self.side == Side::Client
                 && !std::thread::panicking()
+                && !scope::is_discarding()
                 && (self.waited() >= self.cell.common.settings.abandoned_after
                     || scope::expiry().is_some_and(|expiry| expiry <= Instant::now()));
             self.record(if timed_out { Health::Failure } else { Health::Unknown });

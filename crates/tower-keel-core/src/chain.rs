@@ -5,7 +5,7 @@
 
 use std::{any::Any, error::Error, io, iter, sync::Arc};
 
-use crate::{BoxError, Rejected, RetryError, Verdict};
+use crate::{BoxError, DeadlineExceeded, Rejected, RetryError, Verdict};
 
 /// An error that can be downcast.
 pub type DynError = dyn Error + 'static;
@@ -52,11 +52,13 @@ pub fn refusal(error: &DynError) -> Option<Verdict> {
     Rejected::find(error).map(Verdict::refused)
 }
 
-/// The verdict on `error` if it comes from Tower's or tokio's timeout.
+/// The verdict on `error` if it comes from our deadline, or Tower's or tokio's timeout.
 pub fn timeout(error: &DynError) -> Option<Verdict> {
     links(error)
         .any(|link| {
-            link.is::<tower::timeout::error::Elapsed>() || link.is::<tokio::time::error::Elapsed>()
+            link.is::<DeadlineExceeded>()
+                || link.is::<tower::timeout::error::Elapsed>()
+                || link.is::<tokio::time::error::Elapsed>()
         })
         .then(|| Verdict::transient().with_cause("timeout"))
 }

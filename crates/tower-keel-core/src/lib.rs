@@ -25,6 +25,7 @@ pub mod protocol;
 
 mod accessors;
 mod config_error;
+mod deadline_exceeded;
 mod rejected;
 mod retry_error;
 mod summary;
@@ -52,6 +53,7 @@ pub mod time;
 
 pub use backoff::Jitter;
 pub use config_error::ConfigError;
+pub use deadline_exceeded::DeadlineExceeded;
 pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};
 pub use retry_error::RetryError;

@@ -1,6 +1,7 @@
 //! The source of jitter.
 
 use std::{
+    cell::Cell,
     hash::{BuildHasher, RandomState},
     sync::Mutex,
     time::Duration,
@@ -18,16 +19,37 @@ use crate::{sync::lock, time::scale};
 pub struct Random(Mutex<Xoshiro256PlusPlus>);
 
 impl Random {
-    /// A stream that starts from `seed`, or else from the process's entropy.
+    /// A stream that starts from `seed`, or from the ambient seed, or from the process's entropy.
     pub fn new(seed: Option<u64>) -> Self {
-        let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        let seed =
+            seed.or_else(next_ambient_seed).unwrap_or_else(|| RandomState::new().hash_one(()));
         Self(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)))
     }
 
     /// A uniform draw from `low..=high`; `low` if that range is empty.
     pub fn between(&self, low: Duration, high: Duration) -> Duration {
         let width = high.saturating_sub(low);
-        let share: f64 = lock(&self.0).random();
-        low + scale(width, share).min(width)
+        low + scale(width, self.share()).min(width)
     }
+
+    /// A uniform draw from `0.0..1.0`.
+    pub fn share(&self) -> f64 {
+        lock(&self.0).random()
+    }
+}
+
+thread_local! {
+    static AMBIENT_SEED: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// Seeds every stream that this thread makes from now on, so that a simulation is
+/// repeatable with a stack that was given no seed.
+pub fn seed_this_thread(seed: u64) {
+    AMBIENT_SEED.set(Some(seed));
+}
+
+fn next_ambient_seed() -> Option<u64> {
+    let mut seeds = Xoshiro256PlusPlus::seed_from_u64(AMBIENT_SEED.get()?);
+    AMBIENT_SEED.set(Some(seeds.random()));
+    Some(seeds.random())
 }

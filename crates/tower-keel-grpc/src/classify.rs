@@ -4,23 +4,26 @@ use std::{any::Any, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use http::{HeaderMap, HeaderName, Response, StatusCode};
+use prost::Message;
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
-use tonic_types::StatusExt;
+use tonic_types::pb;
 use tower_keel_core::{
     Rejected, Retryable, Summary, Timing, Verdict, VerdictKind,
     chain::{self, DynError},
     protocol::Classify,
+    time::Instant,
 };
 use tower_keel_http::internal as transport;
 
 use crate::{
     Grpc, GrpcServer,
     code::{self, CodeSet},
+    expiring_body,
 };
 
 pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 
-impl<B: Default, Err: 'static> Classify<Response<B>, Err> for Grpc {
+impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
     fn classify(&self, outcome: &Result<Response<B>, Err>) -> Verdict {
         decide(judge(outcome), self.0.other_methods.codes)
     }
@@ -32,8 +35,17 @@ impl<B: Default, Err: 'static> Classify<Response<B>, Err> for Grpc {
     }
 
     // A response, since the channel's error type can't be made here.
-    fn expired(&self) -> Option<Result<Response<B>, Err>> {
-        Some(Ok(crate::timeout::expired().into_http()))
+    fn expired(&self, with: Option<&Verdict>) -> Option<Result<Response<B>, Err>> {
+        let by_deadline =
+            |verdict| matches!(noted_code(verdict), Code::Cancelled | Code::DeadlineExceeded);
+        with.is_none_or(by_deadline).then(|| Ok(crate::timeout::expired().into_http()))
+    }
+
+    fn limit_body(&self, response: &mut Response<B>, expiry: Instant) {
+        // Only tonic's own body can be wrapped without changing its type.
+        if let Some(body) = <dyn Any>::downcast_mut(response.body_mut()) {
+            expiring_body::wrap(body, expiry);
+        }
     }
 }
 
@@ -47,8 +59,12 @@ impl<B, Err: 'static> Classify<Response<B>, Err> for GrpcServer {
 pub(crate) fn decide(verdict: Verdict, codes: CodeSet) -> Verdict {
     match verdict.retryable() {
         Retryable::Declined => verdict,
-        _ => verdict.with_retryable(codes.retryable(Code::from_i32(verdict.note().into()))),
+        _ => verdict.with_retryable(codes.retryable(noted_code(&verdict))),
     }
+}
+
+fn noted_code(verdict: &Verdict) -> Code {
+    Code::from_i32(verdict.note().into())
 }
 
 /// A verdict with no code noted is `OK` to `decide`, and so is never retried.
@@ -78,7 +94,11 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
         return Verdict::refused(rejected);
     }
 
-    let verdict = counting_as(code, code::verdict(code));
+    // A tonic server reports its own timeout as CANCELLED, and that is a backend that hangs.
+    let timed_out = code == Code::Cancelled
+        && headers.get(Status::GRPC_MESSAGE).is_some_and(|text| text == "Timeout%20expired");
+    let verdict =
+        counting_as(code, code::verdict(if timed_out { Code::DeadlineExceeded } else { code }));
     let mut pushbacks = headers.get_all(PUSHBACK).iter();
     let Some(pushback) = pushbacks.next() else {
         return retry_info(headers).map_or(verdict, |wait| verdict.with_hint(wait));
@@ -90,11 +110,15 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
     }
 }
 
-/// `Status::from_header_map` would panic on details that are not base64.
+/// tonic's own readers panic on details that are not base64, and on the most negative delay.
 fn retry_info(headers: &HeaderMap) -> Option<Duration> {
     let details = headers.get(Status::GRPC_STATUS_DETAILS)?.to_str().ok()?;
     let details = STANDARD_NO_PAD.decode(details.trim_end_matches('=')).ok()?;
-    Status::with_details(Code::Unknown, "", details.into()).get_details_retry_info()?.retry_delay
+    let details = pb::Status::decode(&details[..]).ok()?.details;
+    let info = details.iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;
+    let delay = pb::RetryInfo::decode(&info.value[..]).ok()?.retry_delay?;
+    let nanos = Duration::from_nanos(delay.nanos.try_into().ok()?);
+    Some(Duration::from_secs(delay.seconds.try_into().ok()?).saturating_add(nanos))
 }
 
 fn judge_error(error: &dyn Any) -> Verdict {
@@ -117,11 +141,10 @@ fn judge_link(link: &DynError) -> Option<Verdict> {
     if link.is::<TimeoutExpired>() {
         return Some(of_code(Code::DeadlineExceeded));
     }
-    let verdict = if link.is::<ConnectError>() {
-        transport::judge_connect(link)
-    } else {
-        transport::judge_link(link)?
-    };
+    if link.is::<ConnectError>() {
+        return Some(counting_as(Code::Unavailable, transport::judge_connect(link)));
+    }
+    let verdict = transport::judge_link(link)?;
     Some(match (verdict.kind(), verdict.cause().code()) {
         (VerdictKind::Transient, Some(reset)) => {
             of_code(code::from_reset(reset)).with_cause(verdict.cause())

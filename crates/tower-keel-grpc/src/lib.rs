@@ -25,6 +25,7 @@
 
 mod classify;
 mod code;
+mod expiring_body;
 mod methods;
 mod protocol;
 mod reject;

@@ -25,7 +25,7 @@ use crate::{
 /// A call is committed once its response headers arrive, so **a failure in later trailers
 /// is not seen**: it is not retried, and counts as a success.
 ///
-/// A request's timeout covers all its attempts, up to the response headers. Unless the
+/// A request's timeout covers all its attempts and the response. Unless the
 /// retry's policy sets a jitter, it is gRPC's ±20%.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -35,6 +35,7 @@ pub struct Grpc(pub(crate) Arc<Settings>);
 pub(crate) struct Settings {
     pub(crate) methods: ByMethod<MethodRules>,
     pub(crate) other_methods: MethodRules,
+    pub(crate) idempotent: ByMethod<()>,
     pub(crate) replay_limit: usize,
 }
 
@@ -51,6 +52,7 @@ impl Grpc {
         Self(Arc::new(Settings {
             methods: ByMethod::default(),
             other_methods,
+            idempotent: ByMethod::default(),
             replay_limit: 1 << 20,
         }))
     }
@@ -71,6 +73,13 @@ impl Grpc {
     pub fn retry_codes_for(mut self, name: &str, codes: impl IntoIterator<Item = Code>) -> Self {
         let rules = MethodRules { codes: codes.into_iter().collect(), ..MethodRules::default() };
         self.settings().methods.insert(name, rules);
+        self
+    }
+
+    /// Declares one service (`shop.Orders`) or one method (`shop.Orders/Get`) safe to run
+    /// twice at once. A `HedgeLayer` copies no others.
+    pub fn idempotent(mut self, name: &str) -> Self {
+        self.settings().idempotent.insert(name, ());
         self
     }
 

@@ -1,4 +1,4 @@
-//! How a local refusal looks.
+//! The answers that the layers give in place of the service's.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use http::Response;
 use tonic::Status;
 use tower_keel_core::{
     BoxError, Rejected,
-    protocol::{Reject, Side},
+    protocol::{Decline, Reject, Side},
 };
 
-use crate::{Grpc, GrpcServer, classify::PUSHBACK};
+use crate::{Grpc, GrpcServer, classify::PUSHBACK, timeout};
 
 impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Grpc {
     type Error = BoxError;
@@ -19,6 +19,10 @@ impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Grpc {
         let mut status = Status::unavailable(rejected.to_string());
         status.set_source(Arc::new(rejected));
         Err(status.into())
+    }
+
+    fn expire(&self) -> Result<Res, BoxError> {
+        Err(timeout::expired().into())
     }
 
     fn pass_error(&self, error: Err) -> BoxError {
@@ -39,11 +43,22 @@ impl<B: Default, Err> Reject<Response<B>, Err> for GrpcServer {
         Ok(response)
     }
 
+    fn expire(&self) -> Result<Response<B>, Err> {
+        Ok(timeout::expired().into_http())
+    }
+
     fn pass_error(&self, error: Err) -> Err {
         error
     }
 
     fn side(&self) -> Side {
         Side::Server
+    }
+}
+
+impl<B> Decline<Response<B>> for GrpcServer {
+    fn decline(&self, response: &mut Response<B>) {
+        // `insert` would panic on a map that is full.
+        let _ = response.headers_mut().try_insert(PUSHBACK, (-1).into());
     }
 }

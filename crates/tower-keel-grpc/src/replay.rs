@@ -60,7 +60,15 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
     }
 
     fn repeatable(&self, saved: &SavedCall) -> Repeatable {
-        if saved.body.is_intact() { Repeatable::IfUnprocessed } else { Repeatable::No }
+        match self.0.idempotent.find(saved.head.uri.path()) {
+            _ if !saved.body.is_intact() => Repeatable::No,
+            Some(()) => Repeatable::Idempotent,
+            None => Repeatable::IfUnprocessed,
+        }
+    }
+
+    fn can_overlap(&self, saved: &SavedCall) -> bool {
+        saved.body.is_complete()
     }
 
     fn replay(&self, saved: &mut SavedCall, next: NextAttempt) -> Option<Request<Body>> {

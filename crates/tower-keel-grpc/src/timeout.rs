@@ -1,9 +1,12 @@
 //! The `grpc-timeout` header: up to 8 digits and a unit.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use tonic::Status;
+use tower_keel_core::{DeadlineExceeded, protocol::RequestTimeout};
+
+use crate::GrpcServer;
 
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 const MAX_DIGITS: u32 = 8;
@@ -16,6 +19,12 @@ const UNITS: [(char, Duration); 6] = [
     ('M', Duration::from_secs(60)),
     ('H', Duration::from_secs(3600)),
 ];
+
+impl<B> RequestTimeout<Request<B>> for GrpcServer {
+    fn timeout(&self, request: &Request<B>) -> Option<Duration> {
+        read(request.headers())
+    }
+}
 
 pub(crate) fn read(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(TIMEOUT)?.to_str().ok()?;
@@ -41,7 +50,9 @@ pub(crate) fn write(headers: &mut HeaderMap, timeout: Duration) {
 }
 
 pub(crate) fn expired() -> Status {
-    Status::deadline_exceeded("deadline exceeded")
+    let mut status = Status::deadline_exceeded("deadline exceeded");
+    status.set_source(Arc::new(DeadlineExceeded::default()));
+    status
 }
 
 #[cfg(test)]

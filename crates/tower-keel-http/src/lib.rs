@@ -23,6 +23,7 @@ pub mod buffer;
 mod axum;
 mod body;
 mod classify;
+mod deadline;
 mod hint;
 mod message;
 mod options;

@@ -63,6 +63,7 @@ pub(crate) struct Settings {
     pub(crate) repeat_any_method: bool,
     pub(crate) generate_keys: bool,
     pub(crate) attempt_header: Option<HeaderName>,
+    pub(crate) deadline_header: Option<HeaderName>,
     pub(crate) replay_limit: usize,
     pub(crate) response_judges: Vec<Arc<ResponseJudge>>,
     pub(crate) error_judges: Vec<Arc<ErrorJudge>>,
@@ -73,6 +74,7 @@ static DEFAULTS: Settings = Settings {
     repeat_any_method: false,
     generate_keys: false,
     attempt_header: None,
+    deadline_header: None,
     replay_limit: 1 << 20,
     response_judges: Vec::new(),
     error_judges: Vec::new(),
@@ -141,6 +143,14 @@ impl<S, B> Http<S, B> {
     /// Sends the number of each attempt, counted from 1, in the header `name`.
     pub fn attempt_header(self, name: HeaderName) -> Self {
         self.with(|settings| settings.attempt_header = Some(name))
+    }
+
+    /// Names the header that carries a deadline, as the milliseconds that are left.
+    ///
+    /// A client's retry sends it with each attempt of a call that is under a
+    /// `DeadlineLayer`. A server's `DeadlineLayer` reads it after `honor_caller`.
+    pub fn deadline_header(self, name: HeaderName) -> Self {
+        self.with(|settings| settings.deadline_header = Some(name))
     }
 
     /// How much of a streamed request body is kept for a retry. 1 MiB by default.

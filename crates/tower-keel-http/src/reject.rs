@@ -1,18 +1,22 @@
-//! How a local refusal looks.
+//! The answers that the layers give in place of the service's.
 
-use http::{Response, StatusCode, header::RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode, header::RETRY_AFTER};
 use tower_keel_core::{
-    BoxError, Rejected,
-    protocol::{Reject, Side},
+    BoxError, DeadlineExceeded, Rejected,
+    protocol::{Decline, Reject, Side},
 };
 
-use crate::{Client, Http, Server};
+use crate::{Client, Http, Server, hint::SHOULD_RETRY};
 
 impl<Res, Err: Into<BoxError>, Bodies> Reject<Res, Err> for Http<Client, Bodies> {
     type Error = BoxError;
 
     fn reject(&self, rejected: Rejected) -> Result<Res, BoxError> {
         Err(Box::new(rejected))
+    }
+
+    fn expire(&self) -> Result<Res, BoxError> {
+        Err(Box::new(DeadlineExceeded::default()))
     }
 
     fn pass_error(&self, error: Err) -> BoxError {
@@ -27,12 +31,25 @@ impl<B: Default, Err, Bodies> Reject<Response<B>, Err> for Http<Server, Bodies> 
         Ok(rejection_response(rejected))
     }
 
+    fn expire(&self) -> Result<Response<B>, Err> {
+        let mut response = Response::new(B::default());
+        *response.status_mut() = StatusCode::GATEWAY_TIMEOUT;
+        Ok(response)
+    }
+
     fn pass_error(&self, error: Err) -> Err {
         error
     }
 
     fn side(&self) -> Side {
         Side::Server
+    }
+}
+
+impl<B, Bodies> Decline<Response<B>> for Http<Server, Bodies> {
+    fn decline(&self, response: &mut Response<B>) {
+        // `insert` would panic on a map that is full.
+        let _ = response.headers_mut().try_insert(SHOULD_RETRY, HeaderValue::from_static("false"));
     }
 }
 

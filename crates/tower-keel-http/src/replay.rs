@@ -1,6 +1,6 @@
 //! Saving a request and sending it again.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, request::Parts};
 use tower_keel_core::{
@@ -97,6 +97,14 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
         let safety = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
         Some(SavedRequest { head: Some(copy_head(request)), body, safety })
+    }
+
+    fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {
+        self.settings().write_deadline(request.headers_mut(), time_left);
+    }
+
+    fn can_overlap(&self, saved: &Self::Saved) -> bool {
+        Bodies::can_overlap(&saved.body)
     }
 
     fn review(&self, saved: &mut Self::Saved, _: Option<&Res>, verdict: Verdict) -> Verdict {

@@ -5,6 +5,7 @@ use std::{
     pin::Pin,
     sync::LazyLock,
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -89,6 +90,13 @@ impl Replayable for Body {
         }
     }
 
+    fn can_overlap(saved: &Self::Saved) -> bool {
+        match saved {
+            SavedReqwestBody::InMemory(_) => true,
+            SavedReqwestBody::Streamed(stream) => stream.is_complete(),
+        }
+    }
+
     fn replay(saved: &Self::Saved) -> Option<Self> {
         match saved {
             SavedReqwestBody::InMemory(bytes) => Some(bytes.clone().into()),
@@ -115,6 +123,14 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
             None => None,
         };
         Some(SavedRequest { head, body, safety })
+    }
+
+    fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {
+        self.settings().write_deadline(request.headers_mut(), time_left);
+    }
+
+    fn can_overlap(&self, saved: &Self::Saved) -> bool {
+        saved.body.as_ref().is_none_or(Body::can_overlap)
     }
 
     fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {

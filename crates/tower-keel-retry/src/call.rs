@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tower_keel_core::{
-    StopReason, Summary, Timing, Verdict,
+    Health, StopReason, Summary, Timing, Verdict,
     protocol::{CallLimits, NextAttempt, Repeatable},
-    scope::{self, Mark, RetryScope, Withdrawal},
+    scope::{self, Mark, Passed, RetryScope, Withdrawal},
     time::{Instant, after, earliest},
 };
 
@@ -60,12 +60,6 @@ impl Call {
         self.expiry
     }
 
-    /// The time until this or an outer layer cuts the call off.
-    pub(crate) fn time_left(&self) -> Option<Duration> {
-        let expiry = earliest(self.expiry, scope::expiry())?;
-        Some(expiry.saturating_duration_since(Instant::now()))
-    }
-
     pub(crate) fn attempts_left(&self) -> u32 {
         self.limits.max_attempts().saturating_sub(self.attempts - self.uncounted)
     }
@@ -90,7 +84,8 @@ impl Call {
             // The next attempt takes this one's place, and what was paid for it.
             self.uncounted += 1;
         } else {
-            self.scope.report(&verdict);
+            let passed = if verdict.ends_call().is_some() { Passed::Surely } else { Passed::Maybe };
+            self.scope.report(&verdict, passed);
             if let Some(withdrawal) = self.withdrawal.take() {
                 withdrawal.settle(&verdict);
             }
@@ -120,8 +115,7 @@ impl Call {
             deadline: earliest(self.deadline, scope::deadline()),
             rejection: self.scope.rejection(),
         };
-        let rules = &*self.policy.0;
-        let plan = decision::plan(rules, &rules.backoff(self.limits.backoff.as_ref()), &situation)?;
+        let plan = decision::plan(&self.policy.0, self.limits.backoff.as_ref(), &situation)?;
         if verdict.timing() != Timing::Transparent {
             self.withdrawal = Some(self.scope.withdraw(plan.pace).ok_or(StopReason::BudgetSpent)?);
         }
@@ -164,10 +158,13 @@ impl Call {
     pub(crate) fn finish(&mut self, reason: StopReason, verdict: Option<&Verdict>) -> Summary {
         self.withdrawal = None;
         let summary = Summary::new(self.attempts, self.waited, reason);
+        let retried_in_vain =
+            self.attempts > 1 && verdict.is_some_and(|verdict| verdict.health() != Health::Healthy);
+        if retried_in_vain || reason == StopReason::Declined {
+            scope::post_give_up();
+        }
         #[cfg(feature = "tracing")]
         crate::trace::finished(&summary, verdict);
-        #[cfg(not(feature = "tracing"))]
-        let _ = verdict;
         if let Some(journal) = self.journal.take() {
             journal.close(summary);
         }

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use tower_keel_core::{
     Jitter, Retryable, StopReason, Timing, Verdict, VerdictKind,
-    backoff::Backoff,
     handle::Pace,
-    protocol::Repeatable,
+    protocol::{OwnBackoff, Repeatable},
     scope::Rejection,
     time::{Instant, after, scale},
 };
@@ -47,7 +46,7 @@ pub(crate) struct Streak {
 /// Plans the attempt after a retryable outcome.
 pub(crate) fn plan(
     rules: &Rules,
-    backoff: &Backoff,
+    own_backoff: Option<&OwnBackoff>,
     situation: &Situation,
 ) -> Result<Plan, StopReason> {
     let Situation { verdict, repeatable, attempts_left, now, deadline, rejection, .. } = *situation;
@@ -58,16 +57,16 @@ pub(crate) fn plan(
     if repeatable != Repeatable::Idempotent && verdict.retryable() != Retryable::Always {
         return Err(StopReason::UnsafeToRepeat);
     }
-    if verdict.timing() == Timing::Transparent {
-        return Ok(Plan { delay: Duration::ZERO, streak: situation.streak, pace: Pace::Client });
-    }
-    if attempts_left == 0 {
+    let plan = if verdict.timing() == Timing::Transparent {
+        Plan { delay: Duration::ZERO, streak: situation.streak, pace: Pace::Client }
+    } else if attempts_left == 0 {
         return Err(StopReason::Exhausted);
-    }
+    } else {
+        choose_delay(rules, own_backoff, situation)?
+    };
 
-    let plan = choose_delay(rules, backoff, situation)?;
     let due = after(now, plan.delay);
-    if deadline.is_some_and(|deadline| due > deadline) {
+    if deadline.is_some_and(|deadline| due >= deadline) {
         return Err(StopReason::Deadline);
     }
     if let Some(rejection) = rejection.filter(|rejection| due < rejection.until) {
@@ -78,14 +77,17 @@ pub(crate) fn plan(
 
 fn choose_delay(
     rules: &Rules,
-    backoff: &Backoff,
+    own_backoff: Option<&OwnBackoff>,
     situation: &Situation,
 ) -> Result<Plan, StopReason> {
     let (Rules { settings, random, .. }, Situation { verdict, streak, .. }) = (rules, situation);
     let exact = verdict.timing() == Timing::Exact;
+    let backoff = rules.backoff(own_backoff);
+    // A protocol that brings the whole backoff has its own rules for exact waits too.
+    let unlimited = exact && matches!(own_backoff, Some(OwnBackoff::Whole(_)));
     let (least, pace) = match verdict.hint() {
         None => (Duration::ZERO, Pace::Client),
-        Some(hint) if hint > settings.max_hint => match settings.long_hint {
+        Some(hint) if hint > settings.max_hint && !unlimited => match settings.long_hint {
             LongHint::GiveUp => return Err(StopReason::HintTooLong),
             LongHint::WaitLimit => (settings.max_hint, Pace::Client),
         },
@@ -110,5 +112,6 @@ fn choose_delay(
 /// The spread alone must not cost a retry that the hint leaves time for.
 fn spread(hint: Duration, situation: &Situation) -> Duration {
     let left = situation.deadline.map(|deadline| deadline.saturating_duration_since(situation.now));
-    scale(hint, HINT_SPREAD).min(left.unwrap_or(Duration::MAX))
+    scale(hint, HINT_SPREAD)
+        .min(left.map_or(Duration::MAX, |left| hint.saturating_add(left.saturating_sub(hint) / 2)))
 }

@@ -23,6 +23,9 @@
 //! means, and a [`RetryPolicy`], which says how often and how long to wait. A retry
 //! that is bound to fail is never slept for: the real outcome is returned at once.
 
+pub mod deadline;
+pub mod hedge;
+pub mod no_retry_signal;
 pub mod retry;
 
 mod call;
@@ -38,6 +41,9 @@ mod stats;
 #[cfg(feature = "tracing")]
 mod trace;
 
+pub use deadline::layer::DeadlineLayer;
+pub use hedge::layer::HedgeLayer;
+pub use no_retry_signal::layer::NoRetrySignalLayer;
 pub use policy::{LongHint, RetryPolicy, RetryPolicyBuilder};
 pub use retrier::Retrier;
 pub use retry::layer::RetryLayer;

@@ -1,24 +1,31 @@
-//! Test retry code without real delays.
+//! Test retry code without real delays, and see what a stack will do in an outage.
+//!
+//! A [`Scenario`] runs any Tower layer against a model backend in virtual time:
 //!
 //! ```
-//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower::ServiceBuilder;
+//! use tower_keel_budget::RetryBudgetLayer;
 //! use tower_keel_retry::{AnyError, RetryLayer};
-//! use tower_keel_sim::Scripted;
+//! use tower_keel_sim::Scenario;
 //!
-//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
-//! # async fn main() {
-//! let backend = Scripted::failing(2);
-//! let client = ServiceBuilder::new().layer(RetryLayer::new(AnyError)).service(backend.clone());
-//!
-//! assert!(client.oneshot("request").await.is_ok());
-//! assert_eq!(backend.attempts(), 3);
-//! # }
+//! let stack = || ServiceBuilder::new().layer(RetryBudgetLayer::default()).layer(RetryLayer::new(AnyError));
+//! let report = Scenario::errors(0.5).rate(100.0).run(1, stack)?;
+//! assert!(report.success() > 0.5 && report.load() < 1.2);
+//! # Ok::<(), tower_keel_core::ConfigError>(())
 //! ```
+//!
+//! For your own tests, [`Scripted`] is a service that follows a script, and
+//! [`FaultLayer`] makes a real one fail at random. Both keep to tokio's paused clock.
+
+pub mod inject;
 
 mod fault;
+mod scenario;
 mod scripted;
 mod step;
 
 pub use fault::Fault;
+pub use inject::layer::FaultLayer;
+pub use scenario::{Backend, Report, Scenario, Second};
 pub use scripted::Scripted;
 pub use step::{Step, StepFuture};

@@ -13,6 +13,21 @@ use crate::{Fault, Step, StepFuture};
 /// A service that follows a script, whatever the request, and records when each
 /// attempt came. Clones share the script and the record.
 ///
+/// ```
+/// use tower::{ServiceBuilder, ServiceExt};
+/// use tower_keel_retry::{AnyError, RetryLayer};
+/// use tower_keel_sim::Scripted;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let backend = Scripted::failing(2);
+/// let client = ServiceBuilder::new().layer(RetryLayer::new(AnyError)).service(backend.clone());
+///
+/// assert!(client.oneshot("request").await.is_ok());
+/// assert_eq!(backend.attempts(), 3);
+/// # }
+/// ```
+///
 /// # Panics
 ///
 /// When it is called without `poll_ready` on that very instance. Real services, such

@@ -35,6 +35,15 @@ impl<T, E> Step<T, E> {
         self.delay = delay;
         self
     }
+
+    pub(crate) fn is_ok(&self) -> bool {
+        matches!(self.outcome, Some(Ok(_)))
+    }
+
+    /// How long it takes. `None` is for ever.
+    pub(crate) fn duration(&self) -> Option<Duration> {
+        self.outcome.as_ref().map(|_| self.delay)
+    }
 }
 
 impl<T, E> IntoFuture for Step<T, E> {

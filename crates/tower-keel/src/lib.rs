@@ -52,8 +52,9 @@ pub use tower_keel_breaker::{
 };
 pub use tower_keel_budget::{RetryBudget, RetryBudgetLayer, budget};
 pub use tower_keel_core::{
-    AnyError, BoxError, Cause, ConfigError, Health, Jitter, RejectReason, Rejected, RetryError,
-    Retryable, StopReason, Summary, Verdict, VerdictKind, classify_fn, key, on_error, protocol,
+    AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, RejectReason,
+    Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind, classify_fn, key,
+    on_error, protocol,
 };
 #[cfg(feature = "grpc")]
 #[doc(inline)]
@@ -62,5 +63,6 @@ pub use tower_keel_grpc as grpc;
 #[doc(inline)]
 pub use tower_keel_http as http;
 pub use tower_keel_retry::{
-    LongHint, Retrier, RetryLayer, RetryPolicy, RetryPolicyBuilder, RetryStats, retry,
+    DeadlineLayer, HedgeLayer, LongHint, NoRetrySignalLayer, Retrier, RetryLayer, RetryPolicy,
+    RetryPolicyBuilder, RetryStats, deadline, hedge, no_retry_signal, retry,
 };

@@ -73,7 +73,9 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
                     .map(|ready| ready.map_or_else(Release::NotReady, |()| Release::Ready));
             };
             let limit = scope::deadline().map_or(self.limit, |deadline| deadline.min(self.limit));
-            if place.until > limit {
+            if place.until > self.limit
+                || scope::deadline().is_some_and(|deadline| place.until >= deadline)
+            {
                 return Poll::Ready(Release::TooLate(Rejected::new(
                     RejectReason::Cooldown,
                     place.until - now,

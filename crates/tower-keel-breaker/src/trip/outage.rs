@@ -13,6 +13,10 @@ use super::{Outcome, reaches};
 /// calls hang until a timeout, that failure shows how long the timeout is.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A backend that fails 90% of its calls fails 19 of 20 more than a third of the time. So once
+/// it has shown a sign of life, it takes this many times the calls to find it down.
+const SCEPTICISM: u64 = 5;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OutageRule {
     pub(crate) rate: f64,
@@ -23,6 +27,10 @@ pub(crate) struct OutageRule {
 impl OutageRule {
     pub(super) const DEFAULT: Self =
         Self { rate: 0.95, span: Duration::from_secs(1), min_calls: 20 };
+
+    fn calls_needed(&self, sign_of_life: bool) -> u64 {
+        u64::from(self.min_calls) * if sign_of_life { SCEPTICISM } else { 1 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +42,8 @@ pub(super) struct Outage {
     /// The id of the current watch, or of the last one.
     id: WatchId,
     watch: Option<Watch>,
+    /// The last watch found mostly failures, yet some successes.
+    unwell: bool,
     /// Halved by each new watch.
     slowest_failure: Duration,
 }
@@ -45,6 +55,7 @@ struct Watch {
     last_failure: Instant,
     /// Calls that turn out to say nothing of the backend are taken off this count.
     calls: u64,
+    calls_needed: u64,
     failed: u64,
     healthy: u64,
 }
@@ -57,7 +68,7 @@ enum Finding {
 
 impl Outage {
     pub(super) fn new(rule: OutageRule) -> Self {
-        Self { rule, id: WatchId(0), watch: None, slowest_failure: Duration::ZERO }
+        Self { rule, id: WatchId(0), watch: None, unwell: false, slowest_failure: Duration::ZERO }
     }
 
     pub(super) fn is_watching(&self) -> bool {
@@ -65,7 +76,7 @@ impl Outage {
     }
 
     pub(super) fn admit(&mut self, now: Instant) -> Option<WatchId> {
-        let watch = self.watch.as_mut().filter(|watch| watch.wants_calls(&self.rule, now))?;
+        let watch = self.watch.as_mut().filter(|watch| watch.wants_calls(now))?;
         watch.calls += 1;
         watch.last_admission = now;
         Some(self.id)
@@ -80,7 +91,10 @@ impl Outage {
         if let Some(watch) = self.watch.as_mut().filter(|_| watched_by == Some(self.id)) {
             match outcome.health {
                 Health::Failure => (watch.failed, watch.last_failure) = (watch.failed + 1, now),
-                Health::Healthy => watch.healthy += 1,
+                Health::Healthy => {
+                    (watch.healthy, watch.calls_needed) =
+                        (watch.healthy + 1, self.rule.calls_needed(true))
+                }
                 _ => watch.calls -= 1,
             }
         }
@@ -88,7 +102,7 @@ impl Outage {
         if outcome.health == Health::Failure {
             if self.watch.is_none() {
                 self.id.0 += 1;
-                self.watch = Some(Watch::start(&self.rule, now));
+                self.watch = Some(Watch::start(&self.rule, now, self.unwell));
                 self.slowest_failure /= 2;
             }
             self.slowest_failure = self.slowest_failure.max(outcome.took);
@@ -100,7 +114,12 @@ impl Outage {
         let patience = PATIENCE.saturating_add(self.slowest_failure.saturating_mul(2));
         match self.watch.as_ref().map(|watch| watch.finding(&self.rule, patience, now)) {
             Some(Finding::Down) => return true,
-            Some(Finding::NotDown) => self.watch = None,
+            Some(Finding::NotDown) => {
+                self.unwell = self
+                    .watch
+                    .take()
+                    .is_some_and(|watch| (1..watch.failed).contains(&watch.healthy));
+            }
             Some(Finding::Undecided) | None => {}
         }
         false
@@ -108,19 +127,20 @@ impl Outage {
 }
 
 impl Watch {
-    fn start(rule: &OutageRule, now: Instant) -> Self {
+    fn start(rule: &OutageRule, now: Instant, unwell: bool) -> Self {
         Self {
             span_ends: after(now, rule.span),
             last_admission: now,
             last_failure: now,
             calls: 0,
+            calls_needed: rule.calls_needed(unwell),
             failed: 0,
             healthy: 0,
         }
     }
 
-    fn wants_calls(&self, rule: &OutageRule, now: Instant) -> bool {
-        now < self.span_ends || self.calls < rule.min_calls.into()
+    fn wants_calls(&self, now: Instant) -> bool {
+        now < self.span_ends || self.calls < self.calls_needed
     }
 
     fn finding(&self, rule: &OutageRule, patience: Duration, now: Instant) -> Finding {
@@ -131,7 +151,7 @@ impl Watch {
         if !reaches(full_size - self.healthy, full_size, rule.rate) {
             return Finding::NotDown;
         }
-        if self.wants_calls(rule, now) {
+        if self.wants_calls(now) {
             return Finding::Undecided;
         }
         // A burst that failed and then fell silent says nothing of the present.

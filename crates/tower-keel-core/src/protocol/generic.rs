@@ -3,7 +3,7 @@
 use std::{error::Error, fmt, marker::PhantomData};
 
 use super::{CallLimits, Classify, NextAttempt, Reject, Repeatable, Replay};
-use crate::{BoxError, Rejected, Verdict, chain};
+use crate::{BoxError, DeadlineExceeded, Rejected, Verdict, chain};
 
 /// The protocol under which every `Err` is transient and every `Ok` a success.
 ///
@@ -158,6 +158,10 @@ macro_rules! clone_requests_and_box_errors {
 
             fn reject(&self, rejected: Rejected) -> Result<Res, BoxError> {
                 Err(Box::new(rejected))
+            }
+
+            fn expire(&self) -> Result<Res, BoxError> {
+                Err(Box::new(DeadlineExceeded))
             }
 
             fn pass_error(&self, error: Err) -> BoxError {

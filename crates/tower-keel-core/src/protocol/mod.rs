@@ -1,13 +1,15 @@
 //! What the layers need to know about the traffic they carry.
 //!
-//! A protocol is a cheap-to-clone value with up to four independent traits:
+//! A protocol is a cheap-to-clone value with some of these independent traits:
 //!
 //! | Trait | Answers | Needed by |
 //! |---|---|---|
-//! | [`Classify`] | what does this outcome mean? | retry, breaker |
-//! | [`Replay`] | how is this request sent again, and is that safe? | retry |
-//! | [`Reject`] | how does a local refusal look as a result? | breaker |
+//! | [`Classify`] | what does this outcome mean? | all but the budget and the deadline |
+//! | [`Replay`] | how is this request sent again, and is that safe? | retry, hedge |
+//! | [`Reject`] | how does a local refusal look as a result? | breaker, cooldown, deadline |
 //! | [`RequestHost`] | where is this request going? | `per_host` |
+//! | [`RequestTimeout`] | how long will the caller wait? | `honor_caller` |
+//! | [`Decline`] | how does a response say "do not retry"? | the no-retry signal |
 //!
 //! [`AnyError`](crate::AnyError), [`on_error`](crate::on_error) and
 //! [`classify_fn`](crate::classify_fn) serve any service whose request is `Clone`.
@@ -21,7 +23,9 @@ pub use generic::{ClassifyFn, OnError};
 pub use replay::OwnBackoff;
 pub use replay::{CallLimits, NextAttempt, Repeatable, Replay};
 
-use crate::{Rejected, Summary, Verdict};
+use std::time::Duration;
+
+use crate::{Rejected, Summary, Verdict, time::Instant};
 
 /// Judges the outcome of an attempt.
 #[diagnostic::on_unimplemented(
@@ -42,10 +46,18 @@ pub trait Classify<Res, Err> {
         let _ = (outcome, summary);
     }
 
-    /// The outcome of a call that has outlived the timeout in its request.
+    /// The outcome of a call whose time is up. If an attempt has come back `with` a verdict,
+    /// only where that is the deadline's doing.
     #[doc(hidden)]
-    fn expired(&self) -> Option<Result<Res, Err>> {
+    fn expired(&self, with: Option<&Verdict>) -> Option<Result<Res, Err>> {
+        let _ = with;
         None
+    }
+
+    /// Makes the rest of a response keep to the timeout in its request.
+    #[doc(hidden)]
+    fn limit_body(&self, response: &mut Res, expiry: Instant) {
+        let _ = (response, expiry);
     }
 }
 
@@ -61,6 +73,9 @@ pub trait Reject<Res, Err> {
 
     /// The result of a request that was not sent.
     fn reject(&self, rejected: Rejected) -> Result<Res, Self::Error>;
+
+    /// The result of a call that a `DeadlineLayer` cut off.
+    fn expire(&self) -> Result<Res, Self::Error>;
 
     /// An error of the inner service, on its way through.
     fn pass_error(&self, error: Err) -> Self::Error;
@@ -79,6 +94,26 @@ pub enum Side {
     Client,
     /// A dropped call is nothing, or impatient clients could open a healthy route.
     Server,
+}
+
+/// Reads the deadline that a caller sent.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't read a deadline from a `{Req}`",
+    note = "`honor_caller` works with `Http::server()` and `Grpc::server()`"
+)]
+pub trait RequestTimeout<Req> {
+    /// How long the caller will wait for an answer to `request`.
+    fn timeout(&self, request: &Req) -> Option<Duration>;
+}
+
+/// Tells a caller not to retry.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't put a no-retry signal on a `{Res}`",
+    note = "`NoRetrySignalLayer` works with `Http::server()` and `Grpc::server()`"
+)]
+pub trait Decline<Res> {
+    /// Marks the failed `response` as not worth a retry.
+    fn decline(&self, response: &mut Res);
 }
 
 /// Tells where a request is going.

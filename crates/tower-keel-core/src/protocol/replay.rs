@@ -34,6 +34,12 @@ pub trait Replay<Req, Res> {
     /// Whether the saved request can, and may, be sent again.
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable;
 
+    /// Whether a copy could be sent while the attempt before is still out, as a hedge is.
+    fn can_overlap(&self, saved: &Self::Saved) -> bool {
+        let _ = saved;
+        true
+    }
+
     /// The request for the `next` attempt.
     ///
     /// This is called once the retry is decided, before its delay. `None` ends the

@@ -13,19 +13,23 @@
 //! 3. A withdrawal is all-or-nothing over distinct budgets, and is refunded unless
 //!    the attempt is sent.
 //! 4. A breaker or cooldown posts "rejecting until" with a real failure, for that one poll.
-//! 5. The earliest deadline flows down.
+//! 5. The earliest deadline flows down. "Retried and gave up" flows up.
+//!
+//! A hedge counts as a retry in these rules.
 
 mod budget;
 mod retry;
+mod signals;
 mod withdrawal;
 
 use std::{cell::RefCell, sync::Arc};
 
 pub use budget::BudgetScope;
-pub use retry::{Mark, RetryScope};
+pub use retry::{Mark, Passed, RetryScope};
+pub use signals::*;
 pub use withdrawal::Withdrawal;
 
-use crate::{RejectReason, handle::Account, time::Instant};
+use crate::{handle::Account, time::Instant};
 
 struct Scope {
     /// The budgets whose futures are being polled, outermost first.
@@ -34,13 +38,7 @@ struct Scope {
     offers: Vec<Offer>,
     frame: Frame,
     rejection: Option<Rejection>,
-}
-
-/// A layer's notice that it rejects everything for a while.
-#[derive(Clone, Copy, Debug)]
-pub struct Rejection {
-    pub until: Instant,
-    pub reason: RejectReason,
+    gave_up: bool,
 }
 
 struct Stacked {
@@ -66,6 +64,8 @@ struct Frame {
     deadline: Option<Instant>,
     /// The call is cut off at this. The deadline is never later.
     expiry: Option<Instant>,
+    /// What is dropped now has lost a race, and has not failed.
+    discarding: bool,
 }
 
 thread_local! {
@@ -80,8 +80,10 @@ thread_local! {
                 own_from: 0,
                 deadline: None,
                 expiry: None,
+discarding: false,
             },
             rejection: None,
+ gave_up: false,
         })
     };
 }
@@ -89,23 +91,4 @@ thread_local! {
 /// Runs `action` on this thread's scope, unless the thread is already shutting down.
 fn with<R: Default>(action: impl FnOnce(&mut Scope) -> R) -> R {
     SCOPE.try_with(|scope| action(&mut scope.borrow_mut())).unwrap_or_default()
-}
-
-/// Tells the retry above that every attempt before `until` would be rejected.
-pub fn post_rejection(until: Instant, reason: RejectReason) {
-    with(|scope| {
-        if scope.rejection.is_none_or(|known| known.until < until) {
-            scope.rejection = Some(Rejection { until, reason });
-        }
-    });
-}
-
-/// The earliest deadline of the layers above.
-pub fn deadline() -> Option<Instant> {
-    with(|scope| scope.frame.deadline)
-}
-
-/// When a layer above will cut the call off.
-pub fn expiry() -> Option<Instant> {
-    with(|scope| scope.frame.expiry)
 }

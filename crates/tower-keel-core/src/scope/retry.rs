@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Frame, Offer, Rejection, Scope, Withdrawal, with};
 use crate::{
-    Verdict, VerdictKind,
+    Verdict,
     handle::{Account, Pace},
     time::{Instant, earliest},
 };
@@ -17,6 +17,14 @@ pub struct Mark {
     pub repeat: bool,
     pub deadline: Option<Instant>,
     pub expiry: Option<Instant>,
+}
+
+/// Whether an attempt's outcome goes up to the layer above.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passed {
+    /// An outer retry will report it, so inherited budgets need not hear of it twice.
+    Surely,
+    Maybe,
 }
 
 /// What one call of a retry has learned from the layers beneath.
@@ -43,6 +51,7 @@ impl RetryScope {
                 own_from: scope.stacked.len(),
                 deadline: earliest(outer.deadline, mark.deadline),
                 expiry: earliest(outer.expiry, mark.expiry),
+                discarding: outer.discarding,
             };
             scope.rejection = None;
             (outer, scope.offers.len())
@@ -57,11 +66,10 @@ impl RetryScope {
     }
 
     /// Ends an attempt, and reports its verdict to the budgets.
-    pub fn report(&mut self, verdict: &Verdict) {
+    pub fn report(&mut self, verdict: &Verdict, passed: Passed) {
         self.inside_is_stale = true;
         with(|scope| {
-            // The outer retry will report this same success to its budgets.
-            if verdict.kind() != VerdictKind::Success || !self.inherits(scope) {
+            if passed == Passed::Maybe || !self.inherits(scope) {
                 self.accounts(scope).for_each(|account| account.record(verdict));
             }
         });

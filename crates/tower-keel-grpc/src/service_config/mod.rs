@@ -10,7 +10,7 @@ use tower_keel_core::{
     backoff::{Backoff, Curve},
     time::scale,
 };
-use tower_keel_retry::{RetryLayer, RetryPolicy};
+use tower_keel_retry::RetryLayer;
 
 use crate::{Grpc, code, methods::MethodRules, replay::JITTER};
 
@@ -49,7 +49,6 @@ const LEAST_TOKENS: f64 = 0.001;
 #[derive(Clone, Debug)]
 pub struct ServiceConfig {
     protocol: Grpc,
-    policy: RetryPolicy,
     throttling: Option<RetryBudget>,
 }
 
@@ -58,7 +57,7 @@ impl ServiceConfig {
     ///
     /// The layers of one parsed config share their throttling.
     pub fn layer(&self) -> RetryLayer<Grpc> {
-        let layer = RetryLayer::new(self.protocol.clone()).policy(self.policy.clone());
+        let layer = RetryLayer::new(self.protocol.clone());
         match &self.throttling {
             Some(budget) => layer.budget(budget),
             None => layer,
@@ -97,12 +96,7 @@ impl FromStr for ServiceConfig {
             }
         }
         let throttling = root.get("retryThrottling")?.if_present().map(throttling).transpose()?;
-        // A pushback is followed however long it is.
-        let policy = RetryPolicy::builder()
-            .max_hint(Duration::MAX)
-            .build()
-            .map_err(|error| root.invalid(error))?;
-        Ok(Self { protocol, policy, throttling })
+        Ok(Self { protocol, throttling })
     }
 }
 

@@ -35,6 +35,12 @@ pub trait Replayable: Sized {
         true
     }
 
+    /// Whether a replay would leave the attempt before undisturbed.
+    fn can_overlap(saved: &Self::Saved) -> bool {
+        let _ = saved;
+        true
+    }
+
     /// The body for another attempt, unless it is no longer intact.
     fn replay(saved: &Self::Saved) -> Option<Self>;
 }
@@ -71,6 +77,10 @@ macro_rules! replay_by_recording {
                 saved.is_intact()
             }
 
+            fn can_overlap(saved: &Self::Saved) -> bool {
+                saved.is_complete()
+            }
+
             fn replay(saved: &Self::Saved) -> Option<Self> {
                 saved.replay($wrap)
             }
@@ -98,7 +108,13 @@ pub trait BodyReplay<B> {
 
     fn save(body: &mut B, limit: usize) -> Option<Self::Saved>;
 
-    fn is_intact(saved: &Self::Saved) -> bool;
+    fn is_intact(_: &Self::Saved) -> bool {
+        true
+    }
+
+    fn can_overlap(_: &Self::Saved) -> bool {
+        true
+    }
 
     fn replay(saved: &Self::Saved) -> Option<B>;
 }
@@ -114,6 +130,10 @@ impl<B: Replayable> BodyReplay<B> for KnownBodies {
         B::is_intact(saved)
     }
 
+    fn can_overlap(saved: &B::Saved) -> bool {
+        B::can_overlap(saved)
+    }
+
     fn replay(saved: &B::Saved) -> Option<B> {
         B::replay(saved)
     }
@@ -124,10 +144,6 @@ impl<B: Clone> BodyReplay<B> for CloneBodies {
 
     fn save(body: &mut B, _: usize) -> Option<B> {
         Some(body.clone())
-    }
-
-    fn is_intact(_: &B) -> bool {
-        true
     }
 
     fn replay(saved: &B) -> Option<B> {

@@ -176,6 +176,11 @@ impl SavedBody {
         self.tape.as_ref().is_none_or(|tape| lock(tape).is_intact())
     }
 
+    /// Whether the body has been read to its end.
+    pub fn is_complete(&self) -> bool {
+        self.tape.as_ref().is_none_or(|tape| lock(tape).has_ended())
+    }
+
     /// A body that starts from the beginning. The one before it fails from now on.
     pub fn replay<B: Default>(&self, wrap: impl FnOnce(ReplayBody) -> B) -> Option<B> {
         let Some(tape) = &self.tape else {

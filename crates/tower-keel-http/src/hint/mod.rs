@@ -10,8 +10,10 @@ use http::{
     HeaderMap, StatusCode,
     header::{AsHeaderName, DATE, RETRY_AFTER},
 };
+pub(crate) use number::milliseconds;
 use tower_keel_core::Retryable;
 
+pub(crate) const SHOULD_RETRY: &str = "x-should-retry";
 const MILLISECOND_HEADERS: [&str; 3] =
     ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"];
 
@@ -21,13 +23,13 @@ pub(crate) fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> 
     let now =
         values(headers, DATE).next().and_then(date::http_date).unwrap_or_else(SystemTime::now);
 
-    let milliseconds = MILLISECOND_HEADERS.into_iter().flat_map(|name| values(headers, name));
+    let in_millis = MILLISECOND_HEADERS.into_iter().flat_map(|name| values(headers, name));
     let retry_after =
         values(headers, RETRY_AFTER).filter_map(|value| match date::http_date(value) {
             Some(date) => date.duration_since(now).ok(),
             None => number::seconds(value),
         });
-    longest(milliseconds.filter_map(number::milliseconds))
+    longest(in_millis.filter_map(milliseconds))
         .or_else(|| longest(retry_after))
         .or_else(|| longest(rate_limit::resets(status, headers, now)))
 }
@@ -40,8 +42,7 @@ pub(crate) fn is_rate_limited(headers: &HeaderMap) -> bool {
 
 /// The server's own word on retrying, which overrides the status.
 pub(crate) fn should_retry(headers: &HeaderMap) -> Option<Retryable> {
-    let says =
-        |word| values(headers, "x-should-retry").any(|value| value.eq_ignore_ascii_case(word));
+    let says = |word| values(headers, SHOULD_RETRY).any(|value| value.eq_ignore_ascii_case(word));
     if says("false") {
         Some(Retryable::Declined)
     } else {

@@ -62,7 +62,7 @@ impl RetryPolicyBuilder {
         self
     }
 
-    /// Gives up when the next attempt would be due more than `limit` after the call
+    /// Gives up when the next attempt would be due `limit` or more after the call
     /// began. Retries beneath this one keep to it too. No limit by default.
     ///
     /// An attempt that is under way, or waits for the inner service to be ready, is not

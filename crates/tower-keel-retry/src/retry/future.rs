@@ -3,22 +3,19 @@ use std::{
     marker::PhantomData,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep, sleep_until};
 use tower_keel_core::{
-    StopReason, Summary,
+    StopReason, Summary, VerdictKind,
     protocol::{Classify, Repeatable, Replay},
-    scope::BudgetScope,
+    scope::{self, BudgetScope},
 };
 use tower_service::Service;
 
-use crate::{
-    call::Call,
-    error::ErrorMode,
-    polling::{has_passed, poll_and_drop},
-};
+use crate::{call::Call, error::ErrorMode, polling::poll_and_drop};
 
 pin_project! {
     /// The future of [`Retry`](super::Retry).
@@ -101,22 +98,39 @@ where
 {
     type Output = (F::Output, Summary);
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // The attempt goes first, so that an answer that came in time is not lost to a late poll.
+        let finished = self.as_mut().poll_loop(cx);
+        let mut this = self.project();
+        let Some(expiry) = this.call.expiry() else {
+            return finished;
+        };
+        if let Poll::Ready((mut outcome, summary)) = finished {
+            if let Ok(response) = &mut outcome {
+                this.protocol.limit_body(response, expiry);
+            }
+            return Poll::Ready((outcome, summary));
+        }
+        ready!(this.timer.get_or_insert_with(|| Box::pin(sleep_until(expiry))).as_mut().poll(cx));
+        let Some(outcome) = this.protocol.expired(None) else {
+            return Poll::Pending;
+        };
+        let during_attempt = this.attempt.is_some();
+        this.call.enter(|| this.attempt.set(None));
+        Poll::Ready((outcome, this.call.expire(during_attempt)))
+    }
+}
+
+impl<S, P, Req, Saved, F> Attempts<S, P, Req, Saved, F>
+where
+    S: Service<Req, Future = F>,
+    F: Future<Output = Result<S::Response, S::Error>>,
+    P: Replay<Req, S::Response, Saved = Saved> + Classify<S::Response, S::Error>,
+{
+    fn poll_loop(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<(F::Output, Summary)> {
         let this = self.project();
         let (mut attempt, call, protocol) = (this.attempt, this.call, &*this.protocol);
         let Spare { service, saved } = this.spare;
-
-        if let Some(expiry) = call.expiry()
-            && has_passed(
-                this.timer.get_or_insert_with(|| Box::pin(sleep_until(expiry))).as_mut(),
-                cx,
-            )
-            && let Some(outcome) = protocol.expired()
-        {
-            let during_attempt = attempt.is_some();
-            call.enter(|| attempt.set(None));
-            return Poll::Ready((outcome, call.expire(during_attempt)));
-        }
 
         loop {
             if let Some(pause) = this.pause {
@@ -126,7 +140,7 @@ where
                 }
             }
             if let Some(Pause { mut request, .. }) = this.pause.take() {
-                if let Some(time_left) = call.time_left() {
+                if let Some(time_left) = scope::time_left(call.expiry()) {
                     protocol.pass_on_deadline(&mut request, time_left);
                 }
                 call.resume();
@@ -136,6 +150,13 @@ where
             let outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
 
             let mut verdict = protocol.classify(&outcome);
+            // Whoever else was told the deadline may report it first, and in other words.
+            if verdict.kind() != VerdictKind::Success
+                && scope::time_left(call.expiry()) == Some(Duration::ZERO)
+                && let Some(outcome) = protocol.expired(Some(&verdict))
+            {
+                return Poll::Ready((outcome, call.expire(true)));
+            }
             let repeatable = match saved {
                 Some(saved) => {
                     verdict = protocol.review(saved, outcome.as_ref().ok(), verdict);

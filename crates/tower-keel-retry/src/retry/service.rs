@@ -6,7 +6,7 @@ use std::{
 use tower_keel_core::{
     StopReason, Summary,
     protocol::{Classify, Replay},
-    scope::BudgetScope,
+    scope::{self, BudgetScope},
 };
 use tower_service::Service;
 
@@ -48,7 +48,7 @@ where
         let mut limits = policy.limits();
         let saved = protocol.save(&mut request, &mut limits);
         let call = Call::start(policy.clone(), limits);
-        if let Some(time_left) = call.time_left() {
+        if let Some(time_left) = scope::time_left(call.expiry()) {
             protocol.pass_on_deadline(&mut request, time_left);
         }
         // The first attempt takes this instance's readiness. Retries wait for the clone's.

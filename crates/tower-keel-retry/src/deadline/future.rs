@@ -1,0 +1,55 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project_lite::pin_project;
+use tokio::time::{Instant, Sleep, sleep_until};
+use tower_keel_core::{protocol::Reject, scope};
+
+use crate::polling::poll_and_drop;
+
+pin_project! {
+    /// The future of [`Deadline`](super::Deadline).
+    pub struct ResponseFuture<P, F> {
+        #[pin]
+        inner: Option<F>,
+        #[pin]
+        timer: Sleep,
+        protocol: P,
+    }
+}
+
+impl<P, F> ResponseFuture<P, F> {
+    pub(super) fn new(inner: F, expiry: Instant, protocol: P) -> Self {
+        Self { inner: Some(inner), timer: sleep_until(expiry), protocol }
+    }
+}
+
+impl<P, F, Res, Err> Future for ResponseFuture<P, F>
+where
+    F: Future<Output = Result<Res, Err>>,
+    P: Reject<Res, Err>,
+{
+    type Output = Result<Res, P::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        scope::expiring(this.timer.deadline(), || {
+            if let Poll::Ready(outcome) = poll_and_drop(this.inner.as_mut(), cx) {
+                return Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)));
+            }
+            ready!(this.timer.poll(cx));
+            // Dropped in scope, so that a breaker beneath knows it for a timeout.
+            this.inner.set(None);
+            Poll::Ready(this.protocol.expire())
+        })
+    }
+}
+
+impl<P, F> fmt::Debug for ResponseFuture<P, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,8 @@
+//! What a [`FaultLayer`](crate::FaultLayer) makes.
+
+pub(crate) mod layer;
+
+mod future;
+
+pub use future::ResponseFuture;
+pub use layer::Faulty;

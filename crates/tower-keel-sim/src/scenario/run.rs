@@ -1,0 +1,123 @@
+//! Driving the load.
+
+use std::{cell::Cell, future::poll_fn, panic, rc::Rc, thread, time::Duration};
+
+use http::{Request, Response, Uri};
+use tokio::{
+    runtime,
+    task::{JoinSet, LocalSet},
+    time::{sleep_until, timeout},
+};
+use tower_keel_core::{
+    random::{Random, seed_this_thread},
+    sync::lock,
+    time::scale,
+};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{Arrivals, Backend, Report, Scenario, backend::CallId};
+
+/// A thread of its own, so that a run can be started from inside another runtime.
+pub(super) fn on_own_thread<L, S, B: 'static>(
+    scenario: &Scenario,
+    seed: u64,
+    stack: impl Fn() -> L + Send,
+) -> Report
+where
+    L: Layer<Backend, Service = S>,
+    S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
+{
+    let run = move || {
+        seed_this_thread(seed);
+        let runtime =
+            runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        LocalSet::new().block_on(&runtime.expect("a runtime with no I/O opens nothing"), async {
+            // Made first, so that every stack meets the same arrivals.
+            let (backend, random) = (Backend::new(scenario), Random::new(None));
+            let clients = (0..scenario.processes).map(|_| stack().layer(backend.clone())).collect();
+            drive(
+                scenario,
+                &random,
+                Rc::new(Callers {
+                    clients,
+                    backend: backend.clone(),
+                    patience: scenario.call_timeout,
+                }),
+            )
+            .await;
+            lock(&backend.0).record.report(scenario)
+        })
+    };
+    thread::scope(|threads| {
+        threads.spawn(run).join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
+}
+
+async fn drive<S, B: 'static>(scenario: &Scenario, random: &Random, callers: Rc<Callers<S>>)
+where
+    S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
+{
+    let start = lock(&callers.backend.0).start;
+    let mut tasks = JoinSet::new();
+    let mut due = Duration::ZERO;
+    loop {
+        due = due.saturating_add(match scenario.arrivals {
+            Arrivals::PerSecond(rate) => {
+                scale(Duration::from_secs(1), -(1.0 - random.share()).ln() / rate)
+            }
+            Arrivals::Every(gap) => gap,
+            Arrivals::Workers { workers, calls } => {
+                let left = Rc::new(Cell::new(calls));
+                (0..workers).for_each(|_| {
+                    _ = tasks.spawn_local(Rc::clone(&callers).work(Rc::clone(&left)))
+                });
+                break;
+            }
+        });
+        if due >= scenario.end() {
+            break;
+        }
+        sleep_until(start + due).await;
+        let callers = Rc::clone(&callers);
+        tasks.spawn_local(async move { callers.call().await });
+        if let Some(Err(error)) = tasks.try_join_next() {
+            panic::resume_unwind(error.into_panic());
+        }
+    }
+    tasks.join_all().await;
+}
+
+struct Callers<S> {
+    clients: Vec<S>,
+    backend: Backend,
+    patience: Duration,
+}
+
+impl<S: Service<Request<String>, Response = Response<B>> + Clone, B> Callers<S> {
+    async fn work(self: Rc<Self>, calls_left: Rc<Cell<u32>>) {
+        while let Some(left) = calls_left.get().checked_sub(1) {
+            calls_left.set(left);
+            self.call().await;
+        }
+    }
+
+    async fn call(&self) {
+        let (start, id) = {
+            let mut model = lock(&self.backend.0);
+            let now = model.start.elapsed();
+            (model.start, model.record.begin(now))
+        };
+        let mut request = Request::new(String::new());
+        *request.uri_mut() = Uri::from_static("http://backend.invalid/");
+        request.extensions_mut().insert(CallId(id));
+
+        let mut client = self.clients[id % self.clients.len()].clone();
+        let call = async {
+            poll_fn(|cx| client.poll_ready(cx)).await.ok()?;
+            client.call(request).await.ok().filter(|response| response.status().is_success())
+        };
+        let succeeded = timeout(self.patience, call).await.is_ok_and(|response| response.is_some());
+        lock(&self.backend.0).record.end(id, start.elapsed(), succeeded);
+    }
+}

@@ -1,0 +1,88 @@
+//! Deadlines, the no-retry signal and hedging in gRPC.
+
+use std::convert::Infallible;
+
+use support::{server::*, *};
+use tokio::time::Instant;
+use tonic::{Code, Request, Status, body::Body};
+use tower::{Layer, service_fn};
+use tower_keel::{DeadlineLayer, HedgeLayer, NoRetrySignalLayer, grpc::Grpc};
+use tower_keel_sim::Step;
+
+use crate::echo::*;
+
+/// A server whose handler calls `beneath`, and fails with a status of its own.
+fn calling(beneath: impl Transport<Future: Send> + Send + Sync + 'static) -> Backend {
+    Backend::new(service_fn(move |_| {
+        let mut beneath = beneath.clone();
+        async move {
+            assert!(std::future::poll_fn(|cx| beneath.poll_ready(cx)).await.is_ok());
+            let _ = beneath.call(request(http::Method::POST, UNARY, Body::empty())).await.is_ok();
+            Ok::<_, Infallible>(Status::unavailable("the tier beneath failed").into_http())
+        }
+    }))
+}
+
+fn unavailable_leaf() -> (Backend, Notes<http::HeaderMap>) {
+    let seen = Notes::default();
+    let notes = seen.clone();
+    let leaf = service_fn(move |request: http::Request<Body>| {
+        notes.add(request.headers().clone());
+        std::future::ready(Ok(Status::unavailable("down").into_http()))
+    });
+    (Backend::new(leaf), seen)
+}
+
+#[tokio::test]
+async fn a_negative_pushback_is_passed_up_through_the_tiers() {
+    let (leaf, attempts) = unavailable_leaf();
+    let mut channel = serve_grpc(leaf).await;
+    for _ in 0..2 {
+        let handler = calling(retry(Grpc::client()).layer(channel));
+        channel = serve_grpc(NoRetrySignalLayer::new(Grpc::server()).layer(handler)).await;
+    }
+    assert_eq!(
+        (code_of(&stack(Grpc::client(), channel), UNARY).await, attempts.count()),
+        (Code::Unavailable, 4)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_takes_grpc_timeout_and_its_clients_pass_on_what_is_left() {
+    let (leaf, attempts) = unavailable_leaf();
+    let client =
+        retry(Grpc::client()).policy(quick().fixed_delay(secs(2)).build().unwrap()).layer(leaf);
+    let server = DeadlineLayer::new(Grpc::server(), secs(60)).honor_caller().layer(calling(client));
+    let mut request = Request::new(String::new());
+    request.set_timeout(secs(3));
+
+    assert_eq!(unary(&server, UNARY, request).await.unwrap_err().code(), Code::Unavailable);
+    assert!(
+        attempts.all().iter().map(|headers| &headers["grpc-timeout"]).eq(["3000000u", "1000000u"])
+    );
+}
+
+#[tokio::test]
+async fn an_expired_deadline_is_deadline_exceeded_on_either_side() {
+    let hangs = Echo::new(|_| Step::hang());
+    let client = (DeadlineLayer::new(Grpc::client(), ms(10)), retry(Grpc::client()))
+        .layer(hangs.channel().await);
+    let server =
+        serve_grpc(DeadlineLayer::new(Grpc::server(), ms(10)).layer(hangs.backend())).await;
+    assert_eq!(
+        [code_of(&client, UNARY).await, code_of(&server, UNARY).await],
+        [Code::DeadlineExceeded; 2]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_named_methods_are_hedged() {
+    for (path, took) in [(UNARY, secs(1)), ("/test.Echo/Other", secs(9))] {
+        let server =
+            Echo::new(|number| Step::ok(()).after(if number == 1 { secs(9) } else { secs(0) }));
+        let hedged = HedgeLayer::new(Grpc::client().idempotent("test.Echo/Unary"), secs(1))
+            .layer(server.backend());
+        let start = Instant::now();
+        assert_eq!((code_of(&hedged, path).await, start.elapsed()), (Code::Ok, took));
+    }
+}

@@ -1,0 +1,77 @@
+use support::*;
+use tokio::time::Instant;
+use tower::{Layer, ServiceExt};
+use tower_keel::{
+    CircuitBreaker, CircuitBreakerLayer, CircuitState, CooldownLayer, DeadlineExceeded,
+    DeadlineLayer, Rejected, RetryLayer, Verdict,
+};
+use tower_keel_sim::Scripted;
+
+fn every_second() -> RetryLayer<AsTold> {
+    RetryLayer::new(as_told())
+        .policy(quick().max_attempts(99).fixed_delay(secs(1)).build().unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn outside_the_retry_it_bounds_the_whole_call() {
+    let (start, backend) = (Instant::now(), Scripted::new([FAIL, HANG]));
+    let service = (DeadlineLayer::new(as_told(), secs(5)), every_second()).layer(backend.clone());
+    assert!(service.oneshot(()).await.unwrap_err().is::<DeadlineExceeded>());
+    assert_eq!((start.elapsed(), backend.attempts()), (secs(5), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn inside_the_retry_it_bounds_one_attempt() {
+    let backend = Scripted::new([HANG, OK]);
+    (every_second(), DeadlineLayer::new(as_told(), secs(5)))
+        .layer(backend.clone())
+        .oneshot(())
+        .await
+        .unwrap();
+    assert_eq!(backend.gaps(), [secs(6)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_beneath_returns_the_real_failure_rather_than_sleep_up_to_it() {
+    for limit in [ms(2500), secs(3)] {
+        let start = Instant::now();
+        let outer = (DeadlineLayer::new(as_told(), limit), DeadlineLayer::new(as_told(), secs(60)));
+        assert!(
+            (outer, every_second())
+                .layer(puppet())
+                .oneshot(FAIL)
+                .await
+                .unwrap_err()
+                .is::<Failure>()
+        );
+        assert_eq!(start.elapsed(), secs(2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cooldown_beneath_refuses_to_wait_up_to_it() {
+    let service =
+        (DeadlineLayer::new(as_told(), secs(5)), CooldownLayer::new(as_told())).layer(puppet());
+    send(&service, fail(Verdict::throttled().with_hint(secs(5)))).await.unwrap_err();
+    assert!(send(&service, OK).await.unwrap_err().is::<Rejected>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn however_short_it_is_a_breaker_on_either_side_counts_a_failure() {
+    let [above, beneath] = [(); 2].map(|()| CircuitBreaker::classic(1, secs(9), 1).unwrap());
+    let guard = |breaker| CircuitBreakerLayer::new(as_told()).breaker(breaker);
+    let service =
+        (guard(&above), DeadlineLayer::new(as_told(), ms(5)), every_second(), guard(&beneath))
+            .layer(puppet());
+    service.oneshot(HANG).await.unwrap_err();
+    assert_eq!([above.state(), beneath.state()], [CircuitState::Open; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_longest_limit_overflows_nothing() {
+    DeadlineLayer::new(as_told(), std::time::Duration::MAX)
+        .layer(puppet())
+        .oneshot(OK.after(secs(9)))
+        .await
+        .unwrap();
+}

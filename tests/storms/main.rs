@@ -1,0 +1,22 @@
+//! The layers in simulated failures, against the targets that the defaults must meet.
+
+mod defaults;
+mod jitter;
+mod simulator;
+mod tiers;
+mod with_more_layers;
+
+use tower_keel_sim::{Report, Scenario};
+
+/// Two seeds, or as many as `STORM_SEEDS` says.
+fn seeds() -> std::ops::RangeInclusive<u64> {
+    1..=std::env::var("STORM_SEEDS").map_or(2, |count| count.parse().unwrap())
+}
+
+fn defaults(scenario: &Scenario, seed: u64) -> Report {
+    scenario.run(seed, tower_keel::presets::client).unwrap()
+}
+
+fn bare(scenario: &Scenario, seed: u64) -> Report {
+    scenario.run(seed, tower::layer::util::Identity::new).unwrap()
+}
