@@ -36,10 +36,6 @@ impl<T, E> Step<T, E> {
         self
     }
 
-    pub(crate) fn is_ok(&self) -> bool {
-        matches!(self.outcome, Some(Ok(_)))
-    }
-
     /// How long it takes. `None` is for ever.
     pub(crate) fn duration(&self) -> Option<Duration> {
         self.outcome.as_ref().map(|_| self.delay)

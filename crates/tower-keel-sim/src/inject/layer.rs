@@ -71,7 +71,7 @@ impl FaultLayer {
         Ok(self)
     }
 
-    /// Waits `delay` before it polls this `share` of the attempts.
+    /// Holds the outcome of this `share` of the attempts back by `delay`.
     ///
     /// # Errors
     ///
@@ -80,15 +80,6 @@ impl FaultLayer {
         check_share("latency", share)?;
         (self.slow, self.delay) = (share, delay);
         Ok(self)
-    }
-
-    fn draw(&self) -> Step<(), BoxError> {
-        let step = match self.random.share() {
-            fate if fate < self.errors => Step::err((self.error)()),
-            fate if fate < self.errors + self.hangs => Step::hang(),
-            _ => Step::ok(()),
-        };
-        if self.random.share() < self.slow { step.after(self.delay) } else { step }
     }
 }
 
@@ -114,19 +105,22 @@ impl<S> Faulty<S> {
 impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Service<Req> for Faulty<S> {
     type Response = S::Response;
     type Error = BoxError;
-    type Future = ResponseFuture<S::Future>;
+    type Future = ResponseFuture<S::Future, S::Response>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         self.inner.poll_ready(cx).map_err(Into::into)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let fault = self.layer.draw();
-        if fault.is_ok() {
-            return ResponseFuture::new(fault, Some(self.inner.call(request)));
-        }
+        let FaultLayer { random, errors, error, hangs, slow, delay } = &self.layer;
+        let delay = if random.share() < *slow { *delay } else { Duration::ZERO };
+        let fault = match random.share() {
+            fate if fate < *errors => Step::err(error()),
+            fate if fate < errors + hangs => Step::hang(),
+            _ => return ResponseFuture::passed(self.inner.call(request), delay),
+        };
         // Dropping the ready instance gives back the capacity that it reserved.
         self.inner = self.inner.clone();
-        ResponseFuture::new(fault, None)
+        ResponseFuture::playing(fault.after(delay))
     }
 }
