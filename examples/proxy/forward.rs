@@ -12,9 +12,13 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, timeout::error::Elapsed};
+use hyper::body::Incoming;
+use tower::{
+    BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn, timeout::error::Elapsed,
+};
 use tower_keel::{
-    CircuitBreakerLayer, Rejected, RetryBudgetLayer, RetryLayer, VerdictKind,
+    CircuitBreakerLayer, DeadlineExceeded, Rejected, RetryBudgetLayer, RetryLayer, VerdictKind,
+    config::Config,
     http::{Http, rejection_response},
     protocol::Classify,
 };
@@ -23,15 +27,34 @@ use crate::upstream::Upstream;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn app(upstream: Upstream) -> Result<Router, BoxError> {
-    let client = ServiceBuilder::new()
-        .layer(RetryBudgetLayer::default())
-        .layer(RetryLayer::new(Http::client()))
-        .layer(CircuitBreakerLayer::new(Http::client()).per_host())
-        .timeout(ATTEMPT_TIMEOUT)
-        .service(upstream.client()?);
+pub fn app(upstream: Upstream, config: Option<Config>) -> Result<Router, BoxError> {
+    let client = upstream.client()?;
+    Ok(match config {
+        Some(config) => forward(
+            upstream,
+            config.or_attempt_deadline(ATTEMPT_TIMEOUT).layer(Http::client()).layer(client),
+        ),
+        None => forward(
+            upstream,
+            ServiceBuilder::new()
+                .layer(RetryBudgetLayer::default())
+                .layer(RetryLayer::new(Http::client()))
+                .layer(CircuitBreakerLayer::new(Http::client()).per_host())
+                .timeout(ATTEMPT_TIMEOUT)
+                .service(client),
+        ),
+    })
+}
 
-    Ok(Router::new().fallback_service(service_fn(move |request| {
+pub fn forward<S>(upstream: Upstream, client: S) -> Router
+where
+    S: Service<Request, Response = Response<Incoming>, Error = BoxError, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+{
+    Router::new().fallback_service(service_fn(move |request| {
         let call = outbound(request, &upstream).map(|request| client.clone().oneshot(request));
         async move {
             Ok::<_, Infallible>(match call {
@@ -41,7 +64,7 @@ pub fn app(upstream: Upstream) -> Result<Router, BoxError> {
                 Err(_) => StatusCode::BAD_REQUEST.into_response(),
             })
         }
-    })))
+    }))
 }
 
 fn outbound(mut request: Request, upstream: &Upstream) -> Result<Request, http::Error> {
@@ -63,7 +86,7 @@ fn failure(error: BoxError) -> Response {
     if let Some(rejected) = Rejected::find(&*error) {
         return rejection_response(*rejected);
     }
-    let timed_out = error.is::<Elapsed>();
+    let timed_out = error.is::<Elapsed>() || error.is::<DeadlineExceeded>();
     match Http::client().classify(&Err::<Response, _>(error)).kind() {
         VerdictKind::Local => {
             (StatusCode::BAD_REQUEST, "the request was not valid\n").into_response()

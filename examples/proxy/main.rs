@@ -2,15 +2,19 @@
 //!
 //! ```text
 //! cargo run --example proxy -- --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
+//!     [--config FILE] [--metrics ADDR]
 //! ```
 
 mod forward;
+mod metrics;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod upstream;
 
 use std::{
     io::{self, IsTerminal},
+    path::PathBuf,
     process::ExitCode,
 };
 
@@ -31,6 +35,12 @@ struct Args {
     /// The http or https URL to forward to
     #[arg(long, value_name = "URL")]
     upstream: Upstream,
+    /// A TOML file of settings, such as examples/proxy/proxy.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address on which to serve Prometheus metrics, at /metrics
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
 }
 
 #[tokio::main]
@@ -51,7 +61,13 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<(), BoxError> {
-    let app = forward::app(args.upstream)?;
+    let config = args.config.as_deref().map(settings::read).transpose()?;
+    let app = forward::app(args.upstream, config)?;
+    if let Some(address) = &args.metrics {
+        let listener = bind(address).await?;
+        eprintln!("metrics on http://{}/metrics", listener.local_addr()?);
+        tokio::spawn(axum::serve(listener, metrics::install()?).into_future());
+    }
     let listener = bind(&args.listen).await?;
     eprintln!("listening on http://{}", listener.local_addr()?);
     Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), app).await?)

@@ -2,7 +2,7 @@ use axum::{Router, extract::Request, http::StatusCode};
 use support::{server::*, *};
 
 async fn proxy_to(upstream: &str) -> String {
-    serve(crate::forward::app(upstream.parse().unwrap()).unwrap()).await
+    serve(crate::forward::app(upstream.parse().unwrap(), None).unwrap()).await
 }
 
 #[tokio::test]
@@ -85,4 +85,23 @@ async fn a_malformed_body_is_the_clients_fault() {
         .await
         .unwrap();
     assert!(read_head(&mut socket).await.unwrap().starts_with("HTTP/1.1 400"));
+}
+
+#[tokio::test]
+async fn a_config_file_applies_also_as_windows_saves_it() {
+    let text = format!(
+        "\u{feff}{}",
+        include_str!("proxy.toml").replace('\n', "\r\n").replace("250ms", "1ms")
+    );
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.as_bytes(), &utf16] {
+        let (upstream, config) =
+            (Upstream::statuses(&[503]).await, crate::settings::parse(bytes).unwrap());
+        let url =
+            serve(crate::forward::app(upstream.url.parse().unwrap(), Some(config)).unwrap()).await;
+        for (path, total) in [("/", 3), ("/payments/7", 4)] {
+            reqwest_client().get(format!("{url}{path}")).send().await.unwrap();
+            assert_eq!(upstream.seen.count(), total);
+        }
+    }
 }

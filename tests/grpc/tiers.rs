@@ -73,6 +73,9 @@ async fn an_expired_deadline_is_deadline_exceeded_on_either_side() {
         [code_of(&client, UNARY).await, code_of(&server, UNARY).await],
         [Code::DeadlineExceeded; 2]
     );
+    let stalls = DeadlineLayer::new(Grpc::client(), ms(200))
+        .layer(Echo::failing(Code::Ok, 0).channel().await);
+    assert_eq!(soon(code_of(&stalls, "/test.Echo/Stalls")).await, Code::DeadlineExceeded);
 }
 
 #[tokio::test(start_paused = true)]

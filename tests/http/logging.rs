@@ -19,9 +19,9 @@ async fn retries_give_ups_and_transitions_are_logged_without_secrets() {
     send(&client, request).await.unwrap_err();
 
     let expected = [
-        "DEBUG tower_keel::retry: retrying attempt=1 cause=connect delay_ms=1".to_owned(),
-        format!(r#"WARN tower_keel::breaker: circuit changed state host="{url}" from=closed to=open open_for_ms=600000"#),
-        "DEBUG tower_keel::retry: giving up attempts=2 reason=circuit open cause=connect waited_ms=1".to_owned(),
+        "DEBUG tower_keel::retry: retrying layer=\"default\" attempt=1 cause=connect delay_ms=1".to_owned(),
+        format!(r#"WARN attempt{{http.request.resend_count=1}}: tower_keel::breaker: circuit changed state layer="default" key="{url}" from=closed to=open open_for_ms=600000"#),
+        "DEBUG tower_keel::retry: giving up layer=\"default\" attempts=2 reason=circuit open cause=connect waited_ms=1".to_owned(),
     ];
     assert_eq!(log.lines(), expected);
 }

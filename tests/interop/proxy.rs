@@ -31,3 +31,79 @@ async fn a_64_mib_upload_passes_the_proxy_in_under_40_mb() {
     println!("peak memory of the proxy: {peak} KiB");
     assert!(peak * 1024 < 40_000_000);
 }
+
+fn file(text: &str) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    file
+}
+
+fn promtool(check: &[&str], input: &tempfile::NamedTempFile) {
+    let output = std::process::Command::new("promtool")
+        .arg("check")
+        .args(check)
+        .stdin(input.reopen().unwrap())
+        .output();
+    let output = output.expect("promtool is not installed");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[tokio::test]
+#[ignore = "needs promtool and the built examples"]
+async fn promtool_accepts_the_proxys_metrics_after_an_outage() {
+    let config = file(
+        "retry.fixed_delay = '1ms'\nbreaker = { preset = 'classic', label_keys = 5 }\nbudget.reserve = 3",
+    );
+    let (upstream, address, metrics) =
+        (Upstream::statuses(&[200, 503]).await, free_address().await, free_address().await);
+    let mut proxy = example("proxy");
+    proxy.args([
+        "--listen",
+        &address.to_string(),
+        "--upstream",
+        &upstream.url,
+        "--metrics",
+        &metrics.to_string(),
+    ]);
+    let _running = proxy.arg("--config").arg(config.path()).spawn().unwrap();
+    until_listening(address).await;
+    for _ in 0..5 {
+        reqwest_client().get(format!("http://{address}/?key=secret")).send().await.unwrap();
+    }
+
+    let page = reqwest_client()
+        .get(format!("http://{metrics}/metrics"))
+        .send()
+        .await
+        .unwrap()
+        .text()
+        .await
+        .unwrap();
+    let open =
+        format!(r#"keel_breaker_state{{layer="default",key="{}",state="open"}} 1"#, upstream.url);
+    assert!(page.contains(&open) && !page.contains("secret"), "{page}");
+    promtool(&["metrics"], &file(&page));
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_manuals_alert_rules() {
+    let page = include_str!("../../docs/telemetry.md");
+    let rules = file(page.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
+    promtool(&["rules", rules.path().to_str().unwrap()], &rules);
+}
+
+#[tokio::test]
+#[ignore = "needs the built examples"]
+async fn a_bad_config_file_is_a_clear_message_and_a_failure() {
+    let (config, mut proxy) = (file("[retry]\nbase_delay = 250"), example("proxy"));
+    proxy
+        .args(["--listen", "127.0.0.1:0", "--upstream", &closed_port().1, "--config"])
+        .arg(config.path());
+    let output = soon(proxy.output()).await.unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        output.status.code() == Some(1) && message.contains("`retry.base_delay` is 250"),
+        "{message}"
+    );
+}

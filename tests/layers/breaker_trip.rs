@@ -172,3 +172,16 @@ async fn fast_failures_mixed_with_long_hangs_open_it() {
         traffic(ms(50), secs(130), secs(60), |n| if n % 10 == 9 { HANG } else { FAIL }).await;
     assert!(opened.unwrap() < secs(100));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_takes_more_evidence_right_after_a_brownout_but_not_later() {
+    // At 10 calls a second, two in three fail for 2.5 s.
+    let outage_from = |start| move |n| if n >= start || (n < 25 && n % 3 != 2) { FAIL } else { OK };
+    let soon_after =
+        traffic(ms(100), secs(30), FOR_EVER, outage_from(25)).await.unwrap() - ms(2500);
+    let later = traffic(ms(100), secs(30), FOR_EVER, outage_from(200)).await.unwrap() - secs(20);
+    assert!(
+        (secs(9)..secs(13)).contains(&soon_after) && later == secs(2),
+        "{soon_after:?} {later:?}"
+    );
+}

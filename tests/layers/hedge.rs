@@ -90,3 +90,30 @@ async fn the_copy_waits_for_capacity_without_holding_up_the_first() {
     tokio::spawn(async move { service.oneshot(()).await }).await.unwrap().unwrap();
     assert_eq!(backend.attempts(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn of_two_failures_the_one_that_holds_a_retry_back_is_returned() {
+    for telling in [
+        Verdict::transient().with_retryable(tower_keel::Retryable::Declined),
+        Verdict::throttled().with_hint(secs(9)),
+    ] {
+        let backend = Scripted::new([fail(telling).after(secs(3)), FAIL.after(secs(3))]);
+        assert_eq!(hedge().layer(backend).oneshot(()).await, Err(Failure(telling)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copys_409_does_not_beat_the_keyed_request_that_is_still_running() {
+    let answer = |status| {
+        tower_keel_sim::Step::ok(http::Response::builder().status(status).body(()).unwrap())
+    };
+    let backend = Scripted::<_, Failure>::from_fn(move |n| {
+        if n == 1 { answer(201).after(secs(5)) } else { answer(409) }
+    });
+    let request = http::Request::post("/").header("idempotency-key", "k").body(()).unwrap();
+    let response = HedgeLayer::new(tower_keel::http::Http::client(), secs(1))
+        .layer(backend.clone())
+        .oneshot(request)
+        .await;
+    assert_eq!((response.unwrap().status().as_u16(), backend.attempts()), (201, 2));
+}

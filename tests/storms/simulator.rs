@@ -78,11 +78,11 @@ async fn faults_come_in_their_shares_and_repeat_with_the_seed() {
             .unwrap()
             .latency(0.5, secs(1))
             .unwrap();
-        let (backend, mut fates) = (Scripted::failing(0), String::new());
+        let (backend, mut fates) = (Scripted::new([OK.after(ms(500))]), String::new());
         for _ in 0..2000 {
             let start = Instant::now();
             fates.push(match timeout(secs(2), send(&faults.layer(backend.clone()), ())).await {
-                Ok(Ok(())) if start.elapsed() == secs(1) => 's',
+                Ok(Ok(())) if start.elapsed() == ms(1500) => 's',
                 Ok(Ok(())) => 'o',
                 Ok(Err(_)) => 'e',
                 Err(_) => 'h',

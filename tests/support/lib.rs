@@ -136,4 +136,8 @@ mod manual {
     struct Http;
     #[doc = include_str!("../../docs/grpc.md")]
     struct Grpc;
+    #[doc = include_str!("../../docs/configuration.md")]
+    struct Configuration;
+    #[doc = include_str!("../../docs/storms.md")]
+    struct Storms;
 }

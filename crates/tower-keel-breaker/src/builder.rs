@@ -5,6 +5,7 @@ use tower_keel_core::{
     backoff::{Backoff, Curve},
     keyed::DEFAULT_MAX_KEYS,
     rolling::Rolling,
+    telemetry::Naming,
 };
 
 use crate::{
@@ -56,6 +57,7 @@ pub(crate) struct Settings {
     pub(crate) observe_only: bool,
     pub(crate) max_keys: usize,
     pub(crate) seed: Option<u64>,
+    pub(crate) naming: Naming,
 }
 
 impl Settings {
@@ -82,6 +84,7 @@ impl Default for CircuitBreakerBuilder {
             observe_only: false,
             max_keys: DEFAULT_MAX_KEYS,
             seed: None,
+            naming: Naming::default(),
         })
     }
 }
@@ -91,8 +94,8 @@ impl CircuitBreakerBuilder {
     /// at least `min_calls`. Opens once `rate` of those have failed.
     ///
     /// Judging calls by when they began keeps fast failures from outvoting slow
-    /// successes. It takes five times `min_calls` if one of them succeeded, or the last watch
-    /// found a backend that was unwell but alive. A burst of failures that is followed by a `span` of silence is
+    /// successes. It takes five times `min_calls` if one of them succeeded, or a watch has
+    /// just found a backend that was unwell but alive. A burst of failures that is followed by a `span` of silence is
     /// forgotten. The default rule is this one, with 0.95, 1 s and 20.
     pub fn outage(mut self, rate: f64, span: Duration, min_calls: u32) -> Self {
         self.0.rules.outage = Some(OutageRule { rate, span, min_calls });
@@ -167,6 +170,19 @@ impl CircuitBreakerBuilder {
     /// 10,000 by default.
     pub fn max_keys(mut self, keys: usize) -> Self {
         self.0.max_keys = keys;
+        self
+    }
+
+    /// Names the breaker in logs and metrics. `default` by default.
+    pub fn name(mut self, name: &str) -> Self {
+        self.0.naming.set_name(name);
+        self
+    }
+
+    /// Shows keys in metrics, as a label with up to `limit` values and `other`, and in the
+    /// log. Off by default. Do not use it on keys that hold a credential.
+    pub fn label_keys(mut self, limit: usize) -> Self {
+        self.0.naming.set_max_labels(limit);
         self
     }
 

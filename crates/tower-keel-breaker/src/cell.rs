@@ -18,13 +18,15 @@ use tower_keel_core::{
     keyed::{Evict, Worth},
     random::Random,
     sync::lock,
+    telemetry::{Event, Source},
     time::Instant,
 };
 
 use crate::{
-    Transition,
+    CircuitState, Transition,
     builder::Settings,
     machine::{Context, Machine, Order},
+    state::Change,
 };
 
 pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
@@ -44,7 +46,7 @@ const NOT_QUIET: u64 = u64::MAX;
 pub(crate) struct Cell {
     pub(crate) common: Arc<Common>,
     pub(crate) key: Option<Arc<str>>,
-    key_kind: KeyKind,
+    source: Source,
     /// The machine's `quiet_generation`, written only under its lock.
     quiet: AtomicU64,
     machine: Mutex<Machine>,
@@ -59,7 +61,14 @@ impl Cell {
     ) -> Self {
         let machine = Machine::new(order, &common.settings);
         let quiet = AtomicU64::new(machine.quiet_generation().unwrap_or(NOT_QUIET));
-        Self { common, key, key_kind, quiet, machine: Mutex::new(machine) }
+        let source = common
+            .settings
+            .naming
+            .keyed_source(key.as_deref().unwrap_or_default().as_bytes(), key_kind);
+        if order != Order::Reset {
+            source.emit(Event::CircuitCounted { state: machine.state().as_str(), exists: true });
+        }
+        Self { common, key, source, quiet, machine: Mutex::new(machine) }
     }
 
     pub(crate) fn quiet_generation(&self) -> Option<u64> {
@@ -103,8 +112,12 @@ impl Cell {
             if self.key.is_none() {
                 self.common.changed.notify_waiters();
             }
-            #[cfg(feature = "tracing")]
-            crate::trace::changed(self.host(), change);
+            let Change { from, to, open_for } = change;
+            self.source.emit(Event::CircuitChanged {
+                from: from.as_str(),
+                to: to.as_str(),
+                open_for,
+            });
             let transition = Transition { key: self.key.clone(), change };
             let listeners = lock(&self.common.listeners).clone();
             listeners.iter().for_each(|listener| listener(&transition));
@@ -121,14 +134,18 @@ impl Cell {
     }
 
     pub(crate) fn announce_rejection(&self, rejected: Rejected) -> Rejected {
-        #[cfg(feature = "tracing")]
-        crate::trace::rejected(self.host(), self.common.settings.observe_only);
+        self.source
+            .emit(Event::CircuitRejected { observe_only: self.common.settings.observe_only });
         rejected
     }
+}
 
-    /// The key, if it is safe to log.
-    fn host(&self) -> Option<&str> {
-        self.key.as_deref().filter(|_| self.key_kind == KeyKind::Host)
+impl Drop for Cell {
+    fn drop(&mut self) {
+        let state = lock(&self.machine).state();
+        if state != CircuitState::Closed {
+            self.source.emit(Event::CircuitCounted { state: state.as_str(), exists: false });
+        }
     }
 }
 
@@ -140,9 +157,6 @@ impl Evict for Cell {
 
 impl fmt::Debug for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cell")
-            .field("host", &self.host())
-            .field("settings", &self.common.settings)
-            .finish_non_exhaustive()
+        f.debug_struct("Cell").field("settings", &self.common.settings).finish_non_exhaustive()
     }
 }

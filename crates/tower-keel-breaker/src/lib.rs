@@ -37,8 +37,6 @@ mod machine;
 mod permit;
 mod probes;
 mod state;
-#[cfg(feature = "tracing")]
-mod trace;
 mod trip;
 
 pub use breaker::layer::CircuitBreakerLayer;

@@ -18,13 +18,19 @@ pub enum CircuitState {
 
 impl fmt::Display for CircuitState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+        f.pad(self.as_str())
+    }
+}
+
+impl CircuitState {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
             Self::Closed => "closed",
             Self::Open => "open",
             Self::HalfOpen => "half-open",
             Self::ForcedOpen => "forced open",
             Self::ForcedClosed => "forced closed",
-        })
+        }
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tower_keel_core::{ConfigError, Retryable, Verdict, VerdictKind, keyed::DEFAULT_MAX_KEYS};
+use tower_keel_core::{
+    ConfigError, Retryable, Verdict, VerdictKind, keyed::DEFAULT_MAX_KEYS, telemetry::Naming,
+};
 
 use crate::{RetryBudget, ledger::Terms};
 
@@ -19,6 +21,7 @@ pub struct TokenBucketBuilder {
     failure_cost: f64,
     success_refill: f64,
     threshold: f64,
+    naming: Naming,
     max_keys: usize,
 }
 
@@ -30,6 +33,7 @@ impl TokenBucketBuilder {
             failure_cost: 0.0,
             success_refill: 0.1,
             threshold: 0.0,
+            naming: Naming::default(),
             max_keys: DEFAULT_MAX_KEYS,
         }
     }
@@ -64,6 +68,19 @@ impl TokenBucketBuilder {
         self
     }
 
+    /// Names the budget in logs and metrics. `default` by default.
+    pub fn name(mut self, name: &str) -> Self {
+        self.naming.set_name(name);
+        self
+    }
+
+    /// Shows keys in metrics, as a label with up to `limit` values and `other`, and in the
+    /// log. Off by default. Do not use it on keys that hold a credential.
+    pub fn label_keys(mut self, limit: usize) -> Self {
+        self.naming.set_max_labels(limit);
+        self
+    }
+
     /// Checks the settings and makes the budget.
     ///
     /// # Errors
@@ -83,7 +100,7 @@ impl TokenBucketBuilder {
         let limits = terms.retry_cost > 0 || terms.failure_cost > 0;
         let allowed = "at least 0.001 when `failure_cost` is 0";
         ConfigError::unless(limits, "retry_cost", self.retry_cost, allowed)?;
-        RetryBudget::checked(Terms::Bucket(terms), self.max_keys)
+        RetryBudget::checked(Terms::Bucket(terms), self.naming, self.max_keys)
     }
 }
 

@@ -3,7 +3,9 @@ use std::{fmt::Display, sync::Arc};
 use tower_keel_core::{
     ConfigError,
     handle::{Account, Budget},
+    key::KeyKind,
     keyed::Keyed,
+    telemetry::Naming,
 };
 
 use crate::{
@@ -27,6 +29,7 @@ pub struct RetryBudget {
 #[derive(Debug)]
 struct Family {
     terms: Terms,
+    naming: Naming,
     by_key: Keyed<Ledger>,
 }
 
@@ -68,24 +71,31 @@ impl RetryBudget {
     /// The budget of one key. Under `per_host` a key looks like `https://example.com`.
     pub fn for_key(&self, key: impl Display) -> Self {
         Self {
-            own: self.ledger(Some(key.to_string().as_bytes())),
+            own: self.ledger(Some(key.to_string().as_bytes()), KeyKind::Custom),
             family: Arc::clone(&self.family),
         }
     }
 
-    pub(crate) fn checked(terms: Terms, max_keys: usize) -> Result<Self, ConfigError> {
+    pub(crate) fn checked(
+        terms: Terms,
+        naming: Naming,
+        max_keys: usize,
+    ) -> Result<Self, ConfigError> {
         ConfigError::if_none("max_keys", max_keys as u64)?;
-        Ok(Self::new(terms, max_keys))
+        Ok(Self::new(terms, naming, max_keys))
     }
 
-    pub(crate) fn new(terms: Terms, max_keys: usize) -> Self {
-        let family = Family { terms, by_key: Keyed::new(max_keys) };
-        Self { own: Arc::new(Ledger::new(terms)), family: Arc::new(family) }
+    pub(crate) fn new(terms: Terms, naming: Naming, max_keys: usize) -> Self {
+        let own = Arc::new(Ledger::new(terms, naming.source()));
+        let family = Family { terms, naming, by_key: Keyed::new(max_keys) };
+        Self { own, family: Arc::new(family) }
     }
 
-    pub(crate) fn ledger(&self, key: Option<&[u8]>) -> Arc<Ledger> {
+    pub(crate) fn ledger(&self, key: Option<&[u8]>, kind: KeyKind) -> Arc<Ledger> {
         match key {
-            Some(key) => self.family.by_key.get_or_create(key, || Ledger::new(self.family.terms)),
+            Some(key) => self.family.by_key.get_or_create(key, || {
+                Ledger::new(self.family.terms, self.family.naming.keyed_source(key, kind))
+            }),
             None => Arc::clone(&self.own),
         }
     }
@@ -100,6 +110,6 @@ impl Default for RetryBudget {
 
 impl Budget for RetryBudget {
     fn account(&self) -> Arc<dyn Account> {
-        self.ledger(None)
+        self.ledger(None, KeyKind::None)
     }
 }

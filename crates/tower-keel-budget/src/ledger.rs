@@ -7,6 +7,7 @@ use tower_keel_core::{
     handle::{Account, Pace, Receipt},
     keyed::{Evict, Worth},
     sync::lock,
+    telemetry::{self, Event, Source},
     time::Instant,
 };
 
@@ -22,69 +23,91 @@ pub(crate) enum Terms {
 }
 
 #[derive(Debug)]
-pub(crate) enum Ledger {
+pub(crate) struct Ledger {
+    kind: Kind,
+    source: Source,
+}
+
+#[derive(Debug)]
+enum Kind {
     Ratio(Box<Mutex<Ratio>>),
     Bucket(Bucket),
 }
 
 impl Ledger {
-    pub(crate) fn new(terms: Terms) -> Self {
-        match terms {
-            Terms::Ratio(terms) => Self::Ratio(Box::new(Mutex::new(Ratio::new(terms)))),
-            Terms::Bucket(terms) => Self::Bucket(Bucket::new(terms)),
+    pub(crate) fn new(terms: Terms, source: Source) -> Self {
+        let kind = match terms {
+            Terms::Ratio(terms) => Kind::Ratio(Box::new(Mutex::new(Ratio::new(terms)))),
+            Terms::Bucket(terms) => Kind::Bucket(Bucket::new(terms)),
+        };
+        Self { kind, source }
+    }
+
+    fn meter(&self) {
+        if telemetry::METERED {
+            self.source.emit(Event::BudgetBalance(self.balance()));
         }
     }
 
     pub(crate) fn balance(&self) -> u64 {
-        match self {
-            Self::Ratio(ratio) => lock(ratio).balance(Instant::now()),
-            Self::Bucket(bucket) => bucket.balance(),
+        match &self.kind {
+            Kind::Ratio(ratio) => lock(ratio).balance(Instant::now()),
+            Kind::Bucket(bucket) => bucket.balance(),
         }
     }
 }
 
 impl Account for Ledger {
     fn deposit(&self) {
-        if let Self::Ratio(ratio) = self {
+        if let Kind::Ratio(ratio) = &self.kind {
             let now = Instant::now();
             lock(ratio).deposit(now);
         }
+        self.meter();
     }
 
     fn record(&self, verdict: &Verdict) {
-        if let Self::Bucket(bucket) = self {
+        if let Kind::Bucket(bucket) = &self.kind {
             bucket.record(verdict);
+            self.meter();
         }
     }
 
     fn withdraw(&self, pace: Pace) -> Option<Receipt> {
-        match self {
-            Self::Ratio(_) if pace == Pace::Server => Some(Receipt::Free),
-            Self::Ratio(ratio) => lock(ratio).withdraw(Instant::now()).map(Receipt::Paid),
-            Self::Bucket(bucket) => bucket.withdraw().map(Receipt::Paid),
+        let receipt = match &self.kind {
+            Kind::Ratio(_) if pace == Pace::Server => Some(Receipt::Free),
+            Kind::Ratio(ratio) => lock(ratio).withdraw(Instant::now()).map(Receipt::Paid),
+            Kind::Bucket(bucket) => bucket.withdraw().map(Receipt::Paid),
+        };
+        if receipt.is_none() {
+            self.source.emit(Event::BudgetDenied);
         }
+        self.meter();
+        receipt
     }
 
     fn refund(&self, receipt: Receipt) {
-        match (self, receipt) {
-            (Self::Ratio(ratio), Receipt::Paid(slot)) => lock(ratio).refund(slot),
-            (Self::Bucket(bucket), Receipt::Paid(cost)) => bucket.add(cost),
+        match (&self.kind, receipt) {
+            (Kind::Ratio(ratio), Receipt::Paid(slot)) => lock(ratio).refund(slot),
+            (Kind::Bucket(bucket), Receipt::Paid(cost)) => bucket.add(cost),
             (_, Receipt::Free) => {}
         }
+        self.meter();
     }
 
     fn redeem(&self, receipt: Receipt) {
-        if let (Self::Bucket(bucket), Receipt::Paid(cost)) = (self, receipt) {
+        if let (Kind::Bucket(bucket), Receipt::Paid(cost)) = (&self.kind, receipt) {
             bucket.redeem(cost);
+            self.meter();
         }
     }
 }
 
 impl Evict for Ledger {
     fn worth(&self, now: Instant) -> Worth {
-        let in_debt = match self {
-            Self::Ratio(ratio) => lock(ratio).has_spent(now),
-            Self::Bucket(bucket) => !bucket.is_full(),
+        let in_debt = match &self.kind {
+            Kind::Ratio(ratio) => lock(ratio).has_spent(now),
+            Kind::Bucket(bucket) => !bucket.is_full(),
         };
         // Forgetting a debt would hand a failing backend a fresh reserve.
         match in_debt {

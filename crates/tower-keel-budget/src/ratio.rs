@@ -6,6 +6,7 @@ use tower_keel_core::{
     ConfigError,
     keyed::DEFAULT_MAX_KEYS,
     rolling::{Rolling, Tally},
+    telemetry::Naming,
     time::Instant,
 };
 
@@ -19,6 +20,7 @@ use crate::{RetryBudget, ledger::Terms};
 #[must_use]
 pub struct RatioBuilder {
     terms: RatioTerms,
+    naming: Naming,
     max_keys: usize,
 }
 
@@ -34,12 +36,12 @@ impl RatioBuilder {
     pub(crate) fn new(ratio: f64) -> Self {
         let terms =
             RatioTerms { ratio, window: Duration::from_secs(10), reserve: 10, min_calls: 0 };
-        Self { terms, max_keys: DEFAULT_MAX_KEYS }
+        Self { terms, naming: Naming::default(), max_keys: DEFAULT_MAX_KEYS }
     }
 
     pub(crate) fn default_budget() -> RetryBudget {
-        let Self { terms, max_keys } = Self::new(0.1);
-        RetryBudget::new(Terms::Ratio(terms), max_keys)
+        let Self { terms, naming, max_keys } = Self::new(0.1);
+        RetryBudget::new(Terms::Ratio(terms), naming, max_keys)
     }
 
     /// How long calls and retries count. At least 1 ms; 10 s by default.
@@ -68,6 +70,19 @@ impl RatioBuilder {
         self
     }
 
+    /// Names the budget in logs and metrics. `default` by default.
+    pub fn name(mut self, name: &str) -> Self {
+        self.naming.set_name(name);
+        self
+    }
+
+    /// Shows keys in metrics, as a label with up to `limit` values and `other`, and in the
+    /// log. Off by default. Do not use it on keys that hold a credential.
+    pub fn label_keys(mut self, limit: usize) -> Self {
+        self.naming.set_max_labels(limit);
+        self
+    }
+
     /// Checks the settings and makes the budget.
     ///
     /// # Errors
@@ -77,7 +92,7 @@ impl RatioBuilder {
         let RatioTerms { ratio, window, .. } = self.terms;
         ConfigError::unless((0.0..=1000.0).contains(&ratio), "ratio", ratio, "from 0 to 1000")?;
         Rolling::check_window("window", window)?;
-        RetryBudget::checked(Terms::Ratio(self.terms), self.max_keys)
+        RetryBudget::checked(Terms::Ratio(self.terms), self.naming, self.max_keys)
     }
 }
 

@@ -49,6 +49,8 @@ pub mod scope;
 #[doc(hidden)]
 pub mod sync;
 #[doc(hidden)]
+pub mod telemetry;
+#[doc(hidden)]
 pub mod time;
 
 pub use backoff::Jitter;

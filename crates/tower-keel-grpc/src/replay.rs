@@ -6,7 +6,7 @@ use http::{HeaderName, Request, request::Parts};
 use tonic::body::Body;
 use tower_keel_core::{
     Jitter, Retryable, Timing, Verdict,
-    protocol::{CallLimits, NextAttempt, OwnBackoff, Repeatable, Replay},
+    protocol::{CallLimits, Host, Locate, NextAttempt, OwnBackoff, Repeatable, Replay},
 };
 use tower_keel_http::internal::{SavedBody, copy_head};
 
@@ -78,6 +78,12 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
             head.headers.try_insert(PREVIOUS_ATTEMPTS, previous.into()).ok()?;
         }
         Some(Request::from_parts(head, saved.body.replay(Body::new)?))
+    }
+}
+
+impl<B> Locate<Request<B>> for Grpc {
+    fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
+        (None, request.uri().path())
     }
 }
 

@@ -5,11 +5,12 @@ use std::{fmt, time::Duration};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, request::Parts};
 use tower_keel_core::{
     Retryable, Verdict,
-    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, RequestHost},
+    protocol::{CallLimits, Host, Locate, NextAttempt, Repeatable, Replay, RequestHost},
 };
 
 use crate::{
-    Client, Http, RetryOptions, body::BodyReplay, classify::status_cause, protocol::Settings,
+    Client, Http, RetryOptions, Server, body::BodyReplay, classify::status_cause,
+    protocol::Settings,
 };
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -139,6 +140,19 @@ impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
         let scheme = uri.scheme_str().unwrap_or("http");
         let default_port = if scheme == "https" { 443 } else { 80 };
         Some(Host::new(scheme, uri.host()?, uri.port_u16().filter(|&port| port != default_port)))
+    }
+}
+
+impl<B, Bodies> Locate<Request<B>> for Http<Client, Bodies> {
+    fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
+        (self.host(request), request.uri().path())
+    }
+}
+
+// On a server the host is whatever the client says, so it must not choose a circuit.
+impl<B, Bodies> Locate<Request<B>> for Http<Server, Bodies> {
+    fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
+        (None, request.uri().path())
     }
 }
 

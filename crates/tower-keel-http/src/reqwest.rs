@@ -14,7 +14,7 @@ use http_body::Body as _;
 use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
 use tower_keel_core::{
     Retryable, Verdict,
-    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, RequestHost},
+    protocol::{CallLimits, Host, Locate, NextAttempt, Repeatable, Replay, RequestHost},
 };
 
 use crate::{
@@ -169,6 +169,12 @@ impl RequestHost<Request> for Http {
     fn host<'r>(&self, request: &'r Request) -> Option<Host<'r>> {
         let url = request.url();
         Some(Host::new(url.scheme(), url.host_str()?, url.port()))
+    }
+}
+
+impl Locate<Request> for Http {
+    fn locate<'r>(&self, request: &'r Request) -> (Option<Host<'r>>, &'r str) {
+        (self.host(request), request.url().path())
     }
 }
 

@@ -4,178 +4,244 @@ use std::time::Duration;
 
 use tower_keel_core::{
     Health, StopReason, Summary, Timing, Verdict,
-    protocol::{CallLimits, NextAttempt, Repeatable},
+    protocol::{CallLimits, NextAttempt, OwnBackoff, Repeatable},
     scope::{self, Mark, Passed, RetryScope, Withdrawal},
+    telemetry::{self, Event, ResendSpan},
     time::{Instant, after, earliest},
 };
 
 use crate::{
     RetryPolicy,
     decision::{self, Plan, Situation},
-    event::PlannedRetry,
     journal::Journal,
+    policy::Rules,
 };
 
 #[derive(Debug)]
 pub(crate) struct Call {
     policy: RetryPolicy,
     scope: RetryScope,
-    limits: CallLimits,
+    max_attempts: u32,
     attempts: u32,
-    /// Attempts that were retried transparently.
-    uncounted: u32,
-    waited: Duration,
+    finished: bool,
+    /// Read only if metrics or hooks want it.
+    began: Option<Instant>,
+    /// Most calls succeed at once, and never need this.
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Debug, Default)]
+struct Extras {
+    own_backoff: Option<OwnBackoff>,
     deadline: Option<Instant>,
     expiry: Option<Instant>,
+    waited: Duration,
     /// The retry that is being slept for, or was sent last.
     plan: Option<Plan>,
     withdrawal: Option<Withdrawal>,
-    /// There while somebody listens and the call has not finished.
-    journal: Option<Box<Journal>>,
+    span: ResendSpan,
+    /// There if the policy has hooks.
+    journal: Option<Journal>,
 }
 
 impl Call {
     /// Begins a call with its first attempt.
+    #[inline]
     pub(crate) fn start(policy: RetryPolicy, limits: CallLimits) -> Self {
         let settings = &policy.0.settings;
-        let from_now = |limit: Option<Duration>| limit.map(|limit| after(Instant::now(), limit));
-        let expiry = from_now(limits.timeout);
-        Self {
-            scope: RetryScope::default(),
-            attempts: 1,
-            uncounted: 0,
-            waited: Duration::ZERO,
-            deadline: earliest(from_now(settings.max_elapsed), expiry),
-            expiry,
-            plan: None,
-            withdrawal: None,
-            journal: Journal::open(&settings.observers),
-            limits,
+        let plain =
+            settings.max_elapsed.is_none() && settings.observers.is_empty() && limits.is_plain();
+        let (max_attempts, began) =
+            (limits.max_attempts(), (telemetry::METERED || !plain).then(Instant::now));
+        let extras = began.filter(|_| !plain).map(|now| Extras::new(&policy.0, limits, now));
+        let mut call = Self {
             policy,
+            scope: RetryScope::default(),
+            max_attempts,
+            attempts: 1,
+            finished: false,
+            began,
+            extras,
+        };
+        if call.is_watched() {
+            call.emit(Event::AttemptBegan { after_delay: None });
         }
+        call
     }
 
     /// When the request's own timeout cuts the call off.
+    #[inline]
     pub(crate) fn expiry(&self) -> Option<Instant> {
-        self.expiry
+        self.extras.as_ref()?.expiry
     }
 
+    #[inline]
     pub(crate) fn attempts_left(&self) -> u32 {
-        self.limits.max_attempts().saturating_sub(self.attempts - self.uncounted)
+        self.max_attempts.saturating_sub(self.attempts)
     }
 
     /// Runs a part of the current attempt, in view of the layers beneath.
+    #[inline]
     pub(crate) fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        self.scope.enter(
-            Mark { repeat: self.attempts > 1, deadline: self.deadline, expiry: self.expiry },
-            beneath,
-        )
+        let repeat = self.attempts > 1;
+        match &self.extras {
+            None => self.scope.enter(Mark { repeat, deadline: None, expiry: None }, beneath),
+            Some(extras) => {
+                let mark = Mark { repeat, deadline: extras.deadline, expiry: extras.expiry };
+                extras.span.in_scope(|| self.scope.enter(mark, beneath))
+            }
+        }
     }
 
     /// Ends the current attempt. Gives the next request and the delay before it, or
     /// else finishes the call.
+    #[inline]
     pub(crate) fn conclude<Req>(
         &mut self,
         verdict: Verdict,
         repeatable: Repeatable,
         replay: impl FnOnce(NextAttempt) -> Option<Req>,
     ) -> Result<(Req, Duration), Summary> {
+        let end = verdict.ends_call();
         if verdict.timing() == Timing::Transparent {
             // The next attempt takes this one's place, and what was paid for it.
-            self.uncounted += 1;
+            self.max_attempts = self.max_attempts.saturating_add(1);
         } else {
-            let passed = if verdict.ends_call().is_some() { Passed::Surely } else { Passed::Maybe };
-            self.scope.report(&verdict, passed);
-            if let Some(withdrawal) = self.withdrawal.take() {
+            self.scope.report(&verdict, if end.is_some() { Passed::Surely } else { Passed::Maybe });
+            if let Some(withdrawal) =
+                self.extras.as_mut().and_then(|extras| extras.withdrawal.take())
+            {
                 withdrawal.settle(&verdict);
             }
         }
-        if let Some(journal) = &mut self.journal {
-            journal.attempted(self.attempts, verdict);
-        }
-        let next = match verdict.ends_call() {
+        self.note_attempt(verdict);
+        let next = match end {
             Some(reason) => Err(reason),
             None => self.arrange_retry(verdict, repeatable, replay),
         };
         next.map_err(|reason| self.finish(reason, Some(&verdict)))
     }
 
+    #[cold]
     fn arrange_retry<Req>(
         &mut self,
         verdict: Verdict,
         repeatable: Repeatable,
         replay: impl FnOnce(NextAttempt) -> Option<Req>,
     ) -> Result<(Req, Duration), StopReason> {
+        let attempts_left = self.attempts_left();
+        let extras = self.extras.get_or_insert_default();
         let situation = Situation {
             verdict,
             repeatable,
-            attempts_left: self.attempts_left(),
-            streak: self.plan.map(|plan| plan.streak).unwrap_or_default(),
+            attempts_left,
+            streak: extras.plan.map(|plan| plan.streak).unwrap_or_default(),
             now: Instant::now(),
-            deadline: earliest(self.deadline, scope::deadline()),
+            deadline: earliest(extras.deadline, scope::deadline()),
             rejection: self.scope.rejection(),
         };
-        let plan = decision::plan(&self.policy.0, self.limits.backoff.as_ref(), &situation)?;
+        let plan = decision::plan(&self.policy.0, extras.own_backoff.as_ref(), &situation)?;
         if verdict.timing() != Timing::Transparent {
-            self.withdrawal = Some(self.scope.withdraw(plan.pace).ok_or(StopReason::BudgetSpent)?);
+            extras.withdrawal =
+                Some(self.scope.withdraw(plan.pace).ok_or(StopReason::BudgetSpent)?);
         }
         // Last, because it may take a streamed body away from the attempt before.
-        let next = NextAttempt::new(self.attempts + 1, self.attempts_left() == 1);
-        let request = replay(next).ok_or(StopReason::NotReplayable)?;
+        let request = replay(NextAttempt::new(self.attempts + 1, attempts_left == 1))
+            .ok_or(StopReason::NotReplayable)?;
 
-        self.plan = Some(plan);
-        let retry = PlannedRetry { attempt: self.attempts, verdict, delay: plan.delay };
-        #[cfg(feature = "tracing")]
-        crate::trace::retrying(&retry);
-        if let Some(journal) = &mut self.journal {
-            journal.planned(&retry);
-        }
+        (extras.plan, extras.span) = (Some(plan), ResendSpan::default());
+        self.emit(Event::Retrying { attempt: self.attempts, verdict: &verdict, delay: plan.delay });
         Ok((request, plan.delay))
     }
 
     /// Begins the attempt that was slept for.
     pub(crate) fn resume(&mut self) {
-        let delay = self.plan.map_or(Duration::ZERO, |plan| plan.delay);
-        self.attempts += 1;
-        self.waited = self.waited.saturating_add(delay);
-        if let Some(withdrawal) = &mut self.withdrawal {
+        let extras = self.extras.get_or_insert_default();
+        let delay = extras.plan.map_or(Duration::ZERO, |plan| plan.delay);
+        extras.waited = extras.waited.saturating_add(delay);
+        extras.span = ResendSpan::new(self.attempts);
+        if let Some(withdrawal) = &mut extras.withdrawal {
             withdrawal.mark_sent();
         }
-        if let Some(journal) = &mut self.journal {
-            journal.resumed(delay);
-        }
+        self.attempts += 1;
+        self.emit(Event::AttemptBegan { after_delay: Some(delay) });
     }
 
     /// Finishes a call whose time is up, during an attempt or between two.
     pub(crate) fn expire(&mut self, during_attempt: bool) -> Summary {
         let verdict = Verdict::transient().with_cause("timeout");
-        if during_attempt && let Some(journal) = &mut self.journal {
-            journal.attempted(self.attempts, verdict);
+        if during_attempt {
+            self.note_attempt(verdict);
         }
         self.finish(StopReason::Deadline, Some(&verdict))
     }
 
+    #[inline]
     pub(crate) fn finish(&mut self, reason: StopReason, verdict: Option<&Verdict>) -> Summary {
-        self.withdrawal = None;
-        let summary = Summary::new(self.attempts, self.waited, reason);
-        let retried_in_vain =
-            self.attempts > 1 && verdict.is_some_and(|verdict| verdict.health() != Health::Healthy);
-        if retried_in_vain || reason == StopReason::Declined {
-            scope::post_give_up();
-        }
-        #[cfg(feature = "tracing")]
-        crate::trace::finished(&summary, verdict);
-        if let Some(journal) = self.journal.take() {
-            journal.close(summary);
+        self.finished = true;
+        let waited = self.extras.as_ref().map_or(Duration::ZERO, |extras| extras.waited);
+        let summary = Summary::new(self.attempts, waited, reason);
+        if reason != StopReason::Succeeded || self.is_watched() {
+            self.announce_end(summary, verdict);
         }
         summary
+    }
+
+    fn announce_end(&mut self, summary: Summary, verdict: Option<&Verdict>) {
+        let retried_in_vain =
+            self.attempts > 1 && verdict.is_some_and(|verdict| verdict.health() != Health::Healthy);
+        if retried_in_vain || summary.reason() == StopReason::Declined {
+            scope::post_give_up();
+        }
+        if let Some(extras) = &mut self.extras {
+            (extras.withdrawal, extras.span) = (None, ResendSpan::default());
+        }
+        self.emit(Event::Finished {
+            summary,
+            verdict,
+            elapsed: self.began.map(|began| began.elapsed()),
+        });
+    }
+
+    /// Whether anybody cares for a call that simply succeeds.
+    #[inline]
+    fn is_watched(&self) -> bool {
+        telemetry::METERED || self.extras.is_some()
+    }
+
+    #[inline]
+    fn note_attempt(&mut self, verdict: Verdict) {
+        if let Some(journal) = self.extras.as_mut().and_then(|extras| extras.journal.as_mut()) {
+            journal.attempted(&self.policy.0.settings.observers, self.attempts, verdict);
+        }
+    }
+
+    fn emit(&mut self, event: Event<'_>) {
+        self.policy.0.source.emit(event);
+        if let Some(journal) = self.extras.as_mut().and_then(|extras| extras.journal.as_mut()) {
+            journal.hear(&self.policy.0.settings.observers, event);
+        }
+    }
+}
+
+impl Extras {
+    fn new(rules: &Rules, limits: CallLimits, now: Instant) -> Box<Self> {
+        let expiry = limits.timeout.map(|timeout| after(now, timeout));
+        Box::new(Self {
+            own_backoff: limits.backoff,
+            deadline: earliest(rules.settings.max_elapsed.map(|limit| after(now, limit)), expiry),
+            expiry,
+            journal: (!rules.settings.observers.is_empty()).then(|| Journal::new(now)),
+            ..Self::default()
+        })
     }
 }
 
 impl Drop for Call {
+    #[inline]
     fn drop(&mut self) {
         // A second panic, from a hook, would abort the process.
-        if self.journal.is_some() && !std::thread::panicking() {
+        if !self.finished && !std::thread::panicking() {
             self.finish(StopReason::Cancelled, None);
         }
     }

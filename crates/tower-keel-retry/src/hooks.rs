@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use tower_keel_core::{Cause, Summary, Verdict};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Event<'a> {
+pub(crate) enum Notice<'a> {
     Started,
     Attempted(&'a Attempt),
     Planned(&'a PlannedRetry),
@@ -13,13 +13,13 @@ pub(crate) enum Event<'a> {
     Finished(&'a Report),
 }
 
-type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+type Observer = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Observers(Vec<Observer>);
 
 impl Observers {
-    pub(crate) fn add(&mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) {
+    pub(crate) fn add(&mut self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) {
         self.0.push(Arc::new(observer));
     }
 
@@ -27,8 +27,8 @@ impl Observers {
         self.0.is_empty()
     }
 
-    pub(crate) fn emit(&self, event: Event<'_>) {
-        self.0.iter().for_each(|observer| observer(event));
+    pub(crate) fn notify(&self, notice: Notice<'_>) {
+        self.0.iter().for_each(|observer| observer(notice));
     }
 }
 

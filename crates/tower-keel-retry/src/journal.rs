@@ -1,38 +1,27 @@
-//! The record of a call, kept only when somebody listens.
+//! A call's record, which turns its events into what the hooks are given.
 
-use std::time::Duration;
+use std::mem;
 
-use tower_keel_core::{Summary, Verdict, time::Instant};
+use tower_keel_core::{Verdict, telemetry::Event, time::Instant};
 
-use crate::event::{Attempt, Event, Observers, PlannedRetry, Report};
+use crate::hooks::{Attempt, Notice, Observers, PlannedRetry, Report};
 
 /// A call that retries without limit must not grow without limit.
 const MAX_HISTORY: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Journal {
-    observers: Observers,
     call_began: Instant,
     attempt_began: Instant,
     history: Vec<Attempt>,
 }
 
 impl Journal {
-    pub(crate) fn open(observers: &Observers) -> Option<Box<Self>> {
-        if observers.is_empty() {
-            return None;
-        }
-        observers.emit(Event::Started);
-        let now = Instant::now();
-        Some(Box::new(Self {
-            observers: observers.clone(),
-            call_began: now,
-            attempt_began: now,
-            history: Vec::new(),
-        }))
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { call_began: now, attempt_began: now, history: Vec::new() }
     }
 
-    pub(crate) fn attempted(&mut self, number: u32, verdict: Verdict) {
+    pub(crate) fn attempted(&mut self, observers: &Observers, number: u32, verdict: Verdict) {
         let attempt = Attempt {
             number,
             verdict,
@@ -42,23 +31,31 @@ impl Journal {
         };
         self.history.truncate(MAX_HISTORY - 1);
         self.history.push(attempt);
-        self.observers.emit(Event::Attempted(&attempt));
+        observers.notify(Notice::Attempted(&attempt));
     }
 
-    pub(crate) fn planned(&mut self, retry: &PlannedRetry) {
-        if let Some(attempt) = self.history.last_mut() {
-            attempt.delay = Some(retry.delay);
+    pub(crate) fn hear(&mut self, observers: &Observers, event: Event<'_>) {
+        match event {
+            Event::AttemptBegan { after_delay: None } => observers.notify(Notice::Started),
+            Event::AttemptBegan { after_delay: Some(delay) } => {
+                self.attempt_began = Instant::now();
+                observers.notify(Notice::Resumed { delay });
+            }
+            Event::Retrying { attempt, verdict, delay } => {
+                if let Some(attempt) = self.history.last_mut() {
+                    attempt.delay = Some(delay);
+                }
+                observers.notify(Notice::Planned(&PlannedRetry {
+                    attempt,
+                    verdict: *verdict,
+                    delay,
+                }));
+            }
+            Event::Finished { summary, .. } => {
+                let (elapsed, history) = (self.call_began.elapsed(), mem::take(&mut self.history));
+                observers.notify(Notice::Finished(&Report { summary, elapsed, history }));
+            }
+            _ => {}
         }
-        self.observers.emit(Event::Planned(retry));
-    }
-
-    pub(crate) fn resumed(&mut self, delay: Duration) {
-        self.attempt_began = Instant::now();
-        self.observers.emit(Event::Resumed { delay });
-    }
-
-    pub(crate) fn close(self, summary: Summary) {
-        let report = Report { summary, elapsed: self.call_began.elapsed(), history: self.history };
-        self.observers.emit(Event::Finished(&report));
     }
 }

@@ -31,15 +31,13 @@ pub mod retry;
 mod call;
 mod decision;
 mod error;
-mod event;
 mod guard;
+mod hooks;
 mod journal;
 mod policy;
 mod polling;
 mod retrier;
 mod stats;
-#[cfg(feature = "tracing")]
-mod trace;
 
 pub use deadline::layer::DeadlineLayer;
 pub use hedge::layer::HedgeLayer;

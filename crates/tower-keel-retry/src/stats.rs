@@ -8,7 +8,7 @@ use std::{
 
 use tower_keel_core::StopReason;
 
-use crate::event::Event;
+use crate::hooks::Notice;
 
 /// Running totals of the policies that were given this handle. Clones share them.
 ///
@@ -72,22 +72,22 @@ impl RetryStats {
         Duration::from_micros(self.0.waited_micros.load(Relaxed))
     }
 
-    pub(crate) fn count(&self, event: Event<'_>) {
+    pub(crate) fn count(&self, notice: Notice<'_>) {
         let totals = &*self.0;
-        let counter = match event {
-            Event::Started => &totals.calls,
-            Event::Resumed { delay } => {
+        let counter = match notice {
+            Notice::Started => &totals.calls,
+            Notice::Resumed { delay } => {
                 let micros = u64::try_from(delay.as_micros()).unwrap_or(u64::MAX);
                 let add = |sum: u64| Some(sum.saturating_add(micros));
                 let _ = totals.waited_micros.fetch_update(Relaxed, Relaxed, add);
                 &totals.retries
             }
-            Event::Finished(report) => match report.summary.reason() {
+            Notice::Finished(report) => match report.summary.reason() {
                 StopReason::Succeeded => &totals.successes,
                 StopReason::Cancelled => return,
                 _ => &totals.failures,
             },
-            Event::Attempted(_) | Event::Planned(_) => return,
+            Notice::Attempted(_) | Notice::Planned(_) => return,
         };
         counter.fetch_add(1, Relaxed);
     }

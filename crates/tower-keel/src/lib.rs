@@ -33,12 +33,16 @@
 //! |---|---|
 //! | `http` (default) | the `http` module |
 //! | `tracing` (default) | an event for each retry, give-up and transition |
+//! | `metrics` | counters, gauges and histograms through the `metrics` crate |
+//! | `serde` | the `config` module: a whole stack from TOML, JSON or YAML |
 //! | `hyper` | the errors of hyper and hyper-util's client |
 //! | `reqwest` | reqwest's requests, responses and errors |
 //! | `reqwest-middleware` | `KeelMiddleware`, which runs a stack inside reqwest-middleware's client |
 //! | `grpc` | the `grpc` module, for tonic |
 //! | `axum` | axum's request body, and a key for each matched route |
 
+#[cfg(feature = "serde")]
+pub mod config;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
 #[cfg(feature = "http")]

@@ -35,18 +35,24 @@ impl<P> CircuitBreakerLayer<P> {
         P: Clone,
     {
         let key = PerHost(self.protocol.clone());
-        CircuitBreakerLayer { protocol: self.protocol, key, breaker: self.breaker }
+        self.keyed_by(key)
     }
 
     /// Keeps a circuit for each result of `key`, told apart by how they are displayed.
     ///
-    /// Such a key could be a credential, so it is left out of the log.
+    /// Such a key could be a credential, so it is left out of the log unless the breaker
+    /// has `label_keys`.
     pub fn per_key<Req, K, F>(self, key: F) -> CircuitBreakerLayer<P, PerKey<F>>
     where
         F: Fn(&Req) -> K + Clone,
         K: Display,
     {
-        CircuitBreakerLayer { protocol: self.protocol, key: PerKey(key), breaker: self.breaker }
+        self.keyed_by(PerKey(key))
+    }
+
+    #[doc(hidden)]
+    pub fn keyed_by<K>(self, key: K) -> CircuitBreakerLayer<P, K> {
+        CircuitBreakerLayer { protocol: self.protocol, key, breaker: self.breaker }
     }
 }
 

@@ -12,6 +12,7 @@ use tower_keel_core::{
     Health, RejectReason, Rejected,
     protocol::{Classify, Reject},
     scope,
+    telemetry::Event,
     time::{Instant, after, scale},
 };
 use tower_service::Service;
@@ -34,6 +35,7 @@ pin_project! {
 pub(super) struct Held<S, Req> {
     service: S,
     request: Req,
+    since: Instant,
     limit: Instant,
     sleep: Option<Pin<Box<Sleep>>>,
     newcomer: bool,
@@ -48,10 +50,12 @@ enum Release<E> {
 
 impl<S: Service<Req> + Clone, Req> Held<S, Req> {
     pub(super) fn new(service: S, request: Req, max_wait: Duration) -> Self {
+        let since = Instant::now();
         Self {
             service,
             request,
-            limit: after(Instant::now(), max_wait),
+            since,
+            limit: after(since, max_wait),
             sleep: None,
             newcomer: true,
             pauses: 0,
@@ -119,11 +123,17 @@ where
         let mut this = self.project();
         if let Some(held) = this.held {
             match ready!(held.poll_release(this.hold, cx)) {
+                Release::Ready if held.pauses > 0 => {
+                    this.hold.source.emit(Event::CooldownWaited(held.since.elapsed()))
+                }
                 Release::Ready => {}
                 Release::NotReady(error) => {
                     return Poll::Ready(Err(this.protocol.pass_error(error)));
                 }
-                Release::TooLate(rejected) => return Poll::Ready(this.protocol.reject(rejected)),
+                Release::TooLate(rejected) => {
+                    this.hold.source.emit(Event::CooldownRejected);
+                    return Poll::Ready(this.protocol.reject(rejected));
+                }
             }
         }
         if let Some(held) = this.held.take() {

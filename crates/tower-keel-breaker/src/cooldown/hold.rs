@@ -11,6 +11,7 @@ use std::{
 use tower_keel_core::{
     keyed::{Evict, Worth},
     sync::lock,
+    telemetry::Source,
     time::{Instant, after, scale},
 };
 
@@ -21,8 +22,9 @@ const RELEASE_SHARE: f64 = 0.2;
 /// The multiples of this, less their whole part, fill 0..1 evenly however many are taken.
 const GOLDEN: f64 = 0.618_033_988_749_895;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Hold {
+    pub(super) source: Source,
     /// Whether `pause` is set, for calls to check without the lock.
     paused: AtomicBool,
     pause: Mutex<Option<Pause>>,
@@ -46,6 +48,10 @@ pub(super) struct Place {
 }
 
 impl Hold {
+    pub(super) fn new(source: Source) -> Self {
+        Self { source, paused: AtomicBool::new(false), pause: Mutex::new(None) }
+    }
+
     pub(super) fn may_be_paused(&self) -> bool {
         self.paused.load(Relaxed)
     }

@@ -4,6 +4,7 @@ use tower_keel_core::{
     ConfigError,
     key::{PerHost, PerKey, Unkeyed},
     keyed::{DEFAULT_MAX_KEYS, Keyed},
+    telemetry::Naming,
 };
 use tower_layer::Layer;
 
@@ -17,7 +18,8 @@ use super::{Cooldown, hold::Hold};
 /// [`Rejected`](crate::Rejected) at once.
 ///
 /// Stack it beneath the retry, and above the breaker and the timeout, which should not
-/// count the wait. Clones of the layer, and all its services, share their pauses.
+/// count the wait. Clones of the layer, and all its services, share their pauses, until one
+/// is given another name, key limit or labels.
 ///
 /// ```
 /// use std::{io, time::Duration};
@@ -50,18 +52,25 @@ pub struct CooldownLayer<P, K = Unkeyed> {
 pub(super) struct Holds {
     pub(super) unkeyed: Arc<Hold>,
     pub(super) keyed: Keyed<Hold>,
+    pub(super) naming: Naming,
+    max_keys: usize,
 }
 
 impl Holds {
-    fn new(max_keys: usize) -> Arc<Self> {
-        Arc::new(Self { unkeyed: Arc::default(), keyed: Keyed::new(max_keys) })
+    fn new(naming: Naming, max_keys: usize) -> Arc<Self> {
+        Arc::new(Self {
+            unkeyed: Arc::new(Hold::new(naming.source())),
+            keyed: Keyed::new(max_keys),
+            naming,
+            max_keys,
+        })
     }
 }
 
 impl<P> CooldownLayer<P> {
     /// One pause for all calls.
     pub fn new(protocol: P) -> Self {
-        let holds = Holds::new(DEFAULT_MAX_KEYS);
+        let holds = Holds::new(Naming::default(), DEFAULT_MAX_KEYS);
         Self { protocol, key: Unkeyed::default(), max_wait: Duration::from_secs(60), holds }
     }
 
@@ -83,7 +92,8 @@ impl<P> CooldownLayer<P> {
         self.keyed_by(PerKey(key))
     }
 
-    fn keyed_by<K>(self, key: K) -> CooldownLayer<P, K> {
+    #[doc(hidden)]
+    pub fn keyed_by<K>(self, key: K) -> CooldownLayer<P, K> {
         CooldownLayer { protocol: self.protocol, key, max_wait: self.max_wait, holds: self.holds }
     }
 }
@@ -96,16 +106,33 @@ impl<P, K> CooldownLayer<P, K> {
         self
     }
 
-    /// The most keys to keep a pause for. 10,000 by default. The layer then shares
-    /// nothing with its earlier clones.
+    /// The most keys to keep a pause for. 10,000 by default.
     ///
     /// # Errors
     ///
     /// If `keys` is zero.
     pub fn max_keys(mut self, keys: usize) -> Result<Self, ConfigError> {
         ConfigError::if_none("max_keys", keys as u64)?;
-        self.holds = Holds::new(keys);
+        self.holds = Holds::new(self.holds.naming.clone(), keys);
         Ok(self)
+    }
+
+    /// Names the layer in logs and metrics. `default` by default.
+    pub fn name(self, name: &str) -> Self {
+        self.renamed(|naming| naming.set_name(name))
+    }
+
+    /// Shows keys in metrics, as a label with up to `limit` values and `other`, and in the
+    /// log. Off by default. Do not use it on keys that hold a credential.
+    pub fn label_keys(self, limit: usize) -> Self {
+        self.renamed(|naming| naming.set_max_labels(limit))
+    }
+
+    fn renamed(mut self, change: impl FnOnce(&mut Naming)) -> Self {
+        let mut naming = self.holds.naming.clone();
+        change(&mut naming);
+        self.holds = Holds::new(naming, self.holds.max_keys);
+        self
     }
 }
 

@@ -40,7 +40,9 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let CooldownLayer { protocol, key, max_wait, holds } = &self.layer;
         let hold = match key.key_of(&request) {
-            Some(key) => holds.keyed.get_or_create(key.as_bytes(), Hold::default),
+            Some(key) => holds.keyed.get_or_create(key.as_bytes(), || {
+                Hold::new(holds.naming.keyed_source(key.as_bytes(), K::KIND))
+            }),
             None => Arc::clone(&holds.unkeyed),
         };
         if !hold.may_be_paused() {

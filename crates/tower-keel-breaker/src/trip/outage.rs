@@ -16,6 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// A backend that fails 90% of its calls fails 19 of 20 more than a third of the time. So once
 /// it has shown a sign of life, it takes this many times the calls to find it down.
 const SCEPTICISM: u64 = 5;
+/// If no failure follows within this time, the backend has got better.
+const UNWELL_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OutageRule {
@@ -42,8 +44,8 @@ pub(super) struct Outage {
     /// The id of the current watch, or of the last one.
     id: WatchId,
     watch: Option<Watch>,
-    /// The last watch found mostly failures, yet some successes.
-    unwell: bool,
+    /// When a watch last found mostly failures, yet some successes.
+    found_unwell: Option<Instant>,
     /// Halved by each new watch.
     slowest_failure: Duration,
 }
@@ -68,7 +70,13 @@ enum Finding {
 
 impl Outage {
     pub(super) fn new(rule: OutageRule) -> Self {
-        Self { rule, id: WatchId(0), watch: None, unwell: false, slowest_failure: Duration::ZERO }
+        Self {
+            rule,
+            id: WatchId(0),
+            watch: None,
+            found_unwell: None,
+            slowest_failure: Duration::ZERO,
+        }
     }
 
     pub(super) fn is_watching(&self) -> bool {
@@ -102,7 +110,8 @@ impl Outage {
         if outcome.health == Health::Failure {
             if self.watch.is_none() {
                 self.id.0 += 1;
-                self.watch = Some(Watch::start(&self.rule, now, self.unwell));
+                let unwell = self.found_unwell.is_some_and(|found| now <= after(found, UNWELL_FOR));
+                self.watch = Some(Watch::start(&self.rule, now, unwell));
                 self.slowest_failure /= 2;
             }
             self.slowest_failure = self.slowest_failure.max(outcome.took);
@@ -115,10 +124,11 @@ impl Outage {
         match self.watch.as_ref().map(|watch| watch.finding(&self.rule, patience, now)) {
             Some(Finding::Down) => return true,
             Some(Finding::NotDown) => {
-                self.unwell = self
+                let unwell = self
                     .watch
                     .take()
                     .is_some_and(|watch| (1..watch.failed).contains(&watch.healthy));
+                self.found_unwell = unwell.then_some(now);
             }
             Some(Finding::Undecided) | None => {}
         }

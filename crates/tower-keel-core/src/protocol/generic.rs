@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, marker::PhantomData};
 
-use super::{CallLimits, Classify, NextAttempt, Reject, Repeatable, Replay};
+use super::{CallLimits, Classify, Host, Locate, NextAttempt, Reject, Repeatable, Replay};
 use crate::{BoxError, DeadlineExceeded, Rejected, Verdict, chain};
 
 /// The protocol under which every `Err` is transient and every `Ok` a success.
@@ -148,6 +148,12 @@ macro_rules! clone_requests_and_box_errors {
 
             fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Req> {
                 next.take(saved)
+            }
+        }
+
+        impl<Req $($(, $param)+)?> Locate<Req> for $protocol $(<$($param),+>)? {
+            fn locate<'r>(&self, _: &'r Req) -> (Option<Host<'r>>, &'r str) {
+                (None, "")
             }
         }
 

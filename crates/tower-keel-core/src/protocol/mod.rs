@@ -4,10 +4,11 @@
 //!
 //! | Trait | Answers | Needed by |
 //! |---|---|---|
-//! | [`Classify`] | what does this outcome mean? | all but the budget and the deadline |
+//! | [`Classify`] | what does this outcome mean? | all but the budget |
 //! | [`Replay`] | how is this request sent again, and is that safe? | retry, hedge |
 //! | [`Reject`] | how does a local refusal look as a result? | breaker, cooldown, deadline |
 //! | [`RequestHost`] | where is this request going? | `per_host` |
+//! | [`Locate`] | which host and path, if any? | config files |
 //! | [`RequestTimeout`] | how long will the caller wait? | `honor_caller` |
 //! | [`Decline`] | how does a response say "do not retry"? | the no-retry signal |
 //!
@@ -126,6 +127,13 @@ pub trait RequestHost<Req> {
     fn host<'r>(&self, request: &'r Req) -> Option<Host<'r>>;
 }
 
+/// Tells where a request is going as far as it is known, for a config's overrides.
+#[diagnostic::on_unimplemented(message = "`{Self}` can't be configured for a `{Req}`")]
+pub trait Locate<Req> {
+    /// The request's host, if it has one, and its path, which may be empty.
+    fn locate<'r>(&self, request: &'r Req) -> (Option<Host<'r>>, &'r str);
+}
+
 /// A scheme, host and port, borrowed from a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Host<'r> {
@@ -138,5 +146,12 @@ impl<'r> Host<'r> {
     /// Give `None` for the scheme's default port, so that both spellings are one host.
     pub fn new(scheme: &'r str, name: &'r str, port: Option<u16>) -> Self {
         Self { scheme, name, port }
+    }
+
+    /// Whether this is the host `name`, and on `port` if one is given.
+    #[doc(hidden)]
+    pub fn is(&self, name: &str, port: Option<u16>) -> bool {
+        let own_port = self.port.unwrap_or(if self.scheme == "https" { 443 } else { 80 });
+        self.name.eq_ignore_ascii_case(name) && port.is_none_or(|port| port == own_port)
     }
 }

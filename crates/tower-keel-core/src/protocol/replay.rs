@@ -73,6 +73,12 @@ impl CallLimits {
         Self { max_attempts, timeout: None, backoff: None }
     }
 
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.timeout.is_none() && self.backoff.is_none()
+    }
+
     /// The most attempts of this call. With 1, nothing needs to be saved.
     pub fn max_attempts(&self) -> u32 {
         self.max_attempts

@@ -6,7 +6,10 @@ use std::{
 
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tower_keel_core::{protocol::Reject, scope};
+use tower_keel_core::{
+    protocol::{Classify, Reject},
+    scope,
+};
 
 use crate::polling::poll_and_drop;
 
@@ -30,14 +33,17 @@ impl<P, F> ResponseFuture<P, F> {
 impl<P, F, Res, Err> Future for ResponseFuture<P, F>
 where
     F: Future<Output = Result<Res, Err>>,
-    P: Reject<Res, Err>,
+    P: Reject<Res, Err> + Classify<Res, Err>,
 {
     type Output = Result<Res, P::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         scope::expiring(this.timer.deadline(), || {
-            if let Poll::Ready(outcome) = poll_and_drop(this.inner.as_mut(), cx) {
+            if let Poll::Ready(mut outcome) = poll_and_drop(this.inner.as_mut(), cx) {
+                if let Ok(response) = &mut outcome {
+                    this.protocol.limit_body(response, this.timer.deadline());
+                }
                 return Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)));
             }
             ready!(this.timer.poll(cx));

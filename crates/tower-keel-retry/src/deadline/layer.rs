@@ -5,7 +5,7 @@ use std::{
 };
 
 use tower_keel_core::{
-    protocol::{Reject, RequestTimeout},
+    protocol::{Classify, Reject, RequestTimeout},
     scope,
     time::{Instant, after},
 };
@@ -20,6 +20,9 @@ use super::ResponseFuture;
 /// timeout, no retry or cooldown beneath sleeps past it, also in the clients that a handler
 /// uses, and those pass on what is left. A client gets a `BoxError` that is a
 /// [`DeadlineExceeded`](tower_keel_core::DeadlineExceeded); an HTTP server answers 504.
+///
+/// The server is told what is left by a retry or hedge beneath this layer, and not by the layer
+/// itself. A gRPC client's deadline also covers the response; an HTTP body is not covered.
 ///
 /// ```
 /// use std::{io, time::Duration};
@@ -77,6 +80,9 @@ impl<P> DeadlineLayer<P> {
 
     /// Takes the deadline that the request carries, where that is sooner than the limit:
     /// `grpc-timeout`, or the header that `Http::deadline_header` names.
+    ///
+    /// Use it only for callers that you trust. An expired deadline is a breaker failure
+    /// however short it was, also for the clients that the handler uses.
     pub fn honor_caller(self) -> DeadlineLayer<P, HonorCaller> {
         DeadlineLayer { protocol: self.protocol, limit: self.limit, caller: PhantomData }
     }
@@ -104,7 +110,7 @@ impl<S, P, C> Deadline<S, P, C> {
 impl<S, P, C, Req> Service<Req> for Deadline<S, P, C>
 where
     S: Service<Req>,
-    P: Reject<S::Response, S::Error> + Clone,
+    P: Reject<S::Response, S::Error> + Classify<S::Response, S::Error> + Clone,
     C: CallerTimeout<P, Req>,
 {
     type Response = S::Response;

@@ -2,6 +2,7 @@ use std::{
     fmt,
     marker::PhantomData,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -13,6 +14,7 @@ use tower_keel_core::{
     handle::Pace,
     protocol::{Classify, NextAttempt, Replay},
     scope::{self, Mark, Passed, RetryScope, Withdrawal},
+    telemetry::{Event, ResendSpan, Source},
 };
 use tower_service::Service;
 
@@ -24,9 +26,10 @@ pin_project! {
         #[pin]
         first: Option<F>,
         // Boxed, since few calls have one.
-        copy: Option<(Pin<Box<F>>, Withdrawal)>,
+        copy: Option<SentCopy<F>>,
         // There until the copy is sent, or is known never to be.
-        spare: Option<Spare<S, Saved>>,
+        spare: Option<Spare<S>>,
+        saved: Option<Saved>,
         // The failure of the one that came back first.
         failed: Option<Box<(Out, Verdict)>>,
         protocol: P,
@@ -36,23 +39,36 @@ pin_project! {
 }
 
 /// What it takes to send the copy.
-pub(super) struct Spare<S, Saved> {
+pub(super) struct Spare<S> {
     pub(super) service: S,
-    pub(super) saved: Saved,
     pub(super) delay: Duration,
     pub(super) timer: Option<Pin<Box<Sleep>>>,
+    pub(super) source: Arc<Source>,
+}
+
+struct SentCopy<F> {
+    future: Pin<Box<F>>,
+    withdrawal: Withdrawal,
+    span: ResendSpan,
+    source: Arc<Source>,
 }
 
 const FIRST: Mark = Mark { repeat: false, deadline: None, expiry: None };
 const COPY: Mark = Mark { repeat: true, ..FIRST };
 
 impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
-    pub(super) fn new(first: F, spare: Option<Spare<S, Saved>>, protocol: P) -> Self {
+    pub(super) fn new(
+        first: F,
+        spare: Option<Spare<S>>,
+        saved: Option<Saved>,
+        protocol: P,
+    ) -> Self {
         let scope = RetryScope::default();
         Self {
             first: Some(first),
             copy: None,
             spare,
+            saved,
             failed: None,
             protocol,
             scope,
@@ -74,18 +90,21 @@ where
             && let Poll::Ready(outcome) =
                 this.scope.enter(FIRST, || poll_and_drop(this.first.as_mut(), cx))
         {
-            let verdict = this.protocol.classify(&outcome);
+            let verdict = judge(this.protocol, this.saved, &outcome);
             return Poll::Ready((outcome, verdict));
         }
         ready!(self.as_mut().poll_send_copy(cx));
 
         let this = self.project();
-        let Some((copy, _)) = this.copy else {
+        let Some(SentCopy { future, span, .. }) = this.copy else {
             return Poll::Pending;
         };
-        let outcome = ready!(this.scope.enter(COPY, || copy.as_mut().poll(cx)));
-        let verdict = this.protocol.classify(&outcome);
-        if let Some((_, withdrawal)) = this.copy.take() {
+        let outcome = ready!(span.in_scope(|| this.scope.enter(COPY, || future.as_mut().poll(cx))));
+        let verdict = judge(this.protocol, this.saved, &outcome);
+        if let Some(SentCopy { withdrawal, source, .. }) = this.copy.take() {
+            if is_good(&verdict) {
+                source.emit(Event::HedgeWon);
+            }
             withdrawal.settle(&verdict);
         }
         Poll::Ready((outcome, verdict))
@@ -94,7 +113,9 @@ where
     /// Ready once it is settled whether there is a copy.
     fn poll_send_copy(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.project();
-        let Some(Spare { service, saved, delay, timer }) = this.spare else {
+        let (Some(Spare { service, delay, timer, source }), Some(saved)) =
+            (&mut *this.spare, this.saved)
+        else {
             return Poll::Ready(());
         };
         ready!(timer.get_or_insert_with(|| Box::pin(sleep(*delay))).as_mut().poll(cx));
@@ -107,7 +128,10 @@ where
                 this.protocol.pass_on_deadline(&mut request, time_left);
             }
             withdrawal.mark_sent();
-            *this.copy = Some((Box::pin(service.call(request)), withdrawal));
+            source.emit(Event::HedgeSent);
+            let span = ResendSpan::new(1);
+            let future = Box::pin(span.in_scope(|| service.call(request)));
+            *this.copy = Some(SentCopy { future, withdrawal, span, source: Arc::clone(source) });
         }
         *this.spare = None;
         Poll::Ready(())
@@ -126,21 +150,21 @@ where
         loop {
             let mut answer = ready!(self.as_mut().poll_either(cx));
             let mut this = self.as_mut().project();
-            let good =
-                answer.1.health() == Health::Healthy && answer.1.retryable() == Retryable::Never;
-            if !good && (this.first.is_some() || this.copy.is_some()) {
+            if !is_good(&answer.1) && (this.first.is_some() || this.copy.is_some()) {
                 *this.failed = Some(Box::new(answer));
                 continue;
             }
 
             if let Some(mut other) = this.failed.take() {
-                // A real failure says more than a rejection.
-                if answer.1.kind() == VerdictKind::Refused {
+                if !is_good(&answer.1) && weight(&other.1) > weight(&answer.1) {
                     std::mem::swap(&mut answer, &mut other);
                 }
                 this.scope.report(&other.1, Passed::Maybe);
             }
             this.scope.report(&answer.1, Passed::Surely);
+            if answer.1.retryable() == Retryable::Declined {
+                scope::post_give_up();
+            }
             scope::discarding(|| {
                 this.first.set(None);
                 *this.copy = None;
@@ -149,6 +173,32 @@ where
             return Poll::Ready(answer.0);
         }
     }
+}
+
+fn judge<P, Req, Res, Err>(
+    protocol: &P,
+    saved: &mut Option<P::Saved>,
+    outcome: &Result<Res, Err>,
+) -> Verdict
+where
+    P: Replay<Req, Res> + Classify<Res, Err>,
+{
+    let verdict = protocol.classify(outcome);
+    saved.as_mut().map_or(verdict, |saved| protocol.review(saved, outcome.as_ref().ok(), verdict))
+}
+
+/// Of two failures, the retry above should see the one that holds it back more, and a
+/// real one rather than a rejection.
+fn weight(verdict: &Verdict) -> impl Ord {
+    (
+        verdict.retryable() == Retryable::Declined,
+        verdict.hint(),
+        verdict.kind() != VerdictKind::Refused,
+    )
+}
+
+fn is_good(verdict: &Verdict) -> bool {
+    verdict.health() == Health::Healthy && verdict.retryable() == Retryable::Never
 }
 
 impl<S, P, Req, Saved, F, Out> fmt::Debug for ResponseFuture<S, P, Req, Saved, F, Out> {

@@ -1,4 +1,5 @@
 use std::{
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -6,6 +7,7 @@ use std::{
 use tower_keel_core::{
     protocol::{CallLimits, Classify, Repeatable, Replay},
     scope,
+    telemetry::{Naming, Source},
 };
 use tower_layer::Layer;
 use tower_service::Service;
@@ -43,12 +45,21 @@ use super::{ResponseFuture, future::Spare};
 pub struct HedgeLayer<P> {
     protocol: P,
     delay: Duration,
+    source: Arc<Source>,
 }
 
 impl<P> HedgeLayer<P> {
     /// Sends the copy when the first attempt has been out for `delay`.
     pub fn new(protocol: P, delay: Duration) -> Self {
-        Self { protocol, delay }
+        Self { protocol, delay, source: Arc::new(Naming::default().source()) }
+    }
+
+    /// Names the layer in logs and metrics. `default` by default.
+    pub fn name(mut self, name: &str) -> Self {
+        let mut naming = Naming::default();
+        naming.set_name(name);
+        self.source = Arc::new(naming.source());
+        self
     }
 }
 
@@ -85,7 +96,7 @@ where
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let HedgeLayer { protocol, delay } = &self.layer;
+        let HedgeLayer { protocol, delay, source } = &self.layer;
         let mut limits = CallLimits::new(2);
         let saved = protocol.save(&mut request, &mut limits).filter(|saved| {
             limits.max_attempts() > 1 && protocol.repeatable(saved) == Repeatable::Idempotent
@@ -94,12 +105,12 @@ where
             protocol.pass_on_deadline(&mut request, time_left);
         }
         let first = self.inner.call(request);
-        let spare = saved.map(|saved| Spare {
+        let spare = saved.as_ref().map(|_| Spare {
             service: self.inner.clone(),
-            saved,
             delay: *delay,
             timer: None,
+            source: Arc::clone(source),
         });
-        ResponseFuture::new(first, spare, protocol.clone())
+        ResponseFuture::new(first, spare, saved, protocol.clone())
     }
 }

@@ -4,12 +4,13 @@ use tower_keel_core::{
     ConfigError, Jitter,
     backoff::{Backoff, Curve},
     random::Random,
+    telemetry::Naming,
 };
 
 use super::{LongHint, RetryPolicy, Rules};
 use crate::{
     RetryStats,
-    event::{Attempt, Event, Observers, PlannedRetry, Report},
+    hooks::{Attempt, Notice, Observers, PlannedRetry, Report},
 };
 
 const DEFAULT_BASE_DELAY: Duration = Duration::from_millis(500);
@@ -34,6 +35,7 @@ pub struct RetryPolicyBuilder {
     max_delay: Option<Duration>,
     jitter: Option<Jitter>,
     seed: Option<u64>,
+    naming: Naming,
 }
 
 impl Default for RetryPolicyBuilder {
@@ -51,11 +53,18 @@ impl Default for RetryPolicyBuilder {
             max_delay: None,
             jitter: None,
             seed: None,
+            naming: Naming::default(),
         }
     }
 }
 
 impl RetryPolicyBuilder {
+    /// Names the retry in logs and metrics. `default` by default.
+    pub fn name(mut self, name: &str) -> Self {
+        self.naming.set_name(name);
+        self
+    }
+
     /// The most attempts of one call, counting the first. At least 1; 4 by default.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.max_attempts = attempts;
@@ -139,8 +148,8 @@ impl RetryPolicyBuilder {
 
     /// Calls `hook` after each attempt.
     pub fn on_attempt(self, hook: impl Fn(&Attempt) + Send + Sync + 'static) -> Self {
-        self.observe(move |event| {
-            if let Event::Attempted(attempt) = event {
+        self.observe(move |notice| {
+            if let Notice::Attempted(attempt) = notice {
                 hook(attempt);
             }
         })
@@ -148,8 +157,8 @@ impl RetryPolicyBuilder {
 
     /// Calls `hook` before each sleep.
     pub fn on_retry(self, hook: impl Fn(&PlannedRetry) + Send + Sync + 'static) -> Self {
-        self.observe(move |event| {
-            if let Event::Planned(retry) = event {
+        self.observe(move |notice| {
+            if let Notice::Planned(retry) = notice {
                 hook(retry);
             }
         })
@@ -157,8 +166,8 @@ impl RetryPolicyBuilder {
 
     /// Calls `hook` once at the end of each call, also of one that is dropped.
     pub fn on_finish(self, hook: impl Fn(&Report) + Send + Sync + 'static) -> Self {
-        self.observe(move |event| {
-            if let Event::Finished(report) = event {
+        self.observe(move |notice| {
+            if let Notice::Finished(report) = notice {
                 hook(report);
             }
         })
@@ -167,10 +176,10 @@ impl RetryPolicyBuilder {
     /// Keeps totals in `stats`.
     pub fn stats(self, stats: &RetryStats) -> Self {
         let stats = stats.clone();
-        self.observe(move |event| stats.count(event))
+        self.observe(move |notice| stats.count(notice))
     }
 
-    fn observe(mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+    fn observe(mut self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         self.observers.add(observer);
         self
     }
@@ -207,7 +216,12 @@ impl RetryPolicyBuilder {
     /// Makes the policy from settings that are known to be valid.
     pub(super) fn assemble(self) -> RetryPolicy {
         let (backoff, random) = (self.backoff(), Random::new(self.seed));
-        RetryPolicy(Arc::new(Rules { settings: self, backoff, random }))
+        RetryPolicy(Arc::new(Rules {
+            source: self.naming.source(),
+            settings: self,
+            backoff,
+            random,
+        }))
     }
 
     pub(super) fn has_default_jitter(&self) -> bool {

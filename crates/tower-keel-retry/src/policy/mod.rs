@@ -9,6 +9,7 @@ use tower_keel_core::{
     backoff::Backoff,
     protocol::{CallLimits, OwnBackoff},
     random::Random,
+    telemetry::Source,
 };
 
 /// How often to retry, how long to wait, and whom to tell. Cheap to clone.
@@ -40,6 +41,7 @@ pub(crate) struct Rules {
     pub(crate) settings: RetryPolicyBuilder,
     backoff: Backoff,
     pub(crate) random: Random,
+    pub(crate) source: Source,
 }
 
 impl Rules {

@@ -144,7 +144,7 @@ where
                     protocol.pass_on_deadline(&mut request, time_left);
                 }
                 call.resume();
-                attempt.set(Some(service.call(request)));
+                attempt.set(Some(call.enter(|| service.call(request))));
             }
 
             let outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));

@@ -12,6 +12,6 @@ pub use service::Retry;
 use crate::RetryLayer;
 pub use crate::{
     error::{DetailedError, ErrorMode, OriginalError},
-    event::{Attempt, PlannedRetry, Report},
     guard::{Guard, NoBreaker},
+    hooks::{Attempt, PlannedRetry, Report},
 };

@@ -1,0 +1,163 @@
+//! Events for `metrics`.
+
+use std::sync::Arc;
+
+use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
+
+use super::{Event, Source, gave_up};
+use crate::{Cause, StopReason};
+
+const CALLS: &str = "keel_calls_total";
+const CALL_DURATION: &str = "keel_call_duration_seconds";
+const ATTEMPTS: &str = "keel_attempts_total";
+const RETRIES: &str = "keel_retries_total";
+const GIVE_UPS: &str = "keel_give_ups_total";
+const RETRY_WAIT: &str = "keel_retry_wait_seconds";
+const BREAKER_STATE: &str = "keel_breaker_state";
+const TRANSITIONS: &str = "keel_breaker_transitions_total";
+const BREAKER_REJECTIONS: &str = "keel_breaker_rejections_total";
+const BALANCE: &str = "keel_budget_balance";
+const DENIALS: &str = "keel_budget_denials_total";
+const HEDGES_SENT: &str = "keel_hedges_sent_total";
+const HEDGES_WON: &str = "keel_hedges_won_total";
+const COOLDOWN_WAIT: &str = "keel_cooldown_wait_seconds";
+const COOLDOWN_REJECTIONS: &str = "keel_cooldown_rejections_total";
+
+const DESCRIPTIONS: [(&str, &str); 15] = [
+    (CALLS, "Calls that ended, by outcome and kind of error."),
+    (CALL_DURATION, "How long calls took, over all their attempts and waits."),
+    (ATTEMPTS, "Attempts begun, first ones included."),
+    (RETRIES, "Retries decided on, by what happened to the attempt before."),
+    (GIVE_UPS, "Calls that ended on a failure, by why there was no further attempt."),
+    (RETRY_WAIT, "Waits before retries."),
+    (BREAKER_STATE, "Circuits in each state but closed."),
+    (TRANSITIONS, "Changes of a circuit's state, by the new state."),
+    (
+        BREAKER_REJECTIONS,
+        "Calls that a circuit rejected, or would have if it were not only observing.",
+    ),
+    (BALANCE, "Retries that the budget would allow, as of its last use."),
+    (DENIALS, "Retries and hedges that the budget refused."),
+    (HEDGES_SENT, "Second copies sent."),
+    (HEDGES_WON, "Second copies whose good answer came first."),
+    (COOLDOWN_WAIT, "Waits of calls that a cooldown held back."),
+    (COOLDOWN_REJECTIONS, "Calls that a cooldown would have held for too long."),
+];
+
+static METADATA: Metadata<'static> = Metadata::new("tower_keel", Level::INFO, Some(module_path!()));
+
+/// The keys that a successful call needs. They are made once, so that it allocates nothing.
+pub(super) struct EveryCall {
+    attempts: Key,
+    successes: Key,
+    duration: Key,
+    balance: Key,
+}
+
+pub(super) fn record(source: &Source, event: Event<'_>) {
+    metrics::with_recorder(|recorder| {
+        let key = |name, labels: &[(&'static str, &str)]| key(source, name, labels);
+        // At the first event, since the layer may have been made before the recorder.
+        let every_call = source.keys.get_or_init(|| {
+            describe(recorder);
+            let successes = key(CALLS, &[("outcome", "success"), ("error", "none")]);
+            Box::new(EveryCall {
+                attempts: key(ATTEMPTS, &[]),
+                successes,
+                duration: key(CALL_DURATION, &[]),
+                balance: key(BALANCE, &[]),
+            })
+        });
+        let count = |key: &Key| recorder.register_counter(key, &METADATA).increment(1);
+        let observe = |key: &Key, time: std::time::Duration| {
+            recorder.register_histogram(key, &METADATA).record(time)
+        };
+        let circuits = |state, change: f64| {
+            if state != "closed" {
+                recorder
+                    .register_gauge(&key(BREAKER_STATE, &[("state", state)]), &METADATA)
+                    .increment(change);
+            }
+        };
+
+        match event {
+            Event::AttemptBegan { after_delay } => {
+                count(&every_call.attempts);
+                after_delay.into_iter().for_each(|delay| observe(&key(RETRY_WAIT, &[]), delay));
+            }
+            Event::Retrying { verdict, .. } => {
+                count(&key(RETRIES, &[("cause", &bounded(verdict.cause()))]))
+            }
+            Event::Finished { summary, verdict, elapsed } => {
+                match summary.reason() {
+                    StopReason::Succeeded => count(&every_call.successes),
+                    StopReason::Cancelled => {
+                        count(&key(CALLS, &[("outcome", "cancelled"), ("error", "none")]))
+                    }
+                    _ => {
+                        let kind = verdict
+                            .map_or("not ready".into(), |verdict| format!("{:?}", verdict.kind()));
+                        count(&key(CALLS, &[("outcome", "failure"), ("error", &kind)]));
+                    }
+                }
+                elapsed.into_iter().for_each(|elapsed| observe(&every_call.duration, elapsed));
+                if gave_up(summary.reason(), verdict) {
+                    count(&key(GIVE_UPS, &[("reason", &summary.reason().to_string())]));
+                }
+            }
+            Event::CircuitChanged { from, to, .. } => {
+                circuits(from, -1.0);
+                circuits(to, 1.0);
+                count(&key(TRANSITIONS, &[("state", to)]));
+            }
+            Event::CircuitCounted { state, exists } => {
+                circuits(state, if exists { 1.0 } else { -1.0 })
+            }
+            Event::CircuitRejected { observe_only } => {
+                count(&key(
+                    BREAKER_REJECTIONS,
+                    &[("mode", if observe_only { "observed" } else { "enforced" })],
+                ));
+            }
+            Event::BudgetBalance(retries) => {
+                recorder.register_gauge(&every_call.balance, &METADATA).set(retries as f64)
+            }
+            Event::BudgetDenied => count(&key(DENIALS, &[])),
+            Event::HedgeSent => count(&key(HEDGES_SENT, &[])),
+            Event::HedgeWon => count(&key(HEDGES_WON, &[])),
+            Event::CooldownWaited(wait) => observe(&key(COOLDOWN_WAIT, &[]), wait),
+            Event::CooldownRejected => count(&key(COOLDOWN_REJECTIONS, &[])),
+        }
+    });
+}
+
+/// The values of `labels` are put in snake case.
+fn key(source: &Source, name: &'static str, labels: &[(&'static str, &str)]) -> Key {
+    let layer = Label::new("layer", Arc::clone(source.name()));
+    let key = source.label().map(|key| Label::new("key", Arc::clone(key)));
+    let rest = labels
+        .iter()
+        .map(|&(name, value)| Label::new(name, value.to_lowercase().replace([' ', '-'], "_")));
+    Key::from_parts(name, [layer].into_iter().chain(key).chain(rest).collect::<Vec<_>>())
+}
+
+/// A peer chooses the number, so only those of a status's size make a label of their own.
+fn bounded(cause: Cause) -> String {
+    if cause.code().is_some_and(|code| code >= 600) {
+        cause.label().into()
+    } else {
+        cause.to_string()
+    }
+}
+
+fn describe(recorder: &dyn Recorder) {
+    for (name, text) in DESCRIPTIONS {
+        match name.rsplit('_').next() {
+            Some("total") => recorder.describe_counter(name.into(), None, text.into()),
+            Some("seconds") => {
+                recorder.describe_histogram(name.into(), Some(Unit::Seconds), text.into())
+            }
+            _ => recorder.describe_gauge(name.into(), None, text.into()),
+        }
+    }
+}

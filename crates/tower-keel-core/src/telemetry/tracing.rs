@@ -1,0 +1,49 @@
+//! Events for `tracing`.
+//!
+//! Whatever can come at the rate of the traffic stays at the debug level.
+
+use tracing::{Span, debug, field, info, info_span, warn};
+
+use super::{Event, Source, gave_up};
+
+const RETRY: &str = "tower_keel::retry";
+const BREAKER: &str = "tower_keel::breaker";
+const HEDGE: &str = "tower_keel::hedge";
+const COOLDOWN: &str = "tower_keel::cooldown";
+
+pub(super) fn log(source: &Source, event: Event<'_>) {
+    let (layer, key) = (&**source.name(), source.key());
+    match event {
+        Event::Retrying { attempt, verdict, delay } => {
+            let (cause, hint_ms) = (verdict.cause(), verdict.hint().map(|hint| hint.as_millis()));
+            debug!(target: RETRY, layer, attempt, %cause, delay_ms = delay.as_millis(), hint_ms, "retrying");
+        }
+        Event::Finished { summary, verdict, .. } if gave_up(summary.reason(), verdict) => {
+            let (attempts, reason, waited_ms) =
+                (summary.attempts(), summary.reason(), summary.waited().as_millis());
+            let cause = verdict.map(|verdict| field::display(verdict.cause()));
+            debug!(target: RETRY, layer, attempts, %reason, cause, waited_ms, "giving up");
+        }
+        Event::CircuitChanged { from, to: to @ ("open" | "forced open"), open_for } => {
+            let open_for_ms = open_for.map(|time| time.as_millis());
+            warn!(target: BREAKER, layer, key, %from, %to, open_for_ms, "circuit changed state");
+        }
+        Event::CircuitChanged { from, to, .. } => {
+            info!(target: BREAKER, layer, key, %from, %to, "circuit changed state");
+        }
+        Event::CircuitRejected { observe_only } => {
+            debug!(target: BREAKER, layer, key, observe_only, "call rejected")
+        }
+        Event::HedgeSent => debug!(target: HEDGE, layer, "hedge sent"),
+        Event::HedgeWon => debug!(target: HEDGE, layer, "hedge won"),
+        Event::CooldownWaited(wait) => {
+            debug!(target: COOLDOWN, layer, key, waited_ms = wait.as_millis(), "call held")
+        }
+        Event::CooldownRejected => debug!(target: COOLDOWN, layer, key, "call rejected"),
+        _ => {}
+    }
+}
+
+pub(super) fn resend_span(count: u32) -> Span {
+    info_span!(target: RETRY, "attempt", http.request.resend_count = count)
+}

@@ -1,0 +1,163 @@
+//! Reading a table whose keys may be in any letter case, with errors that name the key.
+
+use serde_json::Value;
+
+use crate::ConfigError;
+
+/// The message of an error.
+pub(super) struct Invalid(pub(super) String);
+
+/// Reads a value, or says what it must be.
+pub(super) type Reader<T> = fn(&Value) -> Result<T, &'static str>;
+
+#[derive(Clone)]
+pub(super) struct Table<'a> {
+    path: String,
+    /// Those not taken yet.
+    entries: Vec<(&'a str, &'a Value)>,
+    /// The keys that were asked for, which are the ones allowed.
+    known: Vec<&'static str>,
+}
+
+/// `max_delay`, `MAX-DELAY` and `maxDelay` are one name.
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    let letters = |name: &str| name.replace(['_', '-', ' '], "").to_ascii_lowercase();
+    letters(a) == letters(b)
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn new(path: String, value: &'a Value) -> Result<Self, Invalid> {
+        let entries = match value {
+            Value::Object(entries) => {
+                entries.iter().map(|(key, value)| (key.as_str(), value)).collect()
+            }
+            // This is how YAML reads an empty file or section.
+            Value::Null => Vec::new(),
+            _ => {
+                return Err(wrong(
+                    if path.is_empty() { "the file" } else { &path },
+                    value,
+                    "a table of settings",
+                ));
+            }
+        };
+        Ok(Self { path, entries, known: Vec::new() })
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|(name, _)| same_name(name, key))
+    }
+
+    pub(super) fn get<T>(
+        &mut self,
+        key: &'static str,
+        read: Reader<T>,
+    ) -> Result<Option<T>, Invalid> {
+        self.take(key)?
+            .map(|value| read(value).map_err(|allowed| wrong(&self.path_of(key), value, allowed)))
+            .transpose()
+    }
+
+    pub(super) fn require<T>(&mut self, key: &'static str, read: Reader<T>) -> Result<T, Invalid> {
+        match self.get(key, read)? {
+            Some(value) => Ok(value),
+            None => read(&Value::Null)
+                .map_err(|allowed| wrong(&self.path_of(key), &Value::Null, allowed)),
+        }
+    }
+
+    /// Passes the value of `key`, if there is one, to a builder's method.
+    pub(super) fn set<B, T>(
+        &mut self,
+        builder: B,
+        key: &'static str,
+        read: Reader<T>,
+        set: fn(B, T) -> B,
+    ) -> Result<B, Invalid> {
+        Ok(match self.get(key, read)? {
+            Some(value) => set(builder, value),
+            None => builder,
+        })
+    }
+
+    pub(super) fn table(&mut self, key: &'static str) -> Result<Option<Self>, Invalid> {
+        self.take(key)?.map(|value| Self::new(self.path_of(key), value)).transpose()
+    }
+
+    /// The tables under keys that the user chose.
+    pub(super) fn into_tables(self) -> Result<Vec<(&'a str, Self)>, Invalid> {
+        self.entries
+            .iter()
+            .map(|&(key, value)| Ok((key, Self::new(self.path_of(&format!("{key:?}")), value)?)))
+            .collect()
+    }
+
+    /// Takes over the keys of `base` that this table neither sets nor rules out.
+    pub(super) fn inherit(&mut self, base: &Self, rivals: &[[&[&str]; 2]]) {
+        let displaced = |key: &str| {
+            let within = |group: &[&str]| group.iter().any(|name| same_name(name, key));
+            let uses = |group: &[&str]| group.iter().any(|name| self.has(name));
+            self.has(key)
+                || rivals.iter().any(|[a, b]| (within(a) && uses(b)) || (within(b) && uses(a)))
+        };
+        let inherited: Vec<_> =
+            base.entries.iter().filter(|(key, _)| !displaced(key) && !self.has("preset")).collect();
+        self.entries.extend(inherited);
+    }
+
+    /// Refuses keys from both sides of a pair, since one would be ignored.
+    pub(super) fn forbid_rivals(&self, rivals: &[[&[&str]; 2]]) -> Result<(), Invalid> {
+        for pair in rivals {
+            if let [Some(a), Some(b)] = pair.map(|group| group.iter().find(|key| self.has(key))) {
+                return Err(Invalid(format!(
+                    "`{}` can't be set along with `{b}`",
+                    self.path_of(a)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses the keys that nobody has asked for.
+    pub(super) fn finish(&self) -> Result<(), Invalid> {
+        let Some((key, _)) = self.entries.first() else {
+            return Ok(());
+        };
+        let (key, known) = (self.path_of(&key.escape_debug().to_string()), self.known.join(", "));
+        Err(Invalid(format!("`{key}` is not a setting; those allowed there are {known}")))
+    }
+
+    /// Checks that nothing is left over, and puts a builder's complaint under this table's path.
+    pub(super) fn built<T>(&self, result: Result<T, ConfigError>) -> Result<T, Invalid> {
+        self.finish()?;
+        result.map_err(|error| {
+            Invalid(error.to_string().replacen(error.setting(), &self.path_of(error.setting()), 1))
+        })
+    }
+
+    pub(super) fn invalid(&self, allowed: &str) -> Invalid {
+        Invalid(format!("`{}` must be {allowed}", self.path))
+    }
+
+    fn take(&mut self, key: &'static str) -> Result<Option<&'a Value>, Invalid> {
+        self.known.push(key);
+        let value = self
+            .entries
+            .iter()
+            .position(|(name, _)| same_name(name, key))
+            .map(|at| self.entries.remove(at).1);
+        if self.has(key) {
+            return Err(Invalid(format!("`{}` is set twice", self.path_of(key))));
+        }
+        Ok(value)
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) }
+    }
+}
+
+fn wrong(path: &str, value: &Value, allowed: &str) -> Invalid {
+    let found = if value.is_null() { "empty".into() } else { format!("{:.80}", value.to_string()) };
+    Invalid(format!("`{path}` is {found}, but must be {allowed}"))
+}

@@ -1,0 +1,217 @@
+use http::{Request, Response};
+use support::*;
+use tower::{BoxError, Layer, Service};
+use tower_keel::{DeadlineExceeded, Rejected, config::Config, http::Http};
+use tower_keel_sim::{Scripted, Step};
+
+fn config(toml: &str) -> Config {
+    toml::from_str(toml).unwrap()
+}
+
+/// The delays of one call that follows `script`.
+async fn delays(
+    config: &Config,
+    script: impl IntoIterator<Item = Play>,
+) -> Vec<std::time::Duration> {
+    let backend = Scripted::new(script);
+    let _ = send(&config.layer(as_told()).layer(backend.clone()), ()).await;
+    backend.gaps()
+}
+
+#[tokio::test(start_paused = true)]
+async fn toml_json_and_yaml_say_the_same_in_any_letter_case() {
+    let configs = [
+        config("[Retry]\nMAX_ATTEMPTS = 5\nbase-delay = '1.5 S'\nmax_delay = '0.1m'\njitter = 'NONE'"),
+        serde_json::from_str(r#"{"retry": {"maxAttempts": 5, "base_delay": "1500ms", "max_delay": "6s", "jitter": "None"}}"#).unwrap(),
+        serde_norway::from_str("retry:\n  max_attempts: 5\n  base_delay: 1s500ms\n  max_delay: 6 seconds\n  jitter: none\nbudget:\n").unwrap(),
+    ];
+    for config in configs {
+        assert_eq!(delays(&config, [FAIL]).await, [ms(1500), secs(3), secs(6), secs(6)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_file_is_the_three_default_layers() {
+    for config in [config(""), Config::default(), serde_norway::from_str("").unwrap()] {
+        let backend = Scripted::new([FAIL]);
+        let service = config.layer(as_told()).layer(backend.clone());
+        send(&service, ()).await.unwrap_err();
+        assert_eq!(backend.attempts(), 4);
+        let mut rejected = false;
+        for _ in 0..200 {
+            rejected |= send(&service, ()).await.unwrap_err().is::<Rejected>();
+            tokio::time::sleep(ms(20)).await;
+        }
+        assert!(rejected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_section_reaches_its_layer() {
+    assert_eq!(
+        delays(&config("retry = { preset = 'Aggressive', jitter = 'none' }"), [FAIL]).await,
+        [4, 8, 16, 32].map(secs)
+    );
+    assert_eq!(delays(&config("retry.enabled = false"), [FAIL]).await, []);
+    assert_eq!(delays(&config("budget = { ratio = '0%', reserve = 1 }"), [FAIL]).await.len(), 1);
+    assert_eq!(delays(&config("budget.capacity = 2"), [FAIL]).await.len(), 2);
+    assert_eq!(
+        delays(&config("breaker = { preset = 'classic', consecutive_failures = 2 }"), [FAIL])
+            .await
+            .len(),
+        1
+    );
+    let rate = "breaker = { open_for = '1h', failure_rate = { rate = 0.5, window = '10 calls', min_calls = 3 } }";
+    assert_eq!(delays(&config(rate), [FAIL]).await.len(), 2);
+    assert_eq!(delays(&config("hedge.delay = '2s'"), [HANG, OK]).await, [secs(2)]);
+    assert_eq!(
+        delays(
+            &config("retry.fixed_delay = '1s'\ndeadline.attempt = '2s'")
+                .or_attempt_deadline(secs(9)),
+            [HANG, OK]
+        )
+        .await,
+        [secs(3)]
+    );
+
+    let bounded = config("deadline.call = '2s'").layer(as_told()).layer(puppet());
+    assert!(send(&bounded, HANG).await.unwrap_err().is::<DeadlineExceeded>());
+    let cooled = config("[cooldown]").layer(as_told()).layer(puppet());
+    send(&cooled, fail(tower_keel::Verdict::throttled().with_hint(secs(99)))).await.unwrap_err();
+    assert!(send(&cooled, OK).await.unwrap_err().is::<Rejected>());
+}
+
+async fn attempts(
+    layer: &impl Layer<Scripted<Response<()>>, Service: Service<Request<()>, Error = BoxError> + Clone>,
+    url: &str,
+) -> usize {
+    let backend =
+        Scripted::from_fn(|_| Step::ok(Response::builder().status(503).body(()).unwrap()));
+    let _ = send(&layer.layer(backend.clone()), Request::get(url).body(()).unwrap()).await;
+    backend.attempts()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_most_specific_override_applies_on_top_of_the_rest() {
+    let config = config(
+        r#"
+        retry = { max_attempts = 2, base_delay = "1s" }
+        budget.reserve = 99
+        breaker.enabled = false
+        hosts."API.test".retry.max_attempts = 3
+        hosts."api.test:443".retry.max_attempts = 4
+        routes."/v1".retry.max_attempts = 5
+        routes."/v1/slow/".retry.fixed_delay = "2s"
+        "#,
+    );
+    let layer = config.layer(Http::client());
+    for (url, expected) in [
+        ("http://other.test/v10", 2),
+        ("http://api.test/", 3),
+        ("https://api.test/", 4),
+        ("https://api.test/v1?q", 5),
+        ("http://other.test/v1/a", 5),
+        ("http://other.test/v1/slow", 2),
+    ] {
+        assert_eq!(attempts(&layer, url).await, expected, "{url}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_shares_the_state_of_the_sections_that_it_leaves_alone() {
+    let text = "budget = { ratio = 0, reserve = 1 }\nretry.fixed_delay = '1ms'\nroutes.'/shared'.retry = {}\nroutes.'/own'.budget = {}";
+    let layer = config(text).layer(Http::client());
+    assert_eq!(
+        [
+            attempts(&layer, "/").await,
+            attempts(&layer, "/shared").await,
+            attempts(&layer, "/own").await
+        ],
+        [2, 1, 2]
+    );
+}
+
+#[tokio::test]
+async fn a_config_fits_an_axum_router_and_a_spawned_grpc_client() {
+    let app = axum::Router::new()
+        .fallback(std::future::pending::<()>)
+        .layer(config("deadline.call = '5ms'").layer(Http::server()));
+    assert_eq!(send(&app, Request::new(axum::body::Body::empty())).await.unwrap().status(), 504);
+
+    let (_port, url) = server::closed_port();
+    let channel = tonic::transport::Channel::from_shared(url).unwrap().connect_lazy();
+    let channel =
+        config("retry.fixed_delay = '1ms'").layer(tower_keel::grpc::Grpc::client()).layer(channel);
+    let mut client = tonic_health::pb::health_client::HealthClient::new(channel);
+    let check =
+        tokio::spawn(
+            async move { client.check(tonic_health::pb::HealthCheckRequest::default()).await },
+        );
+    assert_eq!(check.await.unwrap().unwrap_err().code(), tonic::Code::Unavailable);
+}
+
+#[test]
+fn an_error_names_the_key_and_what_is_allowed() {
+    for (text, expected) in [
+        (
+            "retry.base_delay = 250",
+            r#"`retry.base_delay` is 250, but must be a duration with a unit, such as "250ms""#,
+        ),
+        (
+            "retry.base_delay = '250'",
+            "`retry.base_delay` is \"250\", but must be a duration with a unit",
+        ),
+        ("retry.base_delay = '1,5s'", "`retry.base_delay` is \"1,5s\""),
+        ("retry.base_delay = '-1s'", "`retry.base_delay` is \"-1s\""),
+        (
+            "retry.max_atempts = 3",
+            "`retry.max_atempts` is not a setting; those allowed there are enabled, preset, max_attempts,",
+        ),
+        ("[retyr]", "`retyr` is not a setting; those allowed there are name, retry, breaker,"),
+        ("retry = 3", "`retry` is 3, but must be a table"),
+        ("retry.max_attempts = 0", "`retry.max_attempts` is 0, but must be at least 1"),
+        ("retry.max_attempts = 2.5", "`retry.max_attempts` is 2.5, but must be a whole number"),
+        ("retry = { max_attempts = 2, maxAttempts = 3 }", "`retry.max_attempts` is set twice"),
+        ("retry.jitter = 'some'", "`retry.jitter` is \"some\", but must be none, full, equal,"),
+        ("retry.preset = 'heavy'", "but must be default, light, standard or aggressive"),
+        (
+            "retry = { enabled = false, factor = nan }",
+            "`retry.factor` is empty, but must be a number",
+        ),
+        (
+            "retry = { fixed_delay = '1s', factor = 2 }",
+            "`retry.fixed_delay` can't be set along with `factor`",
+        ),
+        (
+            "budget = { ratio = 0.1, capacity = 9 }",
+            "`budget.ratio` can't be set along with `capacity`",
+        ),
+        ("budget.ratio = -1", "`budget.ratio` is -1.0, but must be from 0 to 1000"),
+        (
+            "breaker.failure_rate = { rate = 0.5, window = 100 }",
+            "`breaker.failure_rate.window` is 100, but must be a duration",
+        ),
+        (
+            "breaker.outage = { rate = 95, span = '1s', min_calls = 1 }",
+            "`breaker.outage` is 95.0, but must be a rate above 0",
+        ),
+        ("cooldown.max_keys = 0", "`cooldown.max_keys` is 0"),
+        ("[hedge]", "`hedge.delay` is empty"),
+        ("deadline.call = '0s'", "`deadline.call` is \"0s\", but must be longer than zero"),
+        ("routes.'/a'.retry.max_delay = 1", "`routes.\"/a\".retry.max_delay` is 1"),
+        ("routes.'/a'.max_attempts = 1", "`routes.\"/a\".max_attempts` is not a setting"),
+        ("[routes.'/a/*']", "with no wildcard"),
+        ("[hosts.'https://a.test']", "with no scheme"),
+        ("[routes.'/a']\n[routes.'/a/']", "listed only once"),
+    ] {
+        let error = toml::from_str::<Config>(text).unwrap_err().to_string();
+        assert!(error.contains(expected), "{text}: {error}");
+    }
+}
+
+#[test]
+fn the_manuals_file_is_valid() {
+    let page = include_str!("../../docs/configuration.md");
+    let file = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    assert!(file.contains("[retry]") && toml::from_str::<Config>(file).is_ok());
+}

@@ -1,0 +1,208 @@
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use support::{log::Log, *};
+use tokio::time::{sleep, timeout};
+use tower::{Layer, ServiceExt};
+use tower_keel::{
+    CircuitBreaker, CircuitBreakerLayer, CooldownLayer, HedgeLayer, RetryBudget, RetryBudgetLayer,
+    RetryLayer, Verdict,
+};
+use tower_keel_sim::Scripted;
+use tracing::Instrument;
+
+fn recorder() -> PrometheusRecorder {
+    PrometheusBuilder::new().set_buckets(&[1.0]).unwrap().build_recorder()
+}
+
+/// The samples, sorted, less the buckets. Each metric must be described.
+fn samples(recorder: &PrometheusRecorder) -> Vec<String> {
+    let page = recorder.handle().render();
+    assert_eq!(page.matches("# HELP").count(), page.matches("# TYPE").count());
+    let mut samples: Vec<_> = page
+        .lines()
+        .filter(|line| line.starts_with("keel_") && !line.contains("_bucket"))
+        .map(|line| line.replace('"', ""))
+        .collect();
+    samples.sort();
+    samples
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scripted_outage_gives_exactly_these_metrics() {
+    let breaker = CircuitBreaker::builder()
+        .name("api")
+        .consecutive_failures(4)
+        .open_for(secs(30))
+        .probes(1)
+        .build()
+        .unwrap();
+    let layers = (
+        RetryBudgetLayer::new(
+            RetryBudget::ratio(0.0).reserve(3).window(secs(600)).name("api").build().unwrap(),
+        ),
+        RetryLayer::new(as_told())
+            .policy(quick().name("api").max_attempts(3).fixed_delay(secs(1)).build().unwrap()),
+        CircuitBreakerLayer::new(as_told()).breaker(&breaker),
+    );
+    let service = layers.layer(Scripted::new([
+        FAIL,
+        OK,
+        fail(Verdict::permanent()),
+        FAIL,
+        FAIL,
+        FAIL,
+        FAIL,
+        OK,
+        HANG,
+    ]));
+    // Installed after the layers were made, which must lose nothing.
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+
+    // A blip, a refusal by the backend, a call that runs out of attempts, the one that
+    // opens the circuit, and one that is rejected.
+    for _ in 0..5 {
+        let _ = send(&service, ()).await;
+    }
+    assert!(samples(&recorder).contains(&"keel_breaker_state{layer=api,state=open} 1".into()));
+    sleep(secs(30)).await;
+    send(&service, ()).await.unwrap();
+    timeout(ms(500), send(&service, ())).await.unwrap_err();
+    (layers.0, layers.1).layer(puppet()).oneshot(FAIL).await.unwrap_err();
+
+    let expected = [
+        "keel_attempts_total{layer=api} 11",
+        "keel_breaker_rejections_total{layer=api,mode=enforced} 1",
+        "keel_breaker_state{layer=api,state=half_open} 0",
+        "keel_breaker_state{layer=api,state=open} 0",
+        "keel_breaker_transitions_total{layer=api,state=closed} 1",
+        "keel_breaker_transitions_total{layer=api,state=half_open} 1",
+        "keel_breaker_transitions_total{layer=api,state=open} 1",
+        "keel_budget_balance{layer=api} 0",
+        "keel_budget_denials_total{layer=api} 1",
+        "keel_call_duration_seconds_count{layer=api} 8",
+        "keel_call_duration_seconds_sum{layer=api} 3.5",
+        "keel_calls_total{layer=api,outcome=cancelled,error=none} 1",
+        "keel_calls_total{layer=api,outcome=failure,error=permanent} 1",
+        "keel_calls_total{layer=api,outcome=failure,error=refused} 1",
+        "keel_calls_total{layer=api,outcome=failure,error=transient} 3",
+        "keel_calls_total{layer=api,outcome=success,error=none} 2",
+        "keel_give_ups_total{layer=api,reason=attempts_exhausted} 1",
+        "keel_give_ups_total{layer=api,reason=budget_spent} 1",
+        "keel_give_ups_total{layer=api,reason=circuit_open} 2",
+        "keel_retries_total{layer=api,cause=transient} 3",
+        "keel_retry_wait_seconds_count{layer=api} 3",
+        "keel_retry_wait_seconds_sum{layer=api} 3",
+    ];
+    assert_eq!(samples(&recorder), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hedges_and_cooldowns_are_counted() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    for script in [[HANG, OK], [OK.after(secs(2)), HANG]] {
+        HedgeLayer::new(as_told(), secs(1))
+            .name("h")
+            .layer(Scripted::new(script))
+            .oneshot(())
+            .await
+            .unwrap();
+    }
+    let cooled = CooldownLayer::new(as_told()).name("c").layer(puppet());
+    for hint in [2, 99, 1] {
+        send(&cooled, fail(Verdict::throttled().with_hint(secs(hint)))).await.unwrap_err();
+    }
+    let expected = [
+        "keel_cooldown_rejections_total{layer=c} 1",
+        "keel_cooldown_wait_seconds_count{layer=c} 1",
+        "keel_cooldown_wait_seconds_sum{layer=c} 2",
+        "keel_hedges_sent_total{layer=h} 2",
+        "keel_hedges_won_total{layer=h} 1",
+    ];
+    assert_eq!(samples(&recorder), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn key_labels_are_opt_in_bounded_and_harmless() {
+    let hostile = "a\"} 1\nWARN forged?token=secret";
+    let unlabelled = ["keel_breaker_state{layer=default,state=open} 3"];
+    let labelled = ["key=a_}_1_WARN_forged,state=open} 1", "key=other,state=open} 2"]
+        .map(|end| format!("keel_breaker_state{{layer=default,{end}"));
+    for (limit, expected) in [(0, unlabelled.map(String::from).to_vec()), (1, labelled.to_vec())] {
+        let (recorder, log) = (recorder(), Log::capture());
+        let _installed = metrics::set_default_local_recorder(&recorder);
+        let breaker =
+            CircuitBreaker::builder().consecutive_failures(1).label_keys(limit).build().unwrap();
+        let service = CircuitBreakerLayer::new(as_told())
+            .breaker(&breaker)
+            .per_key(|key: &&str| key.to_string())
+            .layer(Scripted::new([FAIL]));
+        for key in [hostile, "b", "c"] {
+            send(&service, key).await.unwrap_err();
+        }
+        let states = || {
+            samples(&recorder)
+                .into_iter()
+                .filter(|line| line.starts_with("keel_breaker_state"))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(states(), expected);
+        assert!(log.lines().len() == 3 && !log.lines().concat().contains("secret"));
+
+        drop((service, breaker));
+        assert!(
+            states().iter().all(|line| line.ends_with(" 0")),
+            "a forgotten circuit is still counted"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_land_in_the_callers_span_and_each_retry_has_its_own() {
+    let log = Log::capture();
+    let service = RetryLayer::new(as_told())
+        .policy(quick().max_attempts(3).build().unwrap())
+        .layer(tower::service_fn(|()| {
+            tracing::info!(target: "caller", "sent");
+            FAIL.into_future()
+        }));
+    service
+        .oneshot(())
+        .instrument(tracing::info_span!(target: "caller", "mine"))
+        .await
+        .unwrap_err();
+    let starts = [
+        "INFO mine: caller: sent",
+        "DEBUG mine: tower_keel::retry: retrying",
+        "INFO mine:attempt{http.request.resend_count=1}: caller: sent",
+        "DEBUG mine: tower_keel::retry: retrying",
+        "INFO mine:attempt{http.request.resend_count=2}: caller: sent",
+        "DEBUG mine: tower_keel::retry: giving up",
+    ];
+    let lines = log.lines();
+    assert!(
+        lines.len() == 6 && lines.iter().zip(starts).all(|(line, start)| line.starts_with(start)),
+        "{lines:#?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_at_10_000_calls_a_second_logs_only_transitions_at_the_default_level() {
+    let log = Log::capture();
+    let service = (
+        RetryBudgetLayer::default(),
+        RetryLayer::new(as_told()),
+        CircuitBreakerLayer::new(as_told()),
+    )
+        .layer(puppet());
+    for _ in 0..2500 {
+        (0..10).for_each(|_| _ = tokio::spawn(service.clone().oneshot(FAIL)));
+        sleep(ms(1)).await;
+    }
+    let loud: Vec<_> = log.lines().into_iter().filter(|line| !line.starts_with("DEBUG")).collect();
+    assert!(
+        loud[0].starts_with("WARN")
+            && loud.len() <= 5
+            && loud.iter().all(|line| line.contains("changed state"))
+    );
+}
