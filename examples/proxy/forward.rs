@@ -46,7 +46,12 @@ pub fn app(upstream: Upstream, config: Option<Config>) -> Result<Router, BoxErro
     })
 }
 
-pub fn forward<S>(upstream: Upstream, client: S) -> Router
+pub fn bare(upstream: Upstream) -> Result<Router, BoxError> {
+    let client = upstream.client()?.map_err(BoxError::from);
+    Ok(forward(upstream, client))
+}
+
+fn forward<S>(upstream: Upstream, client: S) -> Router
 where
     S: Service<Request, Response = Response<Incoming>, Error = BoxError, Future: Send>
         + Clone

@@ -41,6 +41,9 @@ struct Args {
     /// The address on which to serve Prometheus metrics, at /metrics
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
+    /// Forward with no layers, to measure what they cost
+    #[arg(long, conflicts_with = "config")]
+    bare: bool,
 }
 
 #[tokio::main]
@@ -62,7 +65,8 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> Result<(), BoxError> {
     let config = args.config.as_deref().map(settings::read).transpose()?;
-    let app = forward::app(args.upstream, config)?;
+    let app =
+        if args.bare { forward::bare(args.upstream) } else { forward::app(args.upstream, config) }?;
     if let Some(address) = &args.metrics {
         let listener = bind(address).await?;
         eprintln!("metrics on http://{}/metrics", listener.local_addr()?);

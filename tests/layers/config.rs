@@ -209,6 +209,41 @@ fn an_error_names_the_key_and_what_is_allowed() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_preset_gives_way_to_the_delays_that_are_set() {
+    for (delay, expected) in [
+        ("fixed_delay = '100ms'", 100),
+        ("base_delay = '250ms'", 250),
+        ("max_delay = '1.5s'", 1500),
+    ] {
+        let config = config(&format!("retry = {{ preset = 'light', jitter = 'none', {delay} }}"));
+        assert_eq!(delays(&config, [FAIL]).await, [ms(expected)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overrides_preset_keeps_the_switches_and_rules_may_be_partial() {
+    let text = r#"
+        retry = { max_attempts = 9, fixed_delay = "1ms" }
+        breaker = { observe_only = true, outage.rate = 0.8, open_for_growing.max = "30s" }
+        budget.preset = "aws_quota"
+        routes."/x" = { breaker.preset = "classic", budget.ratio = 0.2 }
+    "#;
+    assert_eq!(attempts(&config(text).layer(Http::client()), "/x").await, 9);
+}
+
+#[test]
+fn a_repeated_key_is_an_error_in_json_and_yaml_too() {
+    let json = serde_json::from_str::<Config>(r#"{"retry": {"seed": 1, "seed": 2}}"#)
+        .unwrap_err()
+        .to_string();
+    let yaml = serde_norway::from_str::<Config>("retry: {}\nretry: {}").unwrap_err().to_string();
+    assert!(
+        json.contains("`seed` is set twice") && yaml.contains("`retry` is set twice"),
+        "{json} {yaml}"
+    );
+}
+
 #[test]
 fn the_manuals_file_is_valid() {
     let page = include_str!("../../docs/configuration.md");

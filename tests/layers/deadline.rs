@@ -21,6 +21,17 @@ async fn outside_the_retry_it_bounds_the_whole_call() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_it_cuts_off_has_given_up_and_was_not_cancelled() {
+    let (policy, reasons) = with_reasons(quick());
+    (DeadlineLayer::new(as_told(), secs(5)), every_second().policy(policy))
+        .layer(puppet())
+        .oneshot(HANG)
+        .await
+        .unwrap_err();
+    assert_eq!(reasons.all(), [tower_keel::StopReason::Deadline]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn inside_the_retry_it_bounds_one_attempt() {
     let backend = Scripted::new([HANG, OK]);
     (every_second(), DeadlineLayer::new(as_told(), secs(5)))

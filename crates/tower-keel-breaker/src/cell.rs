@@ -71,6 +71,7 @@ impl Cell {
         Self { common, key, source, quiet, machine: Mutex::new(machine) }
     }
 
+    #[inline]
     pub(crate) fn quiet_generation(&self) -> Option<u64> {
         Some(self.quiet.load(Acquire)).filter(|&generation| generation != NOT_QUIET)
     }
@@ -126,6 +127,7 @@ impl Cell {
     }
 
     /// The rejection that a call would get now.
+    #[inline]
     pub(crate) fn would_reject(&self) -> Option<Rejected> {
         if self.quiet_generation().is_some() || self.common.settings.observe_only {
             return None;

@@ -23,11 +23,16 @@ pub struct Permit {
 }
 
 impl Permit {
+    #[inline]
     pub(crate) fn request(cell: Arc<Cell>, side: Side) -> Result<Self, Rejected> {
         if let Some(generation) = cell.quiet_generation() {
             let ticket = Some(Ticket { generation, role: Role::Ordinary });
             return Ok(Self { cell, ticket, started: None, side });
         }
+        Self::request_under_lock(cell, side)
+    }
+
+    fn request_under_lock(cell: Arc<Cell>, side: Side) -> Result<Self, Rejected> {
         let ticket = match cell.step(Machine::admit) {
             Ok(ticket) => Some(ticket),
             Err(wait) => {
@@ -44,18 +49,26 @@ impl Permit {
     }
 
     /// Put off until the call has to wait, so that one that does not reads no clock.
+    #[inline]
     pub(crate) fn start_clock(&mut self) {
         self.started.get_or_insert_with(Instant::now);
     }
 
+    #[inline]
     pub(crate) fn record(&mut self, health: Health) {
         let Some(ticket) = self.ticket.take() else {
             return;
         };
-        let failed = health == Health::Failure;
-        if !failed && ticket.role == Role::Ordinary && self.cell.quiet_generation().is_some() {
-            return;
+        if health == Health::Failure
+            || ticket.role != Role::Ordinary
+            || self.cell.quiet_generation().is_none()
+        {
+            self.record_under_lock(ticket, health);
         }
+    }
+
+    fn record_under_lock(&self, ticket: Ticket, health: Health) {
+        let failed = health == Health::Failure;
         let outcome = Outcome { health, took: self.waited() };
         let open_until = self.cell.step(|machine, cx| {
             machine.record(cx, ticket, outcome);
@@ -64,6 +77,16 @@ impl Permit {
         if let Some(until) = open_until {
             scope::post_rejection(until, RejectReason::CircuitOpen);
         }
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        let timed_out = self.side == Side::Client
+            && !std::thread::panicking()
+            && !scope::is_discarding()
+            && (self.waited() >= self.cell.common.settings.abandoned_after
+                || scope::expiry().is_some_and(|expiry| expiry <= Instant::now()));
+        self.record(if timed_out { Health::Failure } else { Health::Unknown });
     }
 
     fn waited(&self) -> Duration {
@@ -78,14 +101,10 @@ impl handle::Permit for Permit {
 }
 
 impl Drop for Permit {
+    #[inline]
     fn drop(&mut self) {
         if self.ticket.is_some() {
-            let timed_out = self.side == Side::Client
-                && !std::thread::panicking()
-                && !scope::is_discarding()
-                && (self.waited() >= self.cell.common.settings.abandoned_after
-                    || scope::expiry().is_some_and(|expiry| expiry <= Instant::now()));
-            self.record(if timed_out { Health::Failure } else { Health::Unknown });
+            self.abandon();
         }
     }
 }

@@ -91,6 +91,7 @@ impl RetryBudget {
         Self { own, family: Arc::new(family) }
     }
 
+    #[inline]
     pub(crate) fn ledger(&self, key: Option<&[u8]>, kind: KeyKind) -> Arc<Ledger> {
         match key {
             Some(key) => self.family.by_key.get_or_create(key, || {

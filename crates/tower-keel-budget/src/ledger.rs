@@ -1,12 +1,9 @@
-//! One balance of either kind, with its lock and its clock.
-
-use std::sync::Mutex;
+//! One balance of either kind, with its clock and its events.
 
 use tower_keel_core::{
     Verdict,
     handle::{Account, Pace, Receipt},
     keyed::{Evict, Worth},
-    sync::lock,
     telemetry::{self, Event, Source},
     time::Instant,
 };
@@ -30,14 +27,14 @@ pub(crate) struct Ledger {
 
 #[derive(Debug)]
 enum Kind {
-    Ratio(Box<Mutex<Ratio>>),
+    Ratio(Box<Ratio>),
     Bucket(Bucket),
 }
 
 impl Ledger {
     pub(crate) fn new(terms: Terms, source: Source) -> Self {
         let kind = match terms {
-            Terms::Ratio(terms) => Kind::Ratio(Box::new(Mutex::new(Ratio::new(terms)))),
+            Terms::Ratio(terms) => Kind::Ratio(Box::new(Ratio::new(terms))),
             Terms::Bucket(terms) => Kind::Bucket(Bucket::new(terms)),
         };
         Self { kind, source }
@@ -51,7 +48,7 @@ impl Ledger {
 
     pub(crate) fn balance(&self) -> u64 {
         match &self.kind {
-            Kind::Ratio(ratio) => lock(ratio).balance(Instant::now()),
+            Kind::Ratio(ratio) => ratio.balance(Instant::now()),
             Kind::Bucket(bucket) => bucket.balance(),
         }
     }
@@ -60,8 +57,7 @@ impl Ledger {
 impl Account for Ledger {
     fn deposit(&self) {
         if let Kind::Ratio(ratio) = &self.kind {
-            let now = Instant::now();
-            lock(ratio).deposit(now);
+            ratio.deposit(Instant::now);
         }
         self.meter();
     }
@@ -76,7 +72,7 @@ impl Account for Ledger {
     fn withdraw(&self, pace: Pace) -> Option<Receipt> {
         let receipt = match &self.kind {
             Kind::Ratio(_) if pace == Pace::Server => Some(Receipt::Free),
-            Kind::Ratio(ratio) => lock(ratio).withdraw(Instant::now()).map(Receipt::Paid),
+            Kind::Ratio(ratio) => ratio.withdraw(Instant::now()).map(Receipt::Paid),
             Kind::Bucket(bucket) => bucket.withdraw().map(Receipt::Paid),
         };
         if receipt.is_none() {
@@ -88,7 +84,7 @@ impl Account for Ledger {
 
     fn refund(&self, receipt: Receipt) {
         match (&self.kind, receipt) {
-            (Kind::Ratio(ratio), Receipt::Paid(slot)) => lock(ratio).refund(slot),
+            (Kind::Ratio(ratio), Receipt::Paid(slot)) => ratio.refund(slot),
             (Kind::Bucket(bucket), Receipt::Paid(cost)) => bucket.add(cost),
             (_, Receipt::Free) => {}
         }
@@ -106,7 +102,7 @@ impl Account for Ledger {
 impl Evict for Ledger {
     fn worth(&self, now: Instant) -> Worth {
         let in_debt = match &self.kind {
-            Kind::Ratio(ratio) => lock(ratio).has_spent(now),
+            Kind::Ratio(ratio) => ratio.has_spent(now),
             Kind::Bucket(bucket) => !bucket.is_full(),
         };
         // Forgetting a debt would hand a failing backend a fresh reserve.

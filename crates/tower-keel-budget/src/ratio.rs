@@ -1,11 +1,18 @@
 //! Retries as a share of the first attempts in a rolling window.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tower_keel_core::{
     ConfigError,
     keyed::DEFAULT_MAX_KEYS,
     rolling::{Rolling, Tally},
+    sync::lock,
     telemetry::Naming,
     time::Instant,
 };
@@ -46,7 +53,8 @@ impl RatioBuilder {
 
     /// How long calls and retries count. At least 1 ms; 10 s by default.
     ///
-    /// The window moves in steps of a twentieth.
+    /// The window moves in steps of a twentieth. From 1,024 calls in it, up to 255 of them may
+    /// age out early, which spares most calls a look at the clock.
     pub fn window(mut self, window: Duration) -> Self {
         self.terms.window = window;
         self
@@ -96,42 +104,118 @@ impl RatioBuilder {
     }
 }
 
-/// Tallies calls as the total, and retries as the marked.
+/// Below this many calls in the window, each deposit reads the clock.
+const BUSY: u64 = 1024;
+const MAX_CREDIT: u64 = 255;
+
 #[derive(Debug)]
 pub(crate) struct Ratio {
     terms: RatioTerms,
+    /// How many more deposits may skip the clock and the lock. They are dated to the last
+    /// one that did not, so they can age out early, but never late.
+    credit: AtomicI64,
+    book: Mutex<Book>,
+}
+
+#[derive(Debug)]
+struct Book {
+    /// Tallies calls as the total, and retries as the marked.
     window: Rolling,
+    /// The credit that was given last, and when.
+    granted: Option<(u64, Instant)>,
 }
 
 impl Ratio {
     pub(crate) fn new(terms: RatioTerms) -> Self {
-        Self { terms, window: Rolling::new(terms.window) }
+        let book = Book { window: Rolling::new(terms.window), granted: None };
+        Self { terms, credit: AtomicI64::new(0), book: Mutex::new(book) }
     }
 
-    pub(crate) fn deposit(&mut self, now: Instant) {
-        self.window.add(now, Tally { total: 1, marked: 0 });
+    #[inline]
+    pub(crate) fn deposit(&self, clock: impl FnOnce() -> Instant) {
+        if self.credit.fetch_sub(1, Relaxed) <= 0 {
+            self.deposit_at(clock());
+        }
+    }
+
+    fn deposit_at(&self, now: Instant) {
+        let mut book = self.settled();
+        book.window.add(now, Tally { total: 1, marked: 0 });
+        let calls = book.window.sum(now).total;
+        if calls >= BUSY {
+            let credit = (calls / 64).min(MAX_CREDIT);
+            book.granted = Some((credit, now));
+            self.credit.store(credit as i64, Relaxed);
+        }
     }
 
     /// Returns the slot to refund to.
-    pub(crate) fn withdraw(&mut self, now: Instant) -> Option<u64> {
-        (self.balance(now) > 0).then(|| self.window.add(now, Tally { total: 0, marked: 1 }))
+    pub(crate) fn withdraw(&self, now: Instant) -> Option<u64> {
+        let window = &mut self.settled().window;
+        (self.terms.balance(window.sum(now)) > 0)
+            .then(|| window.add(now, Tally { total: 0, marked: 1 }))
     }
 
-    pub(crate) fn refund(&mut self, slot: u64) {
-        self.window.unmark(slot);
+    pub(crate) fn refund(&self, slot: u64) {
+        lock(&self.book).window.unmark(slot);
     }
 
-    pub(crate) fn balance(&mut self, now: Instant) -> u64 {
-        let Tally { total: calls, marked: retries } = self.window.sum(now);
-        if calls < self.terms.min_calls.into() {
+    pub(crate) fn balance(&self, now: Instant) -> u64 {
+        self.terms.balance(self.settled().window.sum(now))
+    }
+
+    pub(crate) fn has_spent(&self, now: Instant) -> bool {
+        self.settled().window.sum(now).marked > 0
+    }
+
+    /// The book, with the deposits that were made on credit entered in it.
+    fn settled(&self) -> MutexGuard<'_, Book> {
+        let mut book = lock(&self.book);
+        if let Some((granted, then)) = book.granted.take() {
+            // Whoever took the credit below zero is on the way to the lock, to count itself.
+            let unused = u64::try_from(self.credit.swap(0, Relaxed)).unwrap_or(0);
+            book.window.add(then, Tally { total: granted - unused, marked: 0 });
+        }
+        book
+    }
+}
+
+impl RatioTerms {
+    fn balance(&self, Tally { total: calls, marked: retries }: Tally) -> u64 {
+        if calls < self.min_calls.into() {
             return u64::MAX;
         }
         // In binary, 100 × 0.29 falls a hair short of 29.
-        let earned = (calls as f64 * self.terms.ratio * (1.0 + 4.0 * f64::EPSILON)) as u64;
-        earned.saturating_add(self.terms.reserve.into()).saturating_sub(retries)
+        let earned = (calls as f64 * self.ratio * (1.0 + 4.0 * f64::EPSILON)) as u64;
+        earned.saturating_add(self.reserve.into()).saturating_sub(retries)
     }
+}
 
-    pub(crate) fn has_spent(&mut self, now: Instant) -> bool {
-        self.window.sum(now).marked > 0
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_busy_budget_seldom_reads_the_clock_yet_counts_each_call_and_keeps_none_too_long() {
+        let (ratio, start, reads) =
+            (Ratio::new(RatioBuilder::new(1.0).reserve(0).terms), Instant::now(), Cell::new(0));
+        let deposit = |calls, now| {
+            (0..calls).for_each(|_| {
+                ratio.deposit(|| {
+                    reads.set(reads.get() + 1);
+                    now
+                })
+            });
+        };
+        deposit(100_001, start);
+        assert!(reads.get() < 2000, "{}", reads.get());
+        assert_eq!(ratio.balance(start), 100_001);
+
+        let later = start + Duration::from_secs(10);
+        deposit(50, start);
+        deposit(1000, later);
+        assert!((1000 - MAX_CREDIT..=1000).contains(&ratio.balance(later)));
     }
 }

@@ -16,14 +16,19 @@ use crate::{sync::lock, time::scale};
 /// It is not `Clone`, since copies of a generator would all draw the same jitter.
 /// Only failures draw from it, so its lock is off the path of a healthy call.
 #[derive(Debug)]
-pub struct Random(Mutex<Xoshiro256PlusPlus>);
+pub struct Random(Option<Mutex<Xoshiro256PlusPlus>>);
 
 impl Random {
     /// A stream that starts from `seed`, or from the ambient seed, or from the process's entropy.
     pub fn new(seed: Option<u64>) -> Self {
         let seed =
             seed.or_else(next_ambient_seed).unwrap_or_else(|| RandomState::new().hash_one(()));
-        Self(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)))
+        Self(Some(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed))))
+    }
+
+    /// Draws from the calling thread's stream, for a value that the whole process shares.
+    pub fn per_thread() -> Self {
+        Self(None)
     }
 
     /// A uniform draw from `low..=high`; `low` if that range is empty.
@@ -34,11 +39,15 @@ impl Random {
 
     /// A uniform draw from `0.0..1.0`.
     pub fn share(&self) -> f64 {
-        lock(&self.0).random()
+        match &self.0 {
+            Some(stream) => lock(stream).random(),
+            None => THREAD_STREAM.with(Self::share),
+        }
     }
 }
 
 thread_local! {
+    static THREAD_STREAM: Random = Random::new(None);
     static AMBIENT_SEED: Cell<Option<u64>> = const { Cell::new(None) };
 }
 

@@ -22,6 +22,7 @@ pub fn scale(time: Duration, factor: f64) -> Duration {
 }
 
 /// The earlier of two limits, where `None` is no limit.
+#[inline]
 pub fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
     match (a, b) {
         (Some(a), Some(b)) => Some(a.min(b)),

@@ -240,6 +240,7 @@ impl Verdict {
     }
 
     /// Why this verdict ends a call whatever the policy, if it does.
+    #[inline]
     pub fn ends_call(&self) -> Option<StopReason> {
         Some(match (self.retryable, self.refusal) {
             (Retryable::IfIdempotent | Retryable::Always, _) => return None,

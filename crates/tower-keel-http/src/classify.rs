@@ -63,6 +63,7 @@ impl Settings {
         verdict.with_retryable(hint::should_retry(response.headers).unwrap_or(verdict.retryable()))
     }
 
+    #[inline]
     fn judge_status(&self, status: StatusCode, side: Side) -> Verdict {
         let status = status.as_u16();
         let verdict = match status {

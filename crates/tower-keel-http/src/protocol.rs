@@ -192,6 +192,7 @@ impl<S, B> Http<S, B> {
         self.with(|settings| settings.error_judges.push(Arc::new(judge)))
     }
 
+    #[inline]
     pub(crate) fn settings(&self) -> &Settings {
         self.custom.as_deref().unwrap_or(&DEFAULTS)
     }

@@ -13,7 +13,7 @@ use crate::{
     protocol::Settings,
 };
 
-const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// A request's head `H` and body `B`, kept for another attempt.
 pub struct SavedRequest<H, B> {
@@ -53,6 +53,7 @@ impl Safety {
 
 impl Settings {
     /// Readies a request for its first attempt. `None` if there will be no other.
+    #[inline]
     pub(crate) fn prepare(
         &self,
         method: &Method,
@@ -64,11 +65,11 @@ impl Settings {
         let idempotent = options.idempotent
             || matches!(*method, M::GET | M::HEAD | M::OPTIONS | M::TRACE | M::PUT | M::DELETE);
         let has_key =
-            |headers: &HeaderMap| headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
+            |headers: &HeaderMap| headers.get(&IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
         if self.generate_keys && !idempotent && !has_key(headers) {
             let key = HeaderValue::try_from(format!("\"{}\"", uuid::Uuid::new_v4()));
             // With no room for it, the request is simply not repeated.
-            let _ = key.map(|key| headers.try_insert(IDEMPOTENCY_KEY, key));
+            let _ = key.map(|key| headers.try_insert(&IDEMPOTENCY_KEY, key));
         }
         self.number_attempt(headers, 1);
         if let Some(attempts) = options.max_attempts {
@@ -81,6 +82,7 @@ impl Settings {
         })
     }
 
+    #[inline]
     pub(crate) fn number_attempt(&self, headers: &mut HeaderMap, number: u32) {
         if let Some(name) = &self.attempt_header {
             // `insert` would panic on a map that is full.
@@ -92,6 +94,7 @@ impl Settings {
 impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodies> {
     type Saved = SavedRequest<Parts, Bodies::Saved>;
 
+    #[inline]
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
         let options = request.extensions().get().copied().unwrap_or_default();
@@ -124,6 +127,7 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
 }
 
 /// All of `request` but its body.
+#[inline]
 pub fn copy_head<B>(request: &Request<B>) -> Parts {
     let (mut head, ()) = Request::new(()).into_parts();
     head.method = request.method().clone();

@@ -24,7 +24,7 @@ pub(crate) struct Call {
     max_attempts: u32,
     attempts: u32,
     finished: bool,
-    /// Read only if metrics or hooks want it.
+    /// Read only for the metrics.
     began: Option<Instant>,
     /// Most calls succeed at once, and never need this.
     extras: Option<Box<Extras>>,
@@ -46,15 +46,15 @@ struct Extras {
 
 impl Call {
     /// Begins a call with its first attempt.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(policy: RetryPolicy, limits: CallLimits) -> Self {
-        let settings = &policy.0.settings;
-        let plain =
-            settings.max_elapsed.is_none() && settings.observers.is_empty() && limits.is_plain();
-        let (max_attempts, began) =
-            (limits.max_attempts(), (telemetry::METERED || !plain).then(Instant::now));
-        let extras = began.filter(|_| !plain).map(|now| Extras::new(&policy.0, limits, now));
-        let mut call = Self {
+        let max_attempts = limits.max_attempts();
+        let extras = match policy.rules().is_plain() && limits.is_plain() && !telemetry::METERED {
+            true => None,
+            false => Extras::begin(policy.rules(), limits),
+        };
+        let began = telemetry::METERED.then(Instant::now);
+        Self {
             policy,
             scope: RetryScope::default(),
             max_attempts,
@@ -62,11 +62,7 @@ impl Call {
             finished: false,
             began,
             extras,
-        };
-        if call.is_watched() {
-            call.emit(Event::AttemptBegan { after_delay: None });
         }
-        call
     }
 
     /// When the request's own timeout cuts the call off.
@@ -83,19 +79,23 @@ impl Call {
     /// Runs a part of the current attempt, in view of the layers beneath.
     #[inline]
     pub(crate) fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        let repeat = self.attempts > 1;
-        match &self.extras {
-            None => self.scope.enter(Mark { repeat, deadline: None, expiry: None }, beneath),
-            Some(extras) => {
-                let mark = Mark { repeat, deadline: extras.deadline, expiry: extras.expiry };
-                extras.span.in_scope(|| self.scope.enter(mark, beneath))
-            }
-        }
+        let extras = self.extras.as_deref();
+        let (deadline, expiry) =
+            extras.map_or((None, None), |extras| (extras.deadline, extras.expiry));
+        let _span = extras.map(|extras| extras.span.enter());
+        self.scope.enter(Mark { repeat: self.attempts > 1, deadline, expiry }, beneath)
+    }
+
+    /// Ends the current attempt, and the call, with a success.
+    #[inline]
+    pub(crate) fn succeed(&mut self, verdict: &Verdict) -> Summary {
+        self.end_attempt(verdict, Passed::Surely);
+        self.finish(StopReason::Succeeded, Some(verdict))
     }
 
     /// Ends the current attempt. Gives the next request and the delay before it, or
     /// else finishes the call.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn conclude<Req>(
         &mut self,
         verdict: Verdict,
@@ -106,20 +106,26 @@ impl Call {
         if verdict.timing() == Timing::Transparent {
             // The next attempt takes this one's place, and what was paid for it.
             self.max_attempts = self.max_attempts.saturating_add(1);
+            self.note_attempt(verdict);
         } else {
-            self.scope.report(&verdict, if end.is_some() { Passed::Surely } else { Passed::Maybe });
-            if let Some(withdrawal) =
-                self.extras.as_mut().and_then(|extras| extras.withdrawal.take())
-            {
-                withdrawal.settle(&verdict);
-            }
+            self.end_attempt(&verdict, if end.is_some() { Passed::Surely } else { Passed::Maybe });
         }
-        self.note_attempt(verdict);
         let next = match end {
             Some(reason) => Err(reason),
             None => self.arrange_retry(verdict, repeatable, replay),
         };
         next.map_err(|reason| self.finish(reason, Some(&verdict)))
+    }
+
+    #[inline]
+    fn end_attempt(&mut self, verdict: &Verdict, passed: Passed) {
+        self.scope.report(verdict, passed);
+        if let Some(extras) = &mut self.extras {
+            if let Some(withdrawal) = extras.withdrawal.take() {
+                withdrawal.settle(verdict);
+            }
+            self.note_attempt(*verdict);
+        }
     }
 
     #[cold]
@@ -138,9 +144,9 @@ impl Call {
             streak: extras.plan.map(|plan| plan.streak).unwrap_or_default(),
             now: Instant::now(),
             deadline: earliest(extras.deadline, scope::deadline()),
-            rejection: self.scope.rejection(),
+            rejection: scope::rejection(),
         };
-        let plan = decision::plan(&self.policy.0, extras.own_backoff.as_ref(), &situation)?;
+        let plan = decision::plan(self.policy.rules(), extras.own_backoff.as_ref(), &situation)?;
         if verdict.timing() != Timing::Transparent {
             extras.withdrawal =
                 Some(self.scope.withdraw(plan.pace).ok_or(StopReason::BudgetSpent)?);
@@ -187,6 +193,16 @@ impl Call {
         summary
     }
 
+    #[cold]
+    fn abandon(&mut self) {
+        // A `DeadlineLayer` above drops its call within the scope.
+        if scope::time_left(None) == Some(Duration::ZERO) {
+            self.expire(false);
+        } else {
+            self.finish(StopReason::Cancelled, None);
+        }
+    }
+
     fn announce_end(&mut self, summary: Summary, verdict: Option<&Verdict>) {
         let retried_in_vain =
             self.attempts > 1 && verdict.is_some_and(|verdict| verdict.health() != Health::Healthy);
@@ -209,31 +225,42 @@ impl Call {
         telemetry::METERED || self.extras.is_some()
     }
 
-    #[inline]
     fn note_attempt(&mut self, verdict: Verdict) {
         if let Some(journal) = self.extras.as_mut().and_then(|extras| extras.journal.as_mut()) {
-            journal.attempted(&self.policy.0.settings.observers, self.attempts, verdict);
+            journal.attempted(&self.policy.rules().settings.observers, self.attempts, verdict);
         }
     }
 
     fn emit(&mut self, event: Event<'_>) {
-        self.policy.0.source.emit(event);
+        self.policy.rules().source.emit(event);
         if let Some(journal) = self.extras.as_mut().and_then(|extras| extras.journal.as_mut()) {
-            journal.hear(&self.policy.0.settings.observers, event);
+            journal.hear(&self.policy.rules().settings.observers, event);
         }
     }
 }
 
 impl Extras {
-    fn new(rules: &Rules, limits: CallLimits, now: Instant) -> Box<Self> {
+    /// Announces a call that somebody watches, and makes its extras if it has any.
+    fn begin(rules: &Rules, limits: CallLimits) -> Option<Box<Self>> {
+        let began = Event::AttemptBegan { after_delay: None };
+        rules.source.emit(began);
+        if rules.is_plain() && limits.is_plain() {
+            return None;
+        }
+        let (now, observers) = (Instant::now(), &rules.settings.observers);
+        let mut journal = (!observers.is_empty()).then(|| Journal::new(now));
+        if let Some(journal) = &mut journal {
+            journal.hear(observers, began);
+        }
         let expiry = limits.timeout.map(|timeout| after(now, timeout));
-        Box::new(Self {
+        let deadline = earliest(rules.settings.max_elapsed.map(|limit| after(now, limit)), expiry);
+        Some(Box::new(Self {
             own_backoff: limits.backoff,
-            deadline: earliest(rules.settings.max_elapsed.map(|limit| after(now, limit)), expiry),
+            deadline,
             expiry,
-            journal: (!rules.settings.observers.is_empty()).then(|| Journal::new(now)),
+            journal,
             ..Self::default()
-        })
+        }))
     }
 }
 
@@ -242,7 +269,7 @@ impl Drop for Call {
     fn drop(&mut self) {
         // A second panic, from a hook, would abort the process.
         if !self.finished && !std::thread::panicking() {
-            self.finish(StopReason::Cancelled, None);
+            self.abandon();
         }
     }
 }

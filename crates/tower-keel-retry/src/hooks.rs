@@ -23,6 +23,7 @@ impl Observers {
         self.0.push(Arc::new(observer));
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 /// Drops a finished attempt at once: a breaker beneath a timeout learns of it only then.
+#[inline]
 pub(crate) fn poll_and_drop<F: Future>(
     mut attempt: Pin<&mut Option<F>>,
     cx: &mut Context<'_>,

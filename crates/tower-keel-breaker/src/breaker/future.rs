@@ -46,6 +46,7 @@ where
 {
     type Output = Result<Res, P::Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let (inner, permit) = match this.state.project() {

@@ -50,6 +50,7 @@ where
     type Error = P::Error;
     type Future = ResponseFuture<P, S::Future>;
 
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
         // A keyed circuit is not known until the request is.
         let cell = (K::KIND == KeyKind::None).then(|| self.layer.breaker.unkeyed());
@@ -57,6 +58,8 @@ where
             self.foregone = cell.and_then(|cell| cell.would_reject());
             if self.foregone.is_some() {
                 self.change = None;
+                // Gives back any capacity that an earlier poll reserved or queued for.
+                self.inner = self.inner.clone();
                 return Poll::Ready(Ok(()));
             }
             if let Poll::Ready(ready) = self.inner.poll_ready(cx) {
@@ -75,17 +78,20 @@ where
         }
     }
 
+    #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { protocol, key, breaker } = &self.layer;
+        if let Some(rejected) = self.foregone.take() {
+            return ResponseFuture::rejected(
+                breaker.unkeyed().announce_rejection(rejected),
+                protocol.clone(),
+            );
+        }
         let cell = match key.key_of(&request) {
             Some(key) => breaker.keyed(key.as_bytes(), K::KIND),
             None => breaker.unkeyed().clone(),
         };
-        let admission = match self.foregone.take() {
-            Some(rejected) => Err(cell.announce_rejection(rejected)),
-            None => Permit::request(cell, protocol.side()),
-        };
-        match admission {
+        match Permit::request(cell, protocol.side()) {
             Ok(permit) => {
                 ResponseFuture::admitted(self.inner.call(request), permit, protocol.clone())
             }

@@ -29,6 +29,7 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for Budgeted<S, K> {
         self.inner.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let key = self.layer.key.key_of(&request);
         let ledger = self.layer.budget.ledger(key.as_ref().map(Key::as_bytes), K::KIND);

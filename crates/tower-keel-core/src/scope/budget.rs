@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Offer, Stacked, with};
+use super::{Offer, Scope, Stacked, holds, with};
 use crate::handle::Account;
 
 /// One call's passage through a budget.
@@ -23,51 +23,68 @@ enum Standing {
 
 impl BudgetScope {
     /// With no account, [`enter`](Self::enter) changes nothing.
+    #[inline]
     pub fn new(account: Option<Arc<dyn Account>>) -> Self {
         Self { account, standing: Standing::Unpolled }
     }
 
     /// Runs `beneath` with the budget in scope.
+    #[inline]
     pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        let _entered = self.account.take().map(|account| {
-            with(|scope| {
-                // A budget that is stacked twice still sees only one call.
-                let counted =
-                    || scope.stacked.iter().any(|above| Arc::ptr_eq(&above.account, &account));
-                if self.standing == Standing::Unpolled && !scope.frame.repeat && !counted() {
-                    account.deposit();
-                }
-                scope.stacked.push(Stacked { account, claimed: false });
-            });
-            Entered(self)
+        let Some(account) = self.account.take() else {
+            return beneath();
+        };
+        with(|scope| {
+            // A budget that is stacked twice still sees only one call.
+            if self.standing == Standing::Unpolled
+                && !scope.frame.repeat
+                && !holds(&scope.stacked, &account)
+            {
+                account.deposit();
+            }
+            scope.stacked.push(Stacked { account, claimed: false });
         });
+        let _entered = Entered(self);
         beneath()
+    }
+
+    /// Keeps the retry above informed of whether this budget is its to use.
+    fn tell_retry_above(
+        &self,
+        scope: &mut Scope,
+        Stacked { account, claimed }: &Stacked,
+    ) -> Standing {
+        match self.standing {
+            Standing::Offered if *claimed => {
+                scope.offers.push(Offer::Retracted(Arc::clone(account)));
+                Standing::Claimed
+            }
+            _ if *claimed => Standing::Claimed,
+            Standing::Unpolled | Standing::Unclaimed => {
+                scope.offers.push(Offer::Made(Arc::clone(account)));
+                Standing::Offered
+            }
+            unchanged => unchanged,
+        }
     }
 }
 
 struct Entered<'a>(&'a mut BudgetScope);
 
 impl Drop for Entered<'_> {
+    #[inline]
     fn drop(&mut self) {
         with(|scope| {
-            let Some(Stacked { account, claimed }) = scope.stacked.pop() else {
+            let Some(budget) = scope.stacked.pop() else {
                 return;
             };
-            let in_retry = scope.frame.in_retry;
             self.0.standing = match self.0.standing {
-                Standing::Offered if claimed && in_retry => {
-                    scope.offers.push(Offer::Retracted(Arc::clone(&account)));
-                    Standing::Claimed
-                }
-                _ if claimed => Standing::Claimed,
-                Standing::Unpolled | Standing::Unclaimed if in_retry => {
-                    scope.offers.push(Offer::Made(Arc::clone(&account)));
-                    Standing::Offered
-                }
+                _ if scope.frame.in_retry => self.0.tell_retry_above(scope, &budget),
+                _ if budget.claimed => Standing::Claimed,
                 Standing::Unpolled => Standing::Unclaimed,
                 unchanged => unchanged,
             };
-            self.0.account = Some(account);
+            self.0.account = Some(budget.account);
         });
     }
 }

@@ -46,6 +46,11 @@ struct Stacked {
     claimed: bool,
 }
 
+#[inline]
+fn holds(stacked: &[Stacked], account: &Arc<dyn Account>) -> bool {
+    stacked.iter().any(|budget| Arc::ptr_eq(&budget.account, account))
+}
+
 enum Offer {
     Made(Arc<dyn Account>),
     /// A retry beneath was first polled after the offer, as happens behind a `Buffer`.
@@ -89,6 +94,7 @@ discarding: false,
 }
 
 /// Runs `action` on this thread's scope, unless the thread is already shutting down.
+#[inline(always)]
 fn with<R: Default>(action: impl FnOnce(&mut Scope) -> R) -> R {
     SCOPE.try_with(|scope| action(&mut scope.borrow_mut())).unwrap_or_default()
 }

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Frame, Offer, Rejection, Scope, Withdrawal, with};
+use super::{Frame, Offer, Scope, Withdrawal, holds, with};
 use crate::{
     Verdict,
     handle::{Account, Pace},
@@ -34,11 +34,11 @@ pub struct RetryScope {
     /// `inside` is from an earlier attempt. It serves until this one meets a budget,
     /// which may be another key's.
     inside_is_stale: bool,
-    rejection: Option<Rejection>,
 }
 
 impl RetryScope {
     /// Runs `beneath` as part of an attempt.
+    #[inline]
     pub fn enter<R>(&mut self, mark: Mark, beneath: impl FnOnce() -> R) -> R {
         let (outer, offers_from) = with(|scope| {
             let outer = scope.frame;
@@ -60,40 +60,44 @@ impl RetryScope {
         beneath()
     }
 
-    /// What a breaker or cooldown posted during the last `enter`.
-    pub fn rejection(&self) -> Option<Rejection> {
-        self.rejection
-    }
-
     /// Ends an attempt, and reports its verdict to the budgets.
+    #[inline]
     pub fn report(&mut self, verdict: &Verdict, passed: Passed) {
         self.inside_is_stale = true;
         with(|scope| {
             if passed == Passed::Maybe || !self.inherits(scope) {
-                self.accounts(scope).for_each(|account| account.record(verdict));
+                self.for_each_account(scope, |account| account.record(verdict));
             }
         });
     }
 
     /// Pays for a retry from every budget, or from none.
     pub fn withdraw(&self, pace: Pace) -> Option<Withdrawal> {
-        let accounts: Vec<_> = with(|scope| self.accounts(scope).cloned().collect());
+        let mut accounts = Vec::new();
+        with(|scope| self.for_each_account(scope, |account| accounts.push(Arc::clone(account))));
         Withdrawal::from_all(accounts, pace)
     }
 
+    #[inline]
     fn inherits(&self, scope: &Scope) -> bool {
         scope.stacked.len() == scope.frame.own_from && self.inside.is_empty()
     }
 
-    /// This retry's budgets, each once.
-    fn accounts<'a>(&'a self, scope: &'a Scope) -> impl Iterator<Item = &'a Arc<dyn Account>> {
+    /// Visits this retry's budgets, each once.
+    #[inline]
+    fn for_each_account(&self, scope: &Scope, mut visit: impl FnMut(&Arc<dyn Account>)) {
         let Frame { inherited_from, own_from, .. } = scope.frame;
         let above = &scope.stacked[if self.inherits(scope) { inherited_from } else { own_from }..];
-        let all = move || above.iter().map(|budget| &budget.account).chain(&self.inside);
-        all()
-            .enumerate()
-            .filter(move |(at, account)| !all().take(*at).any(|seen| Arc::ptr_eq(seen, account)))
-            .map(|(_, account)| account)
+        for (at, budget) in above.iter().enumerate() {
+            if !holds(&above[..at], &budget.account) {
+                visit(&budget.account);
+            }
+        }
+        self.inside.iter().filter(|account| !holds(above, account)).for_each(visit);
+    }
+
+    fn receive_all(&mut self, scope: &mut Scope, from: usize) {
+        scope.offers.drain(from..).for_each(|offer| self.receive(offer));
     }
 
     fn receive(&mut self, offer: Offer) {
@@ -118,13 +122,12 @@ struct Entered<'a> {
 }
 
 impl Drop for Entered<'_> {
+    #[inline]
     fn drop(&mut self) {
         with(|scope| {
             scope.frame = self.outer;
-            // Left in place: an outer retry that sees this failure faces the same circuit.
-            self.retry.rejection = scope.rejection;
-            for offer in scope.offers.drain(self.offers_from..) {
-                self.retry.receive(offer);
+            if scope.offers.len() > self.offers_from {
+                self.retry.receive_all(scope, self.offers_from);
             }
         });
     }

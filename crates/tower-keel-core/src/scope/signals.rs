@@ -24,17 +24,25 @@ pub fn post_rejection(until: Instant, reason: RejectReason) {
     });
 }
 
+/// What was posted during the attempt that was polled last. It stays in place, since an
+/// outer retry that sees the same failure faces the same circuit.
+pub fn rejection() -> Option<Rejection> {
+    with(|scope| scope.rejection)
+}
+
 /// The earliest deadline of the layers above.
 pub fn deadline() -> Option<Instant> {
     with(|scope| scope.frame.deadline)
 }
 
 /// When a layer above will cut the call off.
+#[inline]
 pub fn expiry() -> Option<Instant> {
     with(|scope| scope.frame.expiry)
 }
 
 /// The time until a layer above, or the caller's `own` expiry, cuts the call off.
+#[inline]
 pub fn time_left(own: Option<Instant>) -> Option<Duration> {
     Some(earliest(own, expiry())?.saturating_duration_since(Instant::now()))
 }

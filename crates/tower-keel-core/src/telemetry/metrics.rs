@@ -119,9 +119,9 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
                     &[("mode", if observe_only { "observed" } else { "enforced" })],
                 ));
             }
-            Event::BudgetBalance(retries) => {
-                recorder.register_gauge(&every_call.balance, &METADATA).set(retries as f64)
-            }
+            Event::BudgetBalance(retries) => recorder
+                .register_gauge(&every_call.balance, &METADATA)
+                .set(if retries == u64::MAX { f64::INFINITY } else { retries as f64 }),
             Event::BudgetDenied => count(&key(DENIALS, &[])),
             Event::HedgeSent => count(&key(HEDGES_SENT, &[])),
             Event::HedgeWon => count(&key(HEDGES_WON, &[])),

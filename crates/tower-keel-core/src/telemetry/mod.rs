@@ -88,9 +88,17 @@ impl ResendSpan {
         )
     }
 
+    /// The span is current until the result is dropped.
+    pub fn enter(&self) -> impl Sized {
+        (
+            self,
+            #[cfg(feature = "tracing")]
+            self.0.as_ref().map(::tracing::Span::enter),
+        )
+    }
+
     pub fn in_scope<R>(&self, action: impl FnOnce() -> R) -> R {
-        #[cfg(feature = "tracing")]
-        let _entered = self.0.as_ref().map(::tracing::Span::enter);
+        let _entered = self.enter();
         action()
     }
 }

@@ -31,7 +31,9 @@ pub struct RetryPolicyBuilder {
     factor: f64,
     /// Takes the place of `base_delay` and `factor`.
     curve: Option<Curve>,
-    min_delay: Duration,
+    min_delay: Option<Duration>,
+    /// A preset's. It gives way to the delays that the user sets.
+    preset_floor: Option<Duration>,
     max_delay: Option<Duration>,
     jitter: Option<Jitter>,
     seed: Option<u64>,
@@ -49,7 +51,8 @@ impl Default for RetryPolicyBuilder {
             base_delay: None,
             factor: 2.0,
             curve: None,
-            min_delay: Duration::ZERO,
+            min_delay: None,
+            preset_floor: None,
             max_delay: None,
             jitter: None,
             seed: None,
@@ -111,7 +114,7 @@ impl RetryPolicyBuilder {
     ///
     /// Where it leaves the jitter no room, delays are spread up to twice the floor.
     pub fn min_delay(mut self, floor: Duration) -> Self {
-        self.min_delay = floor;
+        self.min_delay = Some(floor);
         self
     }
 
@@ -179,6 +182,11 @@ impl RetryPolicyBuilder {
         self.observe(move |notice| stats.count(notice))
     }
 
+    pub(super) fn preset_floor(mut self, floor: Duration) -> Self {
+        self.preset_floor = Some(floor);
+        self
+    }
+
     fn observe(mut self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         self.observers.add(observer);
         self
@@ -215,13 +223,12 @@ impl RetryPolicyBuilder {
 
     /// Makes the policy from settings that are known to be valid.
     pub(super) fn assemble(self) -> RetryPolicy {
-        let (backoff, random) = (self.backoff(), Random::new(self.seed));
-        RetryPolicy(Arc::new(Rules {
-            source: self.naming.source(),
-            settings: self,
-            backoff,
-            random,
-        }))
+        let random = Random::new(self.seed);
+        RetryPolicy(Some(Arc::new(self.rules(random))))
+    }
+
+    pub(super) fn rules(self, random: Random) -> Rules {
+        Rules { source: self.naming.source(), backoff: self.backoff(), random, settings: self }
     }
 
     pub(super) fn has_default_jitter(&self) -> bool {
@@ -233,14 +240,23 @@ impl RetryPolicyBuilder {
             Some(curve) => (curve.clone(), Duration::MAX, Jitter::None),
             None => {
                 // Only a base that the user gave can be at odds with the cap.
-                let default = DEFAULT_BASE_DELAY.min(self.max_delay.unwrap_or(DEFAULT_MAX_DELAY));
+                let default = self
+                    .preset_floor
+                    .map_or(DEFAULT_BASE_DELAY, |floor| floor * 2)
+                    .min(self.max_delay.unwrap_or(DEFAULT_MAX_DELAY));
                 let base = self.base_delay.unwrap_or(default);
                 (Curve::Exponential { base, factor: self.factor }, DEFAULT_MAX_DELAY, Jitter::Full)
             }
         };
+        let preset_floor = match curve {
+            Curve::Exponential { base, .. } if self.curve.is_none() => {
+                self.preset_floor.map(|floor| floor.min(base / 2))
+            }
+            _ => None,
+        };
         Backoff {
             curve,
-            floor: self.min_delay,
+            floor: self.min_delay.or(preset_floor).unwrap_or_default(),
             cap: self.max_delay.unwrap_or(cap),
             jitter: self.jitter.unwrap_or(jitter),
         }

@@ -2,7 +2,11 @@
 
 mod builder;
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 pub use builder::RetryPolicyBuilder;
 use tower_keel_core::{
@@ -34,7 +38,11 @@ use tower_keel_core::{
 /// # Ok::<(), tower_keel_retry::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct RetryPolicy(pub(crate) Arc<Rules>);
+pub struct RetryPolicy(Option<Arc<Rules>>);
+
+/// Not behind a reference count, which every call would have to touch twice.
+static DEFAULT: LazyLock<Rules> =
+    LazyLock::new(|| RetryPolicy::builder().rules(Random::per_thread()));
 
 #[derive(Debug)]
 pub(crate) struct Rules {
@@ -45,6 +53,12 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// Whether a call that succeeds at once has nothing to keep track of.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.settings.max_elapsed.is_none() && self.settings.observers.is_empty()
+    }
+
     /// The backoff of a call whose protocol may have a say in it.
     pub(crate) fn backoff<'a>(&'a self, own: Option<&'a OwnBackoff>) -> Cow<'a, Backoff> {
         match own {
@@ -76,7 +90,7 @@ impl RetryPolicy {
 
     /// A builder that starts from this policy, to adjust a preset.
     pub fn to_builder(&self) -> RetryPolicyBuilder {
-        self.0.settings.clone()
+        self.rules().settings.clone()
     }
 
     /// 2 attempts, with delays between 1 s and 10 s.
@@ -94,22 +108,23 @@ impl RetryPolicy {
         Self::preset(5, Duration::from_secs(2), Duration::from_secs(60))
     }
 
+    #[inline]
+    pub(crate) fn rules(&self) -> &Rules {
+        self.0.as_deref().unwrap_or_else(|| &DEFAULT)
+    }
+
+    #[inline]
     pub(crate) fn limits(&self) -> CallLimits {
-        CallLimits::new(self.0.settings.max_attempts)
+        CallLimits::new(self.rules().settings.max_attempts)
     }
 
     fn preset(attempts: u32, floor: Duration, cap: Duration) -> Self {
-        Self::builder()
-            .max_attempts(attempts)
-            .min_delay(floor)
-            .base_delay(floor * 2)
-            .max_delay(cap)
-            .assemble()
+        Self::builder().max_attempts(attempts).preset_floor(floor).max_delay(cap).assemble()
     }
 }
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self::builder().assemble()
+        Self(None)
     }
 }

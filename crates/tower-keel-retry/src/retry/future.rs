@@ -9,7 +9,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep, sleep_until};
 use tower_keel_core::{
-    StopReason, Summary, VerdictKind,
+    StopReason, Summary,
     protocol::{Classify, Repeatable, Replay},
     scope::{self, BudgetScope},
 };
@@ -34,7 +34,7 @@ pin_project! {
     struct Attempts<S, P, Req, Saved, F> {
         #[pin]
         attempt: Option<F>,
-        pause: Option<Pause<Req>>,
+        pause: Option<Box<Pause<Req>>>,
         // Of the request's own timeout.
         timer: Option<Pin<Box<Sleep>>>,
         spare: Spare<S, Saved>,
@@ -49,13 +49,14 @@ pub(super) struct Spare<S, Saved> {
     pub(super) saved: Option<Saved>,
 }
 
-/// The time between two attempts.
+/// The time between two attempts. Boxed, so that its request does not weigh on every call.
 struct Pause<Req> {
     sleep: Pin<Box<Sleep>>,
     request: Req,
 }
 
 impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
+    #[inline]
     pub(super) fn new(
         first: F,
         spare: Spare<S, Saved>,
@@ -127,6 +128,7 @@ where
     F: Future<Output = Result<S::Response, S::Error>>,
     P: Replay<Req, S::Response, Saved = Saved> + Classify<S::Response, S::Error>,
 {
+    #[inline]
     fn poll_loop(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<(F::Output, Summary)> {
         let this = self.project();
         let (mut attempt, call, protocol) = (this.attempt, this.call, &*this.protocol);
@@ -139,7 +141,8 @@ where
                     return Poll::Ready((Err(error), call.finish(StopReason::NotReady, None)));
                 }
             }
-            if let Some(Pause { mut request, .. }) = this.pause.take() {
+            if let Some(pause) = this.pause.take() {
+                let mut request = pause.request;
                 if let Some(time_left) = scope::time_left(call.expiry()) {
                     protocol.pass_on_deadline(&mut request, time_left);
                 }
@@ -150,9 +153,11 @@ where
             let outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
 
             let mut verdict = protocol.classify(&outcome);
+            if verdict.ends_call() == Some(StopReason::Succeeded) {
+                return Poll::Ready((outcome, call.succeed(&verdict)));
+            }
             // Whoever else was told the deadline may report it first, and in other words.
-            if verdict.kind() != VerdictKind::Success
-                && scope::time_left(call.expiry()) == Some(Duration::ZERO)
+            if scope::time_left(call.expiry()) == Some(Duration::ZERO)
                 && let Some(outcome) = protocol.expired(Some(&verdict))
             {
                 return Poll::Ready((outcome, call.expire(true)));
@@ -170,7 +175,7 @@ where
             {
                 // The outcome is dropped before the sleep, since it may pin a connection.
                 Ok((request, delay)) => {
-                    *this.pause = Some(Pause { sleep: Box::pin(sleep(delay)), request })
+                    *this.pause = Some(Box::new(Pause { sleep: Box::pin(sleep(delay)), request }))
                 }
                 Err(summary) => return Poll::Ready((outcome, summary)),
             }

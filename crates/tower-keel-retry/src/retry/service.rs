@@ -43,6 +43,7 @@ where
         self.inner.poll_ready(cx).map_err(|error| M::wrap(error, unsent))
     }
 
+    #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let RetryLayer { protocol, policy, budget, .. } = &self.layer;
         let mut limits = policy.limits();

@@ -111,7 +111,7 @@ impl<P: Clone> Stack<P> {
             }),
             &self.hedge,
             &self.cooldown,
-            retry.clone().map(|policy| RetryLayer::new(protocol()).policy(policy)),
+            Some(RetryLayer::new(protocol()).policy(retry.clone())),
             budget.clone().map(|Keyed { settings, per_host }| RetryBudgetLayer::new(settings)
                 .per_host(hosts(&self.protocol, per_host))),
             deadlines.call.map(|limit| DeadlineLayer::new(protocol(), limit)),

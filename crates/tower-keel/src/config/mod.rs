@@ -5,6 +5,7 @@ mod overrides;
 mod sections;
 mod service;
 mod table;
+mod tree;
 mod values;
 
 use std::time::Duration;
@@ -88,7 +89,7 @@ impl Default for Config {
 // By way of a tree, so that errors name their key in every format.
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::read(&Value::deserialize(deserializer)?)
+        Self::read(&tree::Tree::deserialize(deserializer)?.0)
             .map_err(|invalid| D::Error::custom(invalid.0))
     }
 }

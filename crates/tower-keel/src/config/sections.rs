@@ -55,7 +55,7 @@ impl<'a> Tables<'a> {
 /// A layer that is `None` is left out.
 #[derive(Clone, Debug)]
 pub(super) struct Sections {
-    pub(super) retry: Option<RetryPolicy>,
+    pub(super) retry: RetryPolicy,
     pub(super) breaker: Option<Keyed<CircuitBreaker>>,
     pub(super) budget: Option<Keyed<RetryBudget>>,
     pub(super) cooldown: Option<Keyed<Cooldown>>,
@@ -93,7 +93,9 @@ impl Sections {
             || Table::new(String::new(), &serde_json::Value::Null).ok().filter(|_| base.is_none());
         let mut sections = base.cloned().unwrap_or_default();
         sections.has_own_cooldown = cooldown.is_some();
-        apply(&mut sections.retry, retry.or_else(empty), |table| read_retry(name, table))?;
+        if let Some(mut table) = retry.or_else(empty) {
+            sections.retry = read_retry(name, &mut table)?;
+        }
         apply(&mut sections.breaker, breaker.or_else(empty), |table| read_breaker(name, table))?;
         apply(&mut sections.budget, budget.or_else(empty), |table| read_budget(name, table))?;
         apply(&mut sections.cooldown, cooldown, |table| read_cooldown(name, table))?;
@@ -118,7 +120,7 @@ impl Sections {
 impl Default for Sections {
     fn default() -> Self {
         Self {
-            retry: Some(RetryPolicy::default()),
+            retry: RetryPolicy::default(),
             breaker: Some(Keyed { settings: CircuitBreaker::default(), per_host: true }),
             budget: Some(Keyed { settings: RetryBudget::default(), per_host: false }),
             cooldown: None,
@@ -150,6 +152,7 @@ macro_rules! set {
 }
 
 fn read_retry(name: &str, table: &mut Table<'_>) -> Result<RetryPolicy> {
+    let enabled = table.get("enabled", flag)?.unwrap_or(true);
     let preset = table.get("preset", |value| {
         let presets = [
             ("default", RetryPolicy::default()),
@@ -165,7 +168,9 @@ fn read_retry(name: &str, table: &mut Table<'_>) -> Result<RetryPolicy> {
         min_delay: duration, max_delay: duration, jitter: values::jitter, max_hint: duration,
         long_hint: values::long_hint, seed: count,
     );
-    table.built(retry.build())
+    let policy = table.built(retry.clone().build())?;
+    // Turned off, the layer stays with one attempt, since it also counts the calls.
+    if enabled { Ok(policy) } else { table.built(retry.max_attempts(1).build()) }
 }
 
 fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<CircuitBreaker>> {
@@ -185,9 +190,9 @@ fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<CircuitBreake
     }
     if let Some(mut rule) = table.table("outage")? {
         breaker = breaker.outage(
-            rule.require("rate", share)?,
-            rule.require("span", duration)?,
-            rule.require("min_calls", count)?,
+            rule.get("rate", share)?.unwrap_or(0.95),
+            rule.get("span", duration)?.unwrap_or(Duration::from_secs(1)),
+            rule.get("min_calls", count)?.unwrap_or(20),
         );
         rule.finish()?;
     }
@@ -210,8 +215,10 @@ fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<CircuitBreake
         rule.finish()?;
     }
     if let Some(mut times) = table.table("open_for_growing")? {
-        breaker = breaker
-            .open_for_growing(times.require("first", duration)?, times.require("max", duration)?);
+        breaker = breaker.open_for_growing(
+            times.get("first", duration)?.unwrap_or(Duration::from_secs(1)),
+            times.get("max", duration)?.unwrap_or(Duration::from_secs(4)),
+        );
         times.finish()?;
     }
     let per_host = table.get("per_host", flag)?.unwrap_or(true);

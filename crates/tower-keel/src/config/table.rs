@@ -100,8 +100,18 @@ impl<'a> Table<'a> {
             self.has(key)
                 || rivals.iter().any(|[a, b]| (within(a) && uses(b)) || (within(b) && uses(a)))
         };
-        let inherited: Vec<_> =
-            base.entries.iter().filter(|(key, _)| !displaced(key) && !self.has("preset")).collect();
+        // A preset starts the tuning afresh, but says nothing of these.
+        const SWITCHES: [&str; 5] =
+            ["enabled", "observe_only", "per_host", "max_keys", "label_keys"];
+        let kept =
+            |key: &str| !self.has("preset") || SWITCHES.iter().any(|switch| same_name(switch, key));
+        // A budget's preset is of the other kind than a ratio.
+        let other_kind = |key: &str| same_name(key, "preset") && self.has("ratio");
+        let inherited: Vec<_> = base
+            .entries
+            .iter()
+            .filter(|(key, _)| !displaced(key) && kept(key) && !other_kind(key))
+            .collect();
         self.entries.extend(inherited);
     }
 

@@ -1,0 +1,89 @@
+//! Allocations and sizes. A binary of its own, since it replaces the allocator.
+
+use std::{convert::Infallible, future::ready};
+
+use allocation_counter::measure;
+use futures_util::FutureExt;
+use http::{Request, Response};
+use support::*;
+use tower::{Layer, Service, ServiceExt, service_fn};
+use tower_keel::{
+    AnyError, CircuitBreakerLayer, RetryBudget, RetryBudgetLayer, RetryLayer,
+    http::{Http, RetryOptions},
+    presets,
+};
+use tower_keel_sim::Fault;
+
+fn layers() -> (RetryBudgetLayer, RetryLayer<AnyError>, CircuitBreakerLayer<AnyError>) {
+    (RetryBudgetLayer::default(), RetryLayer::new(AnyError), CircuitBreakerLayer::new(AnyError))
+}
+
+/// The allocations of a call, once the first has set up the thread and the key.
+fn allocations<S: Service<Req> + Clone, Req: Clone>(service: S, request: Req) -> u64 {
+    let call = |request| assert!(service.clone().oneshot(request).now_or_never().unwrap().is_ok());
+    call(request.clone());
+    measure(|| call(request)).count_total
+}
+
+fn eight_headers() -> Request<()> {
+    let request = (0..8).fold(Request::get("https://example.com:8443/a"), |request, n| {
+        request.header(format!("x-{n}"), "value")
+    });
+    request.body(()).unwrap()
+}
+
+#[test]
+fn a_success_allocates_nothing() {
+    let inner = service_fn(|n: u64| ready(Ok::<_, Fault>(n)));
+    let (budget, retry, breaker) = layers();
+    assert_eq!(allocations(layers().layer(inner), 7), 0);
+    assert_eq!(allocations((retry, budget, breaker).layer(inner), 7), 0);
+}
+
+#[test]
+fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried() {
+    let client = presets::client()
+        .layer(service_fn(|_: Request<()>| ready(Ok::<_, Infallible>(Response::new(())))));
+    let mut request = eight_headers();
+    drop(request.clone());
+    let copy = measure(|| drop(request.clone())).count_total;
+    assert!(copy > 0);
+    // `allocations` clones the request outside of what it measures.
+    assert_eq!(allocations(client.clone(), request.clone()), copy);
+    request.extensions_mut().insert(RetryOptions::new().max_retries(0));
+    assert_eq!(allocations(client, request), 0);
+}
+
+#[tokio::test]
+async fn futures_stay_small() {
+    let mut numbers = layers().layer(service_fn(|n: u64| ready(Ok::<_, Fault>(n))));
+    let mut requests = (
+        RetryBudgetLayer::default(),
+        RetryLayer::new(Http::client()),
+        CircuitBreakerLayer::new(Http::client()),
+    )
+        .layer(service_fn(|_: Request<()>| ready(Ok::<_, Fault>(Response::new(())))));
+    let sizes = [size_of_val(&numbers.call(7)), size_of_val(&requests.call(eight_headers()))];
+    println!("{sizes:?}");
+    assert!(sizes[0] <= 288 && sizes[1] <= 528);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_asleep_in_backoff_takes_under_a_kibibyte() {
+    const CALLS: usize = 100_000;
+    let (_, retry, breaker) = layers();
+    let budget = RetryBudgetLayer::new(RetryBudget::ratio(1.0).build().unwrap());
+    let service = (budget, retry.policy(quick().fixed_delay(secs(9)).build().unwrap()), breaker)
+        .layer(service_fn(|_: u64| ready(Err::<u64, _>(Fault))));
+    let mut asleep = Vec::with_capacity(CALLS);
+    let heap = measure(|| {
+        for _ in 0..CALLS {
+            let mut call = Box::pin(service.clone().oneshot(7));
+            assert!(tokio::task::unconstrained(&mut call).now_or_never().is_none());
+            asleep.push(call);
+        }
+    });
+    let each = heap.bytes_current / CALLS as i64;
+    println!("{each} bytes for each call");
+    assert!(each <= 1024);
+}
