@@ -23,16 +23,21 @@ pub struct Permit {
 }
 
 impl Permit {
+    /// A permit of the `generation` in which the circuit was found quiet.
     #[inline]
-    pub(crate) fn request(cell: Arc<Cell>, side: Side) -> Result<Self, Rejected> {
-        if let Some(generation) = cell.quiet_generation() {
-            let ticket = Some(Ticket { generation, role: Role::Ordinary });
-            return Ok(Self { cell, ticket, started: None, side });
+    pub(crate) fn quiet(cell: Arc<Cell>, generation: u64, side: Side) -> Self {
+        Self {
+            cell,
+            ticket: Some(Ticket { generation, role: Role::Ordinary }),
+            started: None,
+            side,
         }
-        Self::request_under_lock(cell, side)
     }
 
-    fn request_under_lock(cell: Arc<Cell>, side: Side) -> Result<Self, Rejected> {
+    pub(crate) fn request(cell: Arc<Cell>, side: Side) -> Result<Self, Rejected> {
+        if let Some(generation) = cell.quiet_generation() {
+            return Ok(Self::quiet(cell, generation, side));
+        }
         let ticket = match cell.step(Machine::admit) {
             Ok(ticket) => Some(ticket),
             Err(wait) => {
@@ -56,18 +61,18 @@ impl Permit {
 
     #[inline]
     pub(crate) fn record(&mut self, health: Health) {
-        let Some(ticket) = self.ticket.take() else {
-            return;
-        };
-        if health == Health::Failure
-            || ticket.role != Role::Ordinary
-            || self.cell.quiet_generation().is_none()
-        {
-            self.record_under_lock(ticket, health);
+        let ordinary = self.ticket.as_ref().is_some_and(|ticket| ticket.role == Role::Ordinary);
+        if ordinary && health != Health::Failure && self.cell.quiet_generation().is_some() {
+            self.ticket = None;
+        } else {
+            self.record_under_lock(health);
         }
     }
 
-    fn record_under_lock(&self, ticket: Ticket, health: Health) {
+    fn record_under_lock(&mut self, health: Health) {
+        let Some(ticket) = self.ticket.take() else {
+            return;
+        };
         let failed = health == Health::Failure;
         let outcome = Outcome { health, took: self.waited() };
         let open_until = self.cell.step(|machine, cx| {

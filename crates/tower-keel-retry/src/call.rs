@@ -117,7 +117,7 @@ impl Call {
         next.map_err(|reason| self.finish(reason, Some(&verdict)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_attempt(&mut self, verdict: &Verdict, passed: Passed) {
         self.scope.report(verdict, passed);
         if let Some(extras) = &mut self.extras {

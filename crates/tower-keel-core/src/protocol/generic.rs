@@ -1,6 +1,6 @@
 //! Protocols for any service whose request is `Clone`.
 
-use std::{error::Error, fmt, marker::PhantomData};
+use std::{any::Any, error::Error, fmt, marker::PhantomData};
 
 use super::{CallLimits, Classify, Host, Locate, NextAttempt, Reject, Repeatable, Replay};
 use crate::{BoxError, DeadlineExceeded, Rejected, Verdict, chain};
@@ -13,14 +13,16 @@ use crate::{BoxError, DeadlineExceeded, Rejected, Verdict, chain};
 pub struct AnyError;
 
 impl<Res, Err: 'static> Classify<Res, Err> for AnyError {
+    #[inline]
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
-        let Err(error) = outcome else {
-            return Verdict::success();
-        };
-        chain::view(error)
-            .and_then(|error| chain::refusal(error).or_else(|| chain::timeout(error)))
-            .unwrap_or_else(|| Verdict::transient().with_cause("error"))
+        outcome.as_ref().map_or_else(|error| any_error(error), |_| Verdict::success())
     }
+}
+
+fn any_error(error: &dyn Any) -> Verdict {
+    chain::view(error)
+        .and_then(|error| chain::refusal(error).or_else(|| chain::timeout(error)))
+        .unwrap_or_else(|| Verdict::transient().with_cause("error"))
 }
 
 /// The protocol that judges errors of the type `E`, with a predicate or a [`Verdict`].

@@ -152,7 +152,7 @@ where
 
             let outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
 
-            let mut verdict = protocol.classify(&outcome);
+            let verdict = protocol.classify(&outcome);
             if verdict.ends_call() == Some(StopReason::Succeeded) {
                 return Poll::Ready((outcome, call.succeed(&verdict)));
             }
@@ -162,14 +162,14 @@ where
             {
                 return Poll::Ready((outcome, call.expire(true)));
             }
-            let repeatable = match saved {
-                Some(saved) => {
-                    verdict = protocol.review(saved, outcome.as_ref().ok(), verdict);
-                    protocol.repeatable(saved)
-                }
+            let (verdict, repeatable) = match saved {
+                Some(saved) => (
+                    protocol.review(saved, outcome.as_ref().ok(), verdict),
+                    protocol.repeatable(saved),
+                ),
                 // Nothing is saved for an only attempt, and that is not why it is the last.
-                None if call.attempts_left() == 0 => Repeatable::Idempotent,
-                None => Repeatable::No,
+                None if call.attempts_left() == 0 => (verdict, Repeatable::Idempotent),
+                None => (verdict, Repeatable::No),
             };
             match call.conclude(verdict, repeatable, |next| protocol.replay(saved.as_mut()?, next))
             {
