@@ -37,7 +37,7 @@ use tower_keel_core::{
 ///     .build()?;
 /// # Ok::<(), tower_keel_retry::ConfigError>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct RetryPolicy(Option<Arc<Rules>>);
 
 /// Not behind a reference count, which every call would have to touch twice.
@@ -120,11 +120,5 @@ impl RetryPolicy {
 
     fn preset(attempts: u32, floor: Duration, cap: Duration) -> Self {
         Self::builder().max_attempts(attempts).preset_floor(floor).max_delay(cap).assemble()
-    }
-}
-
-impl Default for RetryPolicy {
-    fn default() -> Self {
-        Self(None)
     }
 }
