@@ -32,7 +32,6 @@ async fn run(script: &str, client: impl FnOnce(&str) -> Command) -> (String, usi
 fn config(service: &str, attempts: u32, throttling: Option<Value>) -> Value {
     let mut config = json!({ "methodConfig": [{
         "name": [{ "service": service }],
-        "timeout": "2s",
         "retryPolicy": {
             "maxAttempts": attempts,
             "initialBackoff": "0.01s",
@@ -52,6 +51,12 @@ fn config(service: &str, attempts: u32, throttling: Option<Value>) -> Value {
 async fn grpcio_and_we_get_the_same_codes_and_attempt_counts() {
     const HEALTH: &str = "grpc.health.v1.Health";
     let plain = || config(HEALTH, 4, None);
+    // Only the rows about deadlines have one, since grpcio's client can stall for seconds.
+    let timed = || {
+        let mut config = plain();
+        config["methodConfig"][0]["timeout"] = "8s".into();
+        config
+    };
     let throttled = || config(HEALTH, 4, Some(json!({ "maxTokens": 6, "tokenRatio": 0.6 })));
     for (config, script, codes, attempts) in [
         (plain(), "UNAVAILABLE,ABORTED,OK", "OK", 3),
@@ -62,8 +67,8 @@ async fn grpcio_and_we_get_the_same_codes_and_attempt_counts() {
         (plain(), "UNAVAILABLE:-1", "UNAVAILABLE", 1),
         (plain(), "UNAVAILABLE:soon", "UNAVAILABLE", 1),
         (plain(), "LATE", "UNAVAILABLE", 1),
-        (plain(), "UNAVAILABLE,HANG", "DEADLINE_EXCEEDED", 2),
-        (plain(), "STALL", "DEADLINE_EXCEEDED", 1),
+        (timed(), "UNAVAILABLE,HANG", "DEADLINE_EXCEEDED", 2),
+        (timed(), "STALL", "DEADLINE_EXCEEDED", 1),
         (config(HEALTH, 9, None), "UNAVAILABLE", "UNAVAILABLE", 5),
         (config("other.Service", 4, None), "UNAVAILABLE", "UNAVAILABLE", 1),
         (throttled(), "UNAVAILABLE", "UNAVAILABLE UNAVAILABLE UNAVAILABLE", 5),

@@ -29,7 +29,7 @@ def serve(script):
         if name == "STALL":
             context.send_initial_metadata([("committed", "yes")])
         if name in ("HANG", "STALL"):
-            time.sleep(10)
+            time.sleep(30)
         if name in ("OK", "HANG", "STALL"):
             return SERVING
         if name == "LATE":
