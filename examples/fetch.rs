@@ -4,8 +4,10 @@
 //! cargo run --example fetch -- [-X METHOD] [-H 'Name: value']... [-d BODY] URL
 //! ```
 
+mod logging;
+
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     iter,
     process::ExitCode,
     time::Duration,
@@ -19,7 +21,6 @@ use reqwest::{
 };
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, http::Http};
-use tracing_subscriber::EnvFilter;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -45,13 +46,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| "tower_keel=debug".into()),
-        )
-        .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
-        .init();
+    logging::init("tower_keel=debug");
 
     match fetch(args).await {
         Ok(status) if status.is_success() => return ExitCode::SUCCESS,

@@ -4,9 +4,11 @@
 //! cargo run --example grpc_health -- URL [--service-config FILE] [--calls N] [--timeout-ms N]
 //! ```
 
+mod logging;
+
 use std::{
     fs,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -25,7 +27,6 @@ use tower_keel::{
     CircuitBreakerLayer, RetryBudgetLayer, RetryLayer,
     grpc::{Grpc, ServiceConfig, code_name},
 };
-use tracing_subscriber::EnvFilter;
 
 /// Makes health checks one after another on one channel, and prints each one's final code.
 /// Exits with 0 if they could be made, whatever their codes.
@@ -49,13 +50,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| "tower_keel=debug".into()),
-        )
-        .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
-        .init();
+    logging::init("tower_keel=debug");
     match run(&args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -6,23 +6,20 @@
 //! ```
 
 mod forward;
+#[path = "../logging.rs"]
+mod logging;
 mod metrics;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod upstream;
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use axum::serve::ListenerExt;
 use clap::Parser;
 use tokio::net::TcpListener;
 use tower::BoxError;
-use tracing_subscriber::EnvFilter;
 use upstream::Upstream;
 
 /// Forwards every request to one upstream, with retries, a circuit breaker and a retry budget.
@@ -49,11 +46,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
-        .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
-        .init();
+    logging::init("info");
     match run(args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

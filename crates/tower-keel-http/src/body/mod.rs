@@ -1,9 +1,11 @@
 //! Request bodies that can be sent again.
 
+mod erased;
 mod replay_body;
 mod tape;
 
 use bytes::Bytes;
+pub(crate) use erased::Erased;
 use http_body_util::{
     Empty, Full,
     combinators::{BoxBody, UnsyncBoxBody},

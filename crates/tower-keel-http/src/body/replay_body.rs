@@ -8,12 +8,15 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Empty;
 use tower_keel_core::{BoxError, sync::lock};
 
-use super::tape::{Tape, Turn};
+use super::{
+    Erased,
+    tape::{Tape, Turn},
+};
 
 /// Makes any body [`Replayable`](crate::Replayable), such as hyper's `Incoming`.
 ///
@@ -51,7 +54,7 @@ impl ReplayBody {
         B: Body<Error: Into<BoxError>> + Send + 'static,
     {
         let remaining = body.size_hint();
-        let tape = Tape::new(Box::pin(Erased { body }), record_up_to);
+        let tape = Tape::new(Box::pin(Erased::new(body)), record_up_to);
         let ended = tape.has_ended();
         Self {
             tape: Arc::new(Mutex::new(tape)),
@@ -115,36 +118,6 @@ impl Default for ReplayBody {
 impl fmt::Debug for ReplayBody {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ReplayBody").field("remaining", &self.remaining).finish_non_exhaustive()
-    }
-}
-
-pin_project_lite::pin_project! {
-    /// `map_frame` would do, but it loses the size hint.
-    struct Erased<B> {
-        #[pin]
-        body: B,
-    }
-}
-
-impl<B: Body<Error: Into<BoxError>>> Body for Erased<B> {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let to_bytes =
-            |frame: Frame<B::Data>| frame.map_data(|mut data| data.copy_to_bytes(data.remaining()));
-        self.project().body.poll_frame(cx).map_ok(to_bytes).map_err(Into::into)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }
 

@@ -4,10 +4,12 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use tower_keel_core::BoxError;
+
+use crate::body::Erased;
 
 /// A response body whose start has been read ahead. It yields the whole body.
 pub struct BufferedBody<B> {
@@ -16,7 +18,7 @@ pub struct BufferedBody<B> {
 }
 
 enum Rest<B> {
-    Unread(Pin<Box<B>>),
+    Unread(Pin<Box<Erased<B>>>),
     Trailers(HeaderMap),
     Failed(BoxError),
     Nothing,
@@ -24,7 +26,7 @@ enum Rest<B> {
 
 impl<B: Body<Error: Into<BoxError>>> BufferedBody<B> {
     pub(super) fn new(body: B) -> Self {
-        Self { start: Bytes::new(), rest: Rest::Unread(Box::pin(body)) }
+        Self { start: Bytes::new(), rest: Rest::Unread(Box::pin(Erased::new(body))) }
     }
 
     /// Moves data into `read`, until the body ends or fails or `read` is over `limit`.
@@ -42,7 +44,7 @@ impl<B: Body<Error: Into<BoxError>>> BufferedBody<B> {
                 Some(Ok(Err(frame))) => {
                     self.rest = frame.into_trailers().map_or(Rest::Nothing, Rest::Trailers)
                 }
-                Some(Err(error)) => self.rest = Rest::Failed(error.into()),
+                Some(Err(error)) => self.rest = Rest::Failed(error),
                 None => self.rest = Rest::Nothing,
             }
         }
@@ -77,10 +79,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for BufferedBody<B> {
             return Poll::Ready(Some(Ok(Frame::data(mem::take(&mut this.start)))));
         }
         if let Rest::Unread(body) = &mut this.rest {
-            let to_bytes = |frame: Frame<B::Data>| {
-                frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))
-            };
-            return body.as_mut().poll_frame(cx).map_ok(to_bytes).map_err(Into::into);
+            return body.as_mut().poll_frame(cx);
         }
         Poll::Ready(match mem::replace(&mut this.rest, Rest::Nothing) {
             Rest::Trailers(trailers) => Some(Ok(Frame::trailers(trailers))),
