@@ -37,7 +37,9 @@ where
 {
     Box::new(move || {
         let (start_line, request) = (&Barrier::new(threads), &request);
-        let round = move |mut service: S| {
+        let round = move |mut service: S, core| {
+            // Left to the scheduler, two threads may take turns on one core and never contend.
+            core_affinity::set_for_current(core);
             let runtime = runtime::Builder::new_current_thread().enable_time().build().unwrap();
             let _inside = runtime.enter();
             start_line.wait();
@@ -52,9 +54,11 @@ where
             start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
         };
         thread::scope(|scope| {
-            let clones = (0..threads).map(|_| service.clone());
+            let cores = core_affinity::get_core_ids().expect("the cores can be listed");
+            let clones =
+                cores.into_iter().cycle().take(threads).map(|core| (service.clone(), core));
             let running: Vec<_> =
-                clones.map(|service| scope.spawn(move || round(service))).collect();
+                clones.map(|(service, core)| scope.spawn(move || round(service, core))).collect();
             running.into_iter().map(|thread| thread.join().unwrap()).sum::<f64>() / threads as f64
         })
     })
@@ -65,7 +69,7 @@ fn call<S: Service<Req>, Req>(service: &mut S, request: Req) {
     let cx = &mut Context::from_waker(Waker::noop());
     while service.poll_ready(cx).is_pending() {}
     let mut future = pin!(service.call(request));
-    while black_box(future.as_mut().poll(cx)).is_pending() {}
+    while black_box(&future.as_mut().poll(cx)).is_pending() {}
 }
 
 /// The medians of both times, and of their ratio.

@@ -25,7 +25,7 @@ use tower_keel_core::{
 use crate::{
     CircuitState, Transition,
     builder::Settings,
-    machine::{Context, Machine, Order},
+    machine::{Context, Machine, Order, Ticket},
     state::Change,
 };
 
@@ -43,6 +43,8 @@ pub(crate) struct Common {
 /// In `Cell::quiet`, the value that is no generation.
 const NOT_QUIET: u64 = u64::MAX;
 
+// Aligned, so that reading it does not contend with its reference count.
+#[repr(align(64))]
 pub(crate) struct Cell {
     pub(crate) common: Arc<Common>,
     pub(crate) key: Option<Arc<str>>,
@@ -124,6 +126,15 @@ impl Cell {
             listeners.iter().for_each(|listener| listener(&transition));
         }
         mem::forget(on_panic);
+    }
+
+    /// Lets a call in, or rejects it. One that is let in only because the breaker is
+    /// observing gets no ticket, so that the states are those of a real breaker.
+    pub(crate) fn admit(&self) -> Result<Option<Ticket>, Rejected> {
+        self.step(Machine::admit).map(Some).or_else(|wait| {
+            let rejected = self.announce_rejection(Rejected::new(RejectReason::CircuitOpen, wait));
+            if self.common.settings.observe_only { Ok(None) } else { Err(rejected) }
+        })
     }
 
     /// The rejection that a call would get now.

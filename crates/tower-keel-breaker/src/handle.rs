@@ -39,7 +39,9 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct CircuitBreaker(Arc<Circuits>);
 
+// Aligned, so that reading it does not contend with its reference count.
 #[derive(Debug)]
+#[repr(align(64))]
 struct Circuits {
     unkeyed: Arc<Cell>,
     keyed: Keyed<Cell>,

@@ -8,7 +8,7 @@ use tower_keel_core::{
 
 use crate::{
     cell::Cell,
-    machine::{Machine, Role, Ticket},
+    machine::{Role, Ticket},
     trip::Outcome,
 };
 
@@ -23,34 +23,13 @@ pub struct Permit {
 }
 
 impl Permit {
-    /// A permit of the `generation` in which the circuit was found quiet.
     #[inline]
-    pub(crate) fn quiet(cell: Arc<Cell>, generation: u64, side: Side) -> Self {
-        Self {
-            cell,
-            ticket: Some(Ticket { generation, role: Role::Ordinary }),
-            started: None,
-            side,
-        }
-    }
-
     pub(crate) fn request(cell: Arc<Cell>, side: Side) -> Result<Self, Rejected> {
-        if let Some(generation) = cell.quiet_generation() {
-            return Ok(Self::quiet(cell, generation, side));
-        }
-        let ticket = match cell.step(Machine::admit) {
-            Ok(ticket) => Some(ticket),
-            Err(wait) => {
-                let rejected =
-                    cell.announce_rejection(Rejected::new(RejectReason::CircuitOpen, wait));
-                if !cell.common.settings.observe_only {
-                    return Err(rejected);
-                }
-                // Uncounted, so that the states are those that a real breaker would go through.
-                None
-            }
+        let (ticket, started) = match cell.quiet_generation() {
+            Some(generation) => (Some(Ticket { generation, role: Role::Ordinary }), None),
+            None => (cell.admit()?, Some(Instant::now())),
         };
-        Ok(Self { cell, ticket, started: Some(Instant::now()), side })
+        Ok(Self { cell, ticket, started, side })
     }
 
     /// Put off until the call has to wait, so that one that does not reads no clock.

@@ -19,7 +19,9 @@ pub(crate) enum Terms {
     Bucket(BucketTerms),
 }
 
+// Aligned, so that reading it does not contend with its reference count.
 #[derive(Debug)]
+#[repr(align(64))]
 pub(crate) struct Ledger {
     kind: Kind,
     source: Source,

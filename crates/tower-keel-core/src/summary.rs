@@ -11,6 +11,11 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Of a call whose first attempt succeeded.
+    #[doc(hidden)]
+    pub const AT_ONCE: Self =
+        Self { attempts: 1, waited: Duration::ZERO, reason: StopReason::Succeeded };
+
     #[doc(hidden)]
     pub fn new(attempts: u32, waited: Duration, reason: StopReason) -> Self {
         Self { attempts, waited, reason }

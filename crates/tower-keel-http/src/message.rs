@@ -1,9 +1,9 @@
 //! One view of the `http` crate's responses and reqwest's.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use http::{Extensions, HeaderMap, StatusCode};
-use tower_keel_core::{StopReason, Summary};
+use tower_keel_core::Summary;
 
 use crate::buffer::BufferedBytes;
 
@@ -80,6 +80,5 @@ impl<B> HttpResponse for http::Response<B> {
 /// A `RetryLayer` leaves them as a [`Summary`] extension, except on a first attempt that
 /// succeeds, which is spared the allocation. This reads both cases.
 pub fn summary(response: &impl HttpResponse) -> Summary {
-    let at_once = Summary::new(1, Duration::ZERO, StopReason::Succeeded);
-    response.head().extensions.get().copied().unwrap_or(at_once)
+    response.head().extensions.get().copied().unwrap_or(Summary::AT_ONCE)
 }

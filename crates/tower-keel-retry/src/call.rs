@@ -5,8 +5,8 @@ use std::time::Duration;
 use tower_keel_core::{
     Health, StopReason, Summary, Timing, Verdict,
     protocol::{CallLimits, NextAttempt, OwnBackoff, Repeatable},
-    scope::{self, Mark, Passed, RetryScope, Withdrawal},
-    telemetry::{self, Event, ResendSpan},
+    scope::{self, Limits, Mark, Passed, RetryScope, Withdrawal},
+    telemetry::{self, Event, ResendSpan, Stopwatch},
     time::{Instant, after, earliest},
 };
 
@@ -24,8 +24,7 @@ pub(crate) struct Call {
     max_attempts: u32,
     attempts: u32,
     finished: bool,
-    /// Read only for the metrics.
-    began: Option<Instant>,
+    stopwatch: Stopwatch,
     /// Most calls succeed at once, and never need this.
     extras: Option<Box<Extras>>,
 }
@@ -33,8 +32,7 @@ pub(crate) struct Call {
 #[derive(Debug, Default)]
 struct Extras {
     own_backoff: Option<OwnBackoff>,
-    deadline: Option<Instant>,
-    expiry: Option<Instant>,
+    limits: Limits,
     waited: Duration,
     /// The retry that is being slept for, or was sent last.
     plan: Option<Plan>,
@@ -53,14 +51,13 @@ impl Call {
             true => None,
             false => Extras::begin(policy.rules(), limits),
         };
-        let began = telemetry::METERED.then(Instant::now);
         Self {
             policy,
             scope: RetryScope::default(),
             max_attempts,
             attempts: 1,
             finished: false,
-            began,
+            stopwatch: Stopwatch::start(),
             extras,
         }
     }
@@ -68,7 +65,7 @@ impl Call {
     /// When the request's own timeout cuts the call off.
     #[inline]
     pub(crate) fn expiry(&self) -> Option<Instant> {
-        self.extras.as_ref()?.expiry
+        self.extras.as_ref()?.limits.expiry
     }
 
     #[inline]
@@ -77,20 +74,21 @@ impl Call {
     }
 
     /// Runs a part of the current attempt, in view of the layers beneath.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        let extras = self.extras.as_deref();
-        let (deadline, expiry) =
-            extras.map_or((None, None), |extras| (extras.deadline, extras.expiry));
-        let _span = extras.map(|extras| extras.span.enter());
-        self.scope.enter(Mark { repeat: self.attempts > 1, deadline, expiry }, beneath)
+        let _entered = self.extras.as_deref().map(Extras::enter);
+        self.scope.enter(if self.attempts > 1 { Mark::Repeat } else { Mark::First }, beneath)
     }
 
-    /// Ends the current attempt, and the call, with a success.
-    #[inline]
-    pub(crate) fn succeed(&mut self, verdict: &Verdict) -> Summary {
-        self.end_attempt(verdict, Passed::Surely);
-        self.finish(StopReason::Succeeded, Some(verdict))
+    /// Finishes the call if `verdict` is a first attempt's success that only the budgets care for.
+    #[inline(always)]
+    pub(crate) fn succeeds_unwatched(&mut self, verdict: &Verdict) -> bool {
+        let done = verdict.ends_call() == Some(StopReason::Succeeded) && !self.is_watched();
+        if done {
+            self.scope.report(verdict, Passed::Surely);
+            self.finished = true;
+        }
+        done
     }
 
     /// Ends the current attempt. Gives the next request and the delay before it, or
@@ -117,7 +115,6 @@ impl Call {
         next.map_err(|reason| self.finish(reason, Some(&verdict)))
     }
 
-    #[inline(always)]
     fn end_attempt(&mut self, verdict: &Verdict, passed: Passed) {
         self.scope.report(verdict, passed);
         if let Some(extras) = &mut self.extras {
@@ -143,7 +140,7 @@ impl Call {
             attempts_left,
             streak: extras.plan.map(|plan| plan.streak).unwrap_or_default(),
             now: Instant::now(),
-            deadline: earliest(extras.deadline, scope::deadline()),
+            deadline: earliest(extras.limits.deadline, scope::deadline()),
             rejection: scope::rejection(),
         };
         let plan = decision::plan(self.policy.rules(), extras.own_backoff.as_ref(), &situation)?;
@@ -182,7 +179,6 @@ impl Call {
         self.finish(StopReason::Deadline, Some(&verdict))
     }
 
-    #[inline]
     pub(crate) fn finish(&mut self, reason: StopReason, verdict: Option<&Verdict>) -> Summary {
         self.finished = true;
         let waited = self.extras.as_ref().map_or(Duration::ZERO, |extras| extras.waited);
@@ -212,11 +208,7 @@ impl Call {
         if let Some(extras) = &mut self.extras {
             (extras.withdrawal, extras.span) = (None, ResendSpan::default());
         }
-        self.emit(Event::Finished {
-            summary,
-            verdict,
-            elapsed: self.began.map(|began| began.elapsed()),
-        });
+        self.emit(Event::Finished { summary, verdict, elapsed: self.stopwatch.elapsed() });
     }
 
     /// Whether anybody cares for a call that simply succeeds.
@@ -240,6 +232,10 @@ impl Call {
 }
 
 impl Extras {
+    fn enter(&self) -> impl Sized {
+        (self.span.enter(), self.limits.impose())
+    }
+
     /// Announces a call that somebody watches, and makes its extras if it has any.
     fn begin(rules: &Rules, limits: CallLimits) -> Option<Box<Self>> {
         let began = Event::AttemptBegan { after_delay: None };
@@ -256,8 +252,7 @@ impl Extras {
         let deadline = earliest(rules.settings.max_elapsed.map(|limit| after(now, limit)), expiry);
         Some(Box::new(Self {
             own_backoff: limits.backoff,
-            deadline,
-            expiry,
+            limits: Limits { deadline, expiry },
             journal,
             ..Self::default()
         }))

@@ -8,12 +8,12 @@ use tokio::sync::futures::OwnedNotified;
 use tower_keel_core::{
     Rejected,
     key::{KeyKind, KeyOf, Unkeyed},
-    protocol::{Classify, Reject, Side},
+    protocol::{Classify, Reject},
 };
 use tower_service::Service;
 
 use super::ResponseFuture;
-use crate::{CircuitBreakerLayer, cell::Cell, permit::Permit};
+use crate::{CircuitBreakerLayer, permit::Permit};
 
 /// The service that a [`CircuitBreakerLayer`] makes.
 #[derive(Debug)]
@@ -81,32 +81,23 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { protocol, key, breaker } = &self.layer;
+        if let Some(rejected) = self.foregone.take() {
+            let rejected = breaker.unkeyed().announce_rejection(rejected);
+            return ResponseFuture::rejected(rejected, protocol.clone());
+        }
         let cell = match key.key_of(&request) {
             Some(key) => breaker.keyed(key.as_bytes(), K::KIND),
             None => Arc::clone(breaker.unkeyed()),
         };
-        let permit = match cell.quiet_generation() {
-            Some(generation) if self.foregone.is_none() => {
-                Permit::quiet(cell, generation, protocol.side())
+        match Permit::request(cell, protocol.side()) {
+            Ok(permit) => {
+                ResponseFuture::admitted(self.inner.call(request), permit, protocol.clone())
             }
-            _ => match self.admit(cell, protocol.side()) {
-                Ok(permit) => permit,
-                Err(rejected) => {
-                    return ResponseFuture::rejected(rejected, self.layer.protocol.clone());
-                }
-            },
-        };
-        ResponseFuture::admitted(self.inner.call(request), permit, self.layer.protocol.clone())
-    }
-}
-
-impl<S: Clone, P, K> Guarded<S, P, K> {
-    #[cold]
-    fn admit(&mut self, cell: Arc<Cell>, side: Side) -> Result<Permit, Rejected> {
-        if let Some(rejected) = self.foregone.take() {
-            return Err(cell.announce_rejection(rejected));
+            Err(rejected) => {
+                // Dropping the ready instance gives back the capacity that it reserved.
+                self.inner = self.inner.clone();
+                ResponseFuture::rejected(rejected, protocol.clone())
+            }
         }
-        // Dropping the ready instance gives back the capacity that it reserved.
-        Permit::request(cell, side).inspect_err(|_| self.inner = self.inner.clone())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Offer, Scope, Stacked, holds, with};
+use super::{Mark, Offer, holds, with};
 use crate::handle::Account;
 
 /// One call's passage through a budget.
@@ -29,62 +29,64 @@ impl BudgetScope {
     }
 
     /// Runs `beneath` with the budget in scope.
-    #[inline]
+    #[inline(always)]
     pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        let Some(account) = self.account.take() else {
-            return beneath();
-        };
-        with(|scope| {
-            // A budget that is stacked twice still sees only one call.
-            if self.standing == Standing::Unpolled
-                && !scope.frame.repeat
-                && !holds(&scope.stacked, &account)
-            {
-                account.deposit();
-            }
-            scope.stacked.push(Stacked { account, claimed: false });
-        });
-        let _entered = Entered(self);
+        let _entered = self.account.is_some().then(|| self.stack());
         beneath()
     }
 
-    /// Keeps the retry above informed of whether this budget is its to use.
-    fn tell_retry_above(
-        &self,
-        scope: &mut Scope,
-        Stacked { account, claimed }: &Stacked,
-    ) -> Standing {
-        match self.standing {
-            Standing::Offered if *claimed => {
-                scope.offers.push(Offer::Retracted(Arc::clone(account)));
-                Standing::Claimed
-            }
-            _ if *claimed => Standing::Claimed,
-            Standing::Unpolled | Standing::Unclaimed => {
-                scope.offers.push(Offer::Made(Arc::clone(account)));
-                Standing::Offered
-            }
-            unchanged => unchanged,
+    #[inline(always)]
+    fn stack(&mut self) -> Entered<'_> {
+        if let (Standing::Unpolled, Some(account)) = (self.standing, &self.account)
+            // A budget that is stacked twice still sees only one call.
+            && with(|scope| scope.frame.mark != Some(Mark::Repeat) && !holds(&scope.stacked, account))
+        {
+            account.deposit();
         }
+        let claims = with(|scope| {
+            if let Some(account) = self.account.take() {
+                scope.stacked.push(account);
+            }
+            scope.claims
+        });
+        Entered { budget: self, claims }
+    }
+
+    /// Keeps the retry above informed of whether this budget is its to use.
+    #[inline(never)]
+    fn tell_retry_above(&mut self, claimed: bool) {
+        with(|scope| {
+            let (offer, standing): (fn(_) -> _, _) = match self.standing {
+                Standing::Offered if claimed => (Offer::Retracted, Standing::Claimed),
+                Standing::Offered | Standing::Claimed => return,
+                Standing::Unpolled | Standing::Unclaimed => (Offer::Made, Standing::Offered),
+            };
+            if scope.frame.mark.is_some() {
+                scope.offers.extend(self.account.clone().map(offer));
+                self.standing = standing;
+            } else {
+                self.standing = if claimed { Standing::Claimed } else { Standing::Unclaimed };
+            }
+        });
     }
 }
 
-struct Entered<'a>(&'a mut BudgetScope);
+struct Entered<'a> {
+    budget: &'a mut BudgetScope,
+    claims: usize,
+}
 
 impl Drop for Entered<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        with(|scope| {
-            let Some(budget) = scope.stacked.pop() else {
-                return;
-            };
-            self.0.standing = match self.0.standing {
-                _ if scope.frame.in_retry => self.0.tell_retry_above(scope, &budget),
-                _ if budget.claimed => Standing::Claimed,
-                Standing::Unpolled => Standing::Unclaimed,
-                unchanged => unchanged,
-            };
-            self.0.account = Some(budget.account);
+        let claimed = with(|scope| {
+            self.budget.account = scope.stacked.pop();
+            scope.claims != self.claims
         });
+        if claimed && self.budget.standing != Standing::Offered {
+            self.budget.standing = Standing::Claimed;
+        } else {
+            self.budget.tell_retry_above(claimed);
+        }
     }
 }

@@ -18,6 +18,7 @@
 //! A hedge counts as a retry in these rules.
 
 mod budget;
+mod limits;
 mod retry;
 mod signals;
 mod withdrawal;
@@ -25,30 +26,27 @@ mod withdrawal;
 use std::{cell::RefCell, sync::Arc};
 
 pub use budget::BudgetScope;
+pub use limits::{Limits, deadline, expiring, expiry, time_left};
 pub use retry::{Mark, Passed, RetryScope};
 pub use signals::*;
 pub use withdrawal::Withdrawal;
 
-use crate::{handle::Account, time::Instant};
+use crate::handle::Account;
 
+/// What budgets and retries know of each other. The other signals have cells of their own.
 struct Scope {
     /// The budgets whose futures are being polled, outermost first.
-    stacked: Vec<Stacked>,
+    stacked: Vec<Arc<dyn Account>>,
     /// Messages from budgets to the retries above them.
     offers: Vec<Offer>,
     frame: Frame,
-    rejection: Option<Rejection>,
-    gave_up: bool,
-}
-
-struct Stacked {
-    account: Arc<dyn Account>,
-    claimed: bool,
+    /// Counts the polls of retries. A budget that sees it move has been claimed.
+    claims: usize,
 }
 
 #[inline]
-fn holds(stacked: &[Stacked], account: &Arc<dyn Account>) -> bool {
-    stacked.iter().any(|budget| Arc::ptr_eq(&budget.account, account))
+fn holds(accounts: &[Arc<dyn Account>], account: &Arc<dyn Account>) -> bool {
+    accounts.iter().any(|known| Arc::ptr_eq(known, account))
 }
 
 enum Offer {
@@ -60,36 +58,17 @@ enum Offer {
 /// What the nearest retry above has set.
 #[derive(Clone, Copy, Default)]
 struct Frame {
-    in_retry: bool,
-    repeat: bool,
+    /// `None` if there is no retry above.
+    mark: Option<Mark>,
     /// That retry uses `stacked[inherited_from..own_from]`. The rest are beneath it.
     inherited_from: usize,
     own_from: usize,
-    /// No wait may end after this.
-    deadline: Option<Instant>,
-    /// The call is cut off at this. The deadline is never later.
-    expiry: Option<Instant>,
-    /// What is dropped now has lost a race, and has not failed.
-    discarding: bool,
 }
 
 thread_local! {
     static SCOPE: RefCell<Scope> = const {
-        RefCell::new(Scope {
-            stacked: Vec::new(),
-            offers: Vec::new(),
-            frame: Frame {
-                in_retry: false,
-                repeat: false,
-                inherited_from: 0,
-                own_from: 0,
-                deadline: None,
-                expiry: None,
-discarding: false,
-            },
-            rejection: None,
- gave_up: false,
-        })
+        let frame = Frame { mark: None, inherited_from: 0, own_from: 0 };
+        RefCell::new(Scope { stacked: Vec::new(), offers: Vec::new(), frame, claims: 0 })
     };
 }
 

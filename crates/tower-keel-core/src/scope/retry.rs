@@ -4,19 +4,20 @@ use std::{mem, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Frame, Offer, Scope, Withdrawal, holds, with};
+use super::{Frame, Offer, Scope, Withdrawal, holds, signals, with};
 use crate::{
     Verdict,
     handle::{Account, Pace},
-    time::{Instant, earliest},
 };
 
 /// What a retry tells the layers beneath about an attempt.
-#[derive(Clone, Copy, Debug)]
-pub struct Mark {
-    pub repeat: bool,
-    pub deadline: Option<Instant>,
-    pub expiry: Option<Instant>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A whole word, since copying a frame's padding stalls the processor.
+#[repr(usize)]
+pub enum Mark {
+    First,
+    /// A retry or a hedge, here or further up. It is not deposited.
+    Repeat,
 }
 
 /// Whether an attempt's outcome goes up to the layer above.
@@ -38,22 +39,18 @@ pub struct RetryScope {
 
 impl RetryScope {
     /// Runs `beneath` as part of an attempt.
-    #[inline]
+    #[inline(always)]
     pub fn enter<R>(&mut self, mark: Mark, beneath: impl FnOnce() -> R) -> R {
+        signals::clear_rejection();
         let (outer, offers_from) = with(|scope| {
-            let outer = scope.frame;
-            let own = &mut scope.stacked[outer.own_from..];
-            own.iter_mut().for_each(|budget| budget.claimed = true);
+            let (outer, own_from) = (scope.frame, scope.stacked.len());
+            let inherits = own_from == outer.own_from;
+            scope.claims = scope.claims.wrapping_add(1);
             scope.frame = Frame {
-                in_retry: true,
-                repeat: outer.repeat || mark.repeat,
-                inherited_from: if own.is_empty() { outer.inherited_from } else { outer.own_from },
-                own_from: scope.stacked.len(),
-                deadline: earliest(outer.deadline, mark.deadline),
-                expiry: earliest(outer.expiry, mark.expiry),
-                discarding: outer.discarding,
+                mark: Some(if outer.mark == Some(Mark::Repeat) { Mark::Repeat } else { mark }),
+                inherited_from: if inherits { outer.inherited_from } else { outer.own_from },
+                own_from,
             };
-            scope.rejection = None;
             (outer, scope.offers.len())
         });
         let _entered = Entered { retry: self, outer, offers_from };
@@ -88,9 +85,9 @@ impl RetryScope {
     fn for_each_account(&self, scope: &Scope, mut visit: impl FnMut(&Arc<dyn Account>)) {
         let Frame { inherited_from, own_from, .. } = scope.frame;
         let above = &scope.stacked[if self.inherits(scope) { inherited_from } else { own_from }..];
-        for (at, budget) in above.iter().enumerate() {
-            if !holds(&above[..at], &budget.account) {
-                visit(&budget.account);
+        for (at, account) in above.iter().enumerate() {
+            if !holds(&above[..at], account) {
+                visit(account);
             }
         }
         self.inside.iter().filter(|account| !holds(above, account)).for_each(visit);
@@ -106,7 +103,7 @@ impl RetryScope {
                 if mem::take(&mut self.inside_is_stale) {
                     self.inside.clear();
                 }
-                if !self.inside.iter().any(|known| Arc::ptr_eq(known, &account)) {
+                if !holds(&self.inside, &account) {
                     self.inside.push(account);
                 }
             }

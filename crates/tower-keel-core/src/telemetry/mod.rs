@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use source::{Naming, Source};
 
-use crate::{Health, StopReason, Summary, Verdict};
+use crate::{Health, StopReason, Summary, Verdict, time::Instant};
 
 /// Whether events that come with every call are of use to anybody.
 pub const METERED: bool = cfg!(feature = "metrics");
@@ -72,6 +72,21 @@ pub fn gave_up(reason: StopReason, verdict: Option<&Verdict>) -> bool {
             verdict.is_none_or(|verdict| verdict.health() != Health::Healthy)
         }
         _ => true,
+    }
+}
+
+/// Times a call, if there are metrics to time it for.
+#[derive(Clone, Copy, Debug)]
+pub struct Stopwatch([Instant; METERED as usize]);
+
+impl Stopwatch {
+    #[inline]
+    pub fn start() -> Self {
+        Self(std::array::from_fn(|_| Instant::now()))
+    }
+
+    pub fn elapsed(&self) -> Option<Duration> {
+        self.0.first().map(Instant::elapsed)
     }
 }
 

@@ -53,9 +53,6 @@ struct SentCopy<F> {
     source: Arc<Source>,
 }
 
-const FIRST: Mark = Mark { repeat: false, deadline: None, expiry: None };
-const COPY: Mark = Mark { repeat: true, ..FIRST };
-
 impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
     pub(super) fn new(
         first: F,
@@ -88,7 +85,7 @@ where
         let mut this = self.as_mut().project();
         if this.first.is_some()
             && let Poll::Ready(outcome) =
-                this.scope.enter(FIRST, || poll_and_drop(this.first.as_mut(), cx))
+                this.scope.enter(Mark::First, || poll_and_drop(this.first.as_mut(), cx))
         {
             let verdict = judge(this.protocol, this.saved, &outcome);
             return Poll::Ready((outcome, verdict));
@@ -99,7 +96,8 @@ where
         let Some(SentCopy { future, span, .. }) = this.copy else {
             return Poll::Pending;
         };
-        let outcome = ready!(span.in_scope(|| this.scope.enter(COPY, || future.as_mut().poll(cx))));
+        let outcome =
+            ready!(span.in_scope(|| this.scope.enter(Mark::Repeat, || future.as_mut().poll(cx))));
         let verdict = judge(this.protocol, this.saved, &outcome);
         if let Some(SentCopy { withdrawal, source, .. }) = this.copy.take() {
             if is_good(&verdict) {

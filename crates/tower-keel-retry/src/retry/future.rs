@@ -7,9 +7,9 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
-use tokio::time::{Sleep, sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use tower_keel_core::{
-    StopReason, Summary,
+    StopReason, Summary, Verdict,
     protocol::{Classify, Repeatable, Replay},
     scope::{self, BudgetScope},
 };
@@ -23,15 +23,14 @@ pin_project! {
     // an async block, so each has a parameter of its own.
     pub struct ResponseFuture<S, P, M, Req, Saved, F> {
         #[pin]
-        attempts: Attempts<S, P, Req, Saved, F>,
+        attempts: Attempts<S, P, M, Req, Saved, F>,
         budget: BudgetScope,
-        mode: PhantomData<fn() -> M>,
     }
 }
 
 pin_project! {
     /// The retry loop. It has either an attempt or a pause.
-    struct Attempts<S, P, Req, Saved, F> {
+    struct Attempts<S, P, M, Req, Saved, F> {
         #[pin]
         attempt: Option<F>,
         pause: Option<Box<Pause<Req>>>,
@@ -40,6 +39,7 @@ pin_project! {
         spare: Spare<S, Saved>,
         protocol: P,
         call: Call,
+        mode: PhantomData<fn() -> M>,
     }
 }
 
@@ -64,9 +64,16 @@ impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
         call: Call,
         budget: BudgetScope,
     ) -> Self {
-        let attempts =
-            Attempts { attempt: Some(first), pause: None, timer: None, spare, protocol, call };
-        Self { attempts, budget, mode: PhantomData }
+        let attempts = Attempts {
+            attempt: Some(first),
+            pause: None,
+            timer: None,
+            spare,
+            protocol,
+            call,
+            mode: PhantomData,
+        };
+        Self { attempts, budget }
     }
 }
 
@@ -79,107 +86,132 @@ where
 {
     type Output = Result<S::Response, M::Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let mut attempts = this.attempts;
-        let (mut outcome, summary) = ready!(this.budget.enter(|| attempts.as_mut().poll(cx)));
-        // Annotating may allocate, which a plain success should not pay for.
-        if summary.attempts() > 1 || summary.reason() != StopReason::Succeeded {
-            attempts.protocol.annotate(&mut outcome, summary);
-        }
-        Poll::Ready(outcome.map_err(|error| M::wrap(error, summary)))
+        this.budget.enter(|| this.attempts.poll(cx))
     }
 }
 
-impl<S, P, Req, Saved, F> Future for Attempts<S, P, Req, Saved, F>
+impl<S, P, M, Req, Saved, F, Res, Err> Attempts<S, P, M, Req, Saved, F>
 where
-    S: Service<Req, Future = F>,
-    F: Future<Output = Result<S::Response, S::Error>>,
-    P: Replay<Req, S::Response, Saved = Saved> + Classify<S::Response, S::Error>,
+    S: Service<Req, Response = Res, Error = Err, Future = F>,
+    F: Future<Output = Result<Res, Err>>,
+    P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err>,
+    M: ErrorMode<Err>,
 {
-    type Output = (F::Output, Summary);
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // The attempt goes first, so that an answer that came in time is not lost to a late poll.
-        let finished = self.as_mut().poll_loop(cx);
-        let mut this = self.project();
-        let Some(expiry) = this.call.expiry() else {
-            return finished;
-        };
-        if let Poll::Ready((mut outcome, summary)) = finished {
-            if let Ok(response) = &mut outcome {
-                this.protocol.limit_body(response, expiry);
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
+        loop {
+            if self.pause.is_some() {
+                match self.as_mut().poll_pause(cx) {
+                    Poll::Ready(Ok(())) => {}
+                    Poll::Ready(Err(error)) => return Poll::Ready(Err(error)),
+                    Poll::Pending => break,
+                }
             }
-            return Poll::Ready((outcome, summary));
+            let this = self.as_mut().project();
+            let Poll::Ready(outcome) = this.call.enter(|| poll_and_drop(this.attempt, cx)) else {
+                break;
+            };
+            let verdict = this.protocol.classify(&outcome);
+            if this.call.succeeds_unwatched(&verdict) {
+                return Poll::Ready(outcome.map_err(|error| M::wrap(error, Summary::AT_ONCE)));
+            }
+            if let Some(result) = self.as_mut().conclude(outcome, verdict) {
+                return Poll::Ready(result);
+            }
         }
+        // The attempt went first, so that an answer that came in time is not lost to a late poll.
+        match self.call.expiry() {
+            Some(expiry) => self.poll_expiry(expiry, cx),
+            None => Poll::Pending,
+        }
+    }
+
+    /// Gives the call's result, or else begins a pause. The outcome is dropped before
+    /// that, since it may pin a connection.
+    #[inline(never)]
+    fn conclude(
+        mut self: Pin<&mut Self>,
+        outcome: Result<Res, Err>,
+        mut verdict: Verdict,
+    ) -> Option<Result<Res, M::Error>> {
+        let this = self.as_mut().project();
+        let (call, protocol, saved) = (this.call, &*this.protocol, &mut this.spare.saved);
+        // Nothing is saved for an only attempt, and that is not why it is the last.
+        let mut repeatable =
+            if call.attempts_left() == 0 { Repeatable::Idempotent } else { Repeatable::No };
+        if verdict.ends_call() != Some(StopReason::Succeeded) {
+            // Whoever else was told the deadline may report it first, and in other words.
+            if scope::time_left(call.expiry()) == Some(Duration::ZERO)
+                && let Some(outcome) = protocol.expired(Some(&verdict))
+            {
+                let summary = call.expire(true);
+                return Some(self.deliver(outcome, summary));
+            }
+            if let Some(saved) = saved {
+                verdict = protocol.review(saved, outcome.as_ref().ok(), verdict);
+                repeatable = protocol.repeatable(saved);
+            }
+        }
+        match call.conclude(verdict, repeatable, |next| protocol.replay(saved.as_mut()?, next)) {
+            Ok((request, delay)) => {
+                *this.pause = Some(Box::new(Pause { sleep: Box::pin(sleep(delay)), request }));
+                None
+            }
+            Err(summary) => Some(self.deliver(outcome, summary)),
+        }
+    }
+
+    /// Sends the next attempt, once the delay is over and the service is ready.
+    #[cold]
+    fn poll_pause(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
+        let mut this = self.project();
+        let (call, service) = (this.call, &mut this.spare.service);
+        if let Some(pause) = this.pause {
+            ready!(pause.sleep.as_mut().poll(cx));
+            ready!(service.poll_ready(cx))
+                .map_err(|error| M::wrap(error, call.finish(StopReason::NotReady, None)))?;
+        }
+        if let Some(pause) = this.pause.take() {
+            let mut request = pause.request;
+            if let Some(time_left) = scope::time_left(call.expiry()) {
+                this.protocol.pass_on_deadline(&mut request, time_left);
+            }
+            call.resume();
+            this.attempt.set(Some(call.enter(|| service.call(request))));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline(never)]
+    fn poll_expiry(
+        mut self: Pin<&mut Self>,
+        expiry: Instant,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Res, M::Error>> {
+        let mut this = self.as_mut().project();
         ready!(this.timer.get_or_insert_with(|| Box::pin(sleep_until(expiry))).as_mut().poll(cx));
         let Some(outcome) = this.protocol.expired(None) else {
             return Poll::Pending;
         };
         let during_attempt = this.attempt.is_some();
         this.call.enter(|| this.attempt.set(None));
-        Poll::Ready((outcome, this.call.expire(during_attempt)))
+        let summary = this.call.expire(during_attempt);
+        Poll::Ready(self.deliver(outcome, summary))
     }
-}
 
-impl<S, P, Req, Saved, F> Attempts<S, P, Req, Saved, F>
-where
-    S: Service<Req, Future = F>,
-    F: Future<Output = Result<S::Response, S::Error>>,
-    P: Replay<Req, S::Response, Saved = Saved> + Classify<S::Response, S::Error>,
-{
-    #[inline]
-    fn poll_loop(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<(F::Output, Summary)> {
-        let this = self.project();
-        let (mut attempt, call, protocol) = (this.attempt, this.call, &*this.protocol);
-        let Spare { service, saved } = this.spare;
-
-        loop {
-            if let Some(pause) = this.pause {
-                ready!(pause.sleep.as_mut().poll(cx));
-                if let Err(error) = ready!(service.poll_ready(cx)) {
-                    return Poll::Ready((Err(error), call.finish(StopReason::NotReady, None)));
-                }
-            }
-            if let Some(pause) = this.pause.take() {
-                let mut request = pause.request;
-                if let Some(time_left) = scope::time_left(call.expiry()) {
-                    protocol.pass_on_deadline(&mut request, time_left);
-                }
-                call.resume();
-                attempt.set(Some(call.enter(|| service.call(request))));
-            }
-
-            let outcome = ready!(call.enter(|| poll_and_drop(attempt.as_mut(), cx)));
-
-            let verdict = protocol.classify(&outcome);
-            if verdict.ends_call() == Some(StopReason::Succeeded) {
-                return Poll::Ready((outcome, call.succeed(&verdict)));
-            }
-            // Whoever else was told the deadline may report it first, and in other words.
-            if scope::time_left(call.expiry()) == Some(Duration::ZERO)
-                && let Some(outcome) = protocol.expired(Some(&verdict))
-            {
-                return Poll::Ready((outcome, call.expire(true)));
-            }
-            let (verdict, repeatable) = match saved {
-                Some(saved) => (
-                    protocol.review(saved, outcome.as_ref().ok(), verdict),
-                    protocol.repeatable(saved),
-                ),
-                // Nothing is saved for an only attempt, and that is not why it is the last.
-                None if call.attempts_left() == 0 => (verdict, Repeatable::Idempotent),
-                None => (verdict, Repeatable::No),
-            };
-            match call.conclude(verdict, repeatable, |next| protocol.replay(saved.as_mut()?, next))
-            {
-                // The outcome is dropped before the sleep, since it may pin a connection.
-                Ok((request, delay)) => {
-                    *this.pause = Some(Box::new(Pause { sleep: Box::pin(sleep(delay)), request }))
-                }
-                Err(summary) => return Poll::Ready((outcome, summary)),
-            }
+    /// Turns the last outcome into the call's result.
+    fn deliver(&self, mut outcome: Result<Res, Err>, summary: Summary) -> Result<Res, M::Error> {
+        if let (Ok(response), Some(expiry)) = (&mut outcome, self.call.expiry()) {
+            self.protocol.limit_body(response, expiry);
         }
+        // Annotating may allocate, which a plain success should not pay for.
+        if summary != Summary::AT_ONCE {
+            self.protocol.annotate(&mut outcome, summary);
+        }
+        outcome.map_err(|error| M::wrap(error, summary))
     }
 }
 
