@@ -63,10 +63,8 @@ impl Cell {
     ) -> Self {
         let machine = Machine::new(order, &common.settings);
         let quiet = AtomicU64::new(machine.quiet_generation().unwrap_or(NOT_QUIET));
-        let source = common
-            .settings
-            .naming
-            .keyed_source(key.as_deref().unwrap_or_default().as_bytes(), key_kind);
+        let source =
+            common.settings.naming.keyed_source(key.as_deref().unwrap_or_default(), key_kind);
         if order != Order::Reset {
             source.emit(Event::CircuitCounted { state: machine.state().as_str(), exists: true });
         }

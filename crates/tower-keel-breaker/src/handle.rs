@@ -128,9 +128,9 @@ impl CircuitBreaker {
         &self.0.unkeyed
     }
 
-    pub(crate) fn keyed(&self, key: &[u8], kind: KeyKind) -> Arc<Cell> {
+    pub(crate) fn keyed(&self, key: &str, kind: KeyKind) -> Arc<Cell> {
         self.0.keyed.get_or_create(key, || {
-            let (common, key) = (Arc::clone(&self.0.unkeyed.common), String::from_utf8_lossy(key));
+            let common = Arc::clone(&self.0.unkeyed.common);
             Cell::new(common, Some(key.into()), kind, *lock(&self.0.standing_order))
         })
     }
@@ -162,7 +162,7 @@ impl Circuit {
     /// Its state.
     pub fn state(&self) -> CircuitState {
         let Circuits { keyed, standing_order, .. } = &*self.breaker.0;
-        match keyed.get(self.key.as_bytes()) {
+        match keyed.get(&self.key) {
             Some(cell) => state_of(&cell),
             None => match *lock(standing_order) {
                 Order::Reset => CircuitState::Closed,
@@ -188,7 +188,7 @@ impl Circuit {
     }
 
     fn cell(&self) -> Arc<Cell> {
-        self.breaker.keyed(self.key.as_bytes(), KeyKind::Custom)
+        self.breaker.keyed(&self.key, KeyKind::Custom)
     }
 }
 

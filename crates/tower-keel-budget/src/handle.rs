@@ -71,7 +71,7 @@ impl RetryBudget {
     /// The budget of one key. Under `per_host` a key looks like `https://example.com`.
     pub fn for_key(&self, key: impl Display) -> Self {
         Self {
-            own: self.ledger(Some(key.to_string().as_bytes()), KeyKind::Custom),
+            own: self.ledger(Some(&key.to_string()), KeyKind::Custom),
             family: Arc::clone(&self.family),
         }
     }
@@ -92,7 +92,7 @@ impl RetryBudget {
     }
 
     #[inline]
-    pub(crate) fn ledger(&self, key: Option<&[u8]>, kind: KeyKind) -> Arc<Ledger> {
+    pub(crate) fn ledger(&self, key: Option<&str>, kind: KeyKind) -> Arc<Ledger> {
         match key {
             Some(key) => self.family.by_key.get_or_create(key, || {
                 Ledger::new(self.family.terms, self.family.naming.keyed_source(key, kind))

@@ -2,9 +2,11 @@
 //!
 //! These types appear in a layer's signature after `per_host` or `per_key`.
 
-use std::fmt::{self, Write};
-
-use smallvec::SmallVec;
+use std::{
+    cell::Cell,
+    fmt::{self, Write},
+    mem,
+};
 
 use crate::protocol::RequestHost;
 
@@ -26,30 +28,37 @@ pub enum KeyKind {
     Custom,
 }
 
-/// The text of a key. A usual one fits on the stack, so a lookup allocates nothing.
+/// The text of a key, in a buffer that the thread uses again, so a lookup allocates nothing.
 #[doc(hidden)]
-#[derive(Debug, Default)]
-pub struct Key(SmallVec<[u8; 64]>);
+#[derive(Debug)]
+pub struct Key(String);
+
+/// A larger buffer is not kept.
+const MAX_BUFFER: usize = 4096;
+
+thread_local! {
+    static BUFFER: Cell<String> = const { Cell::new(String::new()) };
+}
 
 impl Key {
-    pub fn as_bytes(&self) -> &[u8] {
+    #[inline]
+    fn new() -> Self {
+        Self(BUFFER.try_with(Cell::take).unwrap_or_default())
+    }
+
+    #[inline]
+    pub fn as_str(&self) -> &str {
         &self.0
-    }
-
-    fn push(&mut self, text: &str) {
-        self.0.extend_from_slice(text.as_bytes());
-    }
-
-    fn push_display(&mut self, value: impl fmt::Display) {
-        // Our writer can't fail. If a `Display` does, the key is what it wrote.
-        let _ = write!(self, "{value}");
     }
 }
 
-impl Write for Key {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.push(text);
-        Ok(())
+impl Drop for Key {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.capacity() <= MAX_BUFFER {
+            self.0.clear();
+            let _ = BUFFER.try_with(|buffer| buffer.set(mem::take(&mut self.0)));
+        }
     }
 }
 
@@ -78,13 +87,13 @@ impl<Req, P: RequestHost<Req>> KeyOf<Req> for PerHost<P> {
 
     fn key_of(&self, request: &Req) -> Option<Key> {
         let host = self.0.host(request)?;
-        let mut key = Key::default();
-        key.push(host.scheme);
-        key.push("://");
-        key.push(host.name);
+        let mut key = Key::new();
+        key.0.push_str(host.scheme);
+        key.0.push_str("://");
+        key.0.push_str(host.name);
         key.0.make_ascii_lowercase();
         if let Some(port) = host.port {
-            key.push_display(format_args!(":{port}"));
+            let _ = write!(key.0, ":{port}");
         }
         Some(key)
     }
@@ -98,8 +107,9 @@ impl<Req, K: fmt::Display, F: Fn(&Req) -> K> KeyOf<Req> for PerKey<F> {
     const KIND: KeyKind = KeyKind::Custom;
 
     fn key_of(&self, request: &Req) -> Option<Key> {
-        let mut key = Key::default();
-        key.push_display((self.0)(request));
+        let mut key = Key::new();
+        // A string takes whatever it is given. If a `Display` fails, the key is what it wrote.
+        let _ = write!(key.0, "{}", (self.0)(request));
         Some(key)
     }
 }

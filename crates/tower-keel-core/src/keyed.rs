@@ -42,8 +42,8 @@ pub struct Keyed<T> {
 }
 
 struct Table<T> {
-    entries: HashMap<Arc<[u8]>, Entry<T>>,
-    newest: Option<Arc<[u8]>>,
+    entries: HashMap<Arc<str>, Entry<T>>,
+    newest: Option<Arc<str>>,
     /// How many more keys may take the newest's place, with no sweep.
     shortcuts: usize,
 }
@@ -62,7 +62,7 @@ impl<T: Evict> Keyed<T> {
         }
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<Arc<T>> {
+    pub fn get(&self, key: &str) -> Option<Arc<T>> {
         let table = self.read();
         let entry = table.entries.get(key)?;
         // A hot key is only read, which keeps its cache line shared.
@@ -73,7 +73,7 @@ impl<T: Evict> Keyed<T> {
     }
 
     /// `create` runs under the table's lock.
-    pub fn get_or_create(&self, key: &[u8], create: impl FnOnce() -> T) -> Arc<T> {
+    pub fn get_or_create(&self, key: &str, create: impl FnOnce() -> T) -> Arc<T> {
         if let Some(state) = self.get(key) {
             return state;
         }
@@ -84,7 +84,7 @@ impl<T: Evict> Keyed<T> {
         if table.entries.len() >= self.limit {
             table.make_room(Instant::now());
         }
-        let (key, state) = (Arc::<[u8]>::from(key), Arc::new(create()));
+        let (key, state) = (Arc::<str>::from(key), Arc::new(create()));
         table.newest = Some(Arc::clone(&key));
         table
             .entries
@@ -121,7 +121,7 @@ impl<T: Evict> Table<T> {
 
     /// Evicts up to `batch` of the entries that are worth least, idle ones first.
     fn sweep(&mut self, batch: usize, now: Instant) -> usize {
-        let rank = |(key, entry): (&Arc<[u8]>, &Entry<T>)| {
+        let rank = |(key, entry): (&Arc<str>, &Entry<T>)| {
             let in_flight = Arc::strong_count(&entry.state) > 1;
             (
                 (entry.state.worth(now), in_flight),
@@ -163,7 +163,7 @@ mod tests {
 
     fn flood(table: &Keyed<Worth>, worth: Worth, between: impl Fn()) {
         for key in 0..1000_u32 {
-            table.get_or_create(&key.to_be_bytes(), || worth);
+            table.get_or_create(&key.to_string(), || worth);
             assert!(table.all().len() <= table.limit);
             between();
         }
@@ -172,15 +172,15 @@ mod tests {
     #[test]
     fn a_flood_of_healthy_keys_evicts_nothing_that_matters() {
         let table = Keyed::new(8);
-        table.get_or_create(b"suspect", || Worth::Suspect);
-        table.get_or_create(b"open", || Worth::Protecting);
-        let _call = table.get_or_create(b"in flight", || Worth::Healthy);
-        table.get_or_create(b"\0\0\0", || Worth::Healthy);
+        table.get_or_create("suspect", || Worth::Suspect);
+        table.get_or_create("open", || Worth::Protecting);
+        let _call = table.get_or_create("in flight", || Worth::Healthy);
+        table.get_or_create("!hot", || Worth::Healthy);
 
-        flood(&table, Worth::Healthy, || assert!(table.get(b"\0\0\0").is_some(), "hot key lost"));
+        flood(&table, Worth::Healthy, || assert!(table.get("!hot").is_some(), "hot key lost"));
 
         for key in ["suspect", "open", "in flight"] {
-            assert!(table.get(key.as_bytes()).is_some(), "{key} lost");
+            assert!(table.get(key).is_some(), "{key} lost");
         }
     }
 
@@ -196,7 +196,7 @@ mod tests {
         let (table, looks) = (Keyed::new(1000), Cell::new(0));
         for key in 0..11_000_u32 {
             let worth = if key < 999 { Worth::Protecting } else { Worth::Healthy };
-            table.get_or_create(&key.to_be_bytes(), || Counted(worth, &looks));
+            table.get_or_create(&key.to_string(), || Counted(worth, &looks));
         }
         assert!(looks.get() < 10 * 10_000, "{} looks", looks.get());
         assert_eq!(table.all().iter().filter(|state| state.0 == Worth::Protecting).count(), 999);
@@ -205,8 +205,8 @@ mod tests {
     #[test]
     fn the_limit_holds_when_every_key_matters() {
         let table = Keyed::new(8);
-        table.get_or_create(b"", || Worth::Pinned);
+        table.get_or_create("", || Worth::Pinned);
         flood(&table, Worth::Protecting, || ());
-        assert!(table.get(b"").is_some());
+        assert!(table.get("").is_some());
     }
 }

@@ -2,13 +2,13 @@
 
 use std::{fmt, mem, sync::Arc, time::Duration};
 
-use http::{HeaderName, Request, request::Parts};
+use http::{HeaderName, Request};
 use tonic::body::Body;
 use tower_keel_core::{
     Jitter, Retryable, Timing, Verdict,
     protocol::{CallLimits, Host, Locate, NextAttempt, OwnBackoff, Repeatable, Replay},
 };
-use tower_keel_http::internal::{SavedBody, copy_head};
+use tower_keel_http::internal::{Head, SavedBody};
 
 use crate::{Grpc, classify::decide, code::CodeSet, timeout};
 
@@ -16,7 +16,7 @@ pub(crate) const JITTER: Jitter = Jitter::Proportional(0.2);
 const PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
 
 pub struct SavedCall {
-    head: Parts,
+    head: Head,
     body: SavedBody,
     codes: CodeSet,
     retried_transparently: bool,
@@ -38,7 +38,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         });
         let body = SavedBody::record(request.body_mut(), self.0.replay_limit, Body::new);
         Some(SavedCall {
-            head: copy_head(request),
+            head: Head::of(request),
             body,
             codes: rules.codes,
             retried_transparently: false,
@@ -77,7 +77,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         if previous > 0 {
             head.headers.try_insert(PREVIOUS_ATTEMPTS, previous.into()).ok()?;
         }
-        Some(Request::from_parts(head, saved.body.replay(Body::new)?))
+        Some(head.with_body(saved.body.replay(Body::new)?))
     }
 }
 

@@ -16,9 +16,15 @@ use crate::{
 };
 
 impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S, B> {
+    #[inline]
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
         match outcome {
-            Ok(response) => self.settings().judge_response(&response.head(), S::SIDE),
+            Ok(response) => match response.head().status.as_u16() {
+                status @ ..400 if !self.settings().revises_successes => {
+                    Verdict::success().with_cause(status_cause(status))
+                }
+                _ => self.settings().judge_response(&response.head(), S::SIDE),
+            },
             Err(error) => self.settings().judge_error(error, S::SIDE),
         }
     }
@@ -63,7 +69,6 @@ impl Settings {
         verdict.with_retryable(hint::should_retry(response.headers).unwrap_or(verdict.retryable()))
     }
 
-    #[inline]
     fn judge_status(&self, status: StatusCode, side: Side) -> Verdict {
         let status = status.as_u16();
         let verdict = match status {

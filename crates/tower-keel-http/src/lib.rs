@@ -24,6 +24,8 @@ mod axum;
 mod body;
 mod classify;
 mod deadline;
+#[allow(missing_docs)]
+mod head;
 mod hint;
 mod message;
 mod options;
@@ -41,7 +43,7 @@ pub mod internal {
     pub use crate::transport::hyper::judge_connect;
     pub use crate::{
         body::SavedBody,
-        replay::copy_head,
+        head::Head,
         transport::{judge_link, unknown, view},
     };
 }

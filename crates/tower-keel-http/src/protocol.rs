@@ -67,6 +67,8 @@ pub(crate) struct Settings {
     pub(crate) replay_limit: usize,
     pub(crate) response_judges: Vec<Arc<ResponseJudge>>,
     pub(crate) error_judges: Vec<Arc<ErrorJudge>>,
+    /// Whether any of the above bears on a status below 400.
+    pub(crate) revises_successes: bool,
 }
 
 static DEFAULTS: Settings = Settings {
@@ -78,6 +80,7 @@ static DEFAULTS: Settings = Settings {
     replay_limit: 1 << 20,
     response_judges: Vec::new(),
     error_judges: Vec::new(),
+    revises_successes: false,
 };
 
 impl Http<Client> {
@@ -198,7 +201,10 @@ impl<S, B> Http<S, B> {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(Arc::make_mut(self.custom.get_or_insert_with(|| Arc::new(DEFAULTS.clone()))));
+        let settings = Arc::make_mut(self.custom.get_or_insert_with(|| Arc::new(DEFAULTS.clone())));
+        change(settings);
+        settings.revises_successes = !settings.response_judges.is_empty()
+            || settings.retry_statuses.iter().any(|&status| status < 400);
         self
     }
 }

@@ -2,14 +2,14 @@
 
 use std::{fmt, time::Duration};
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, request::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use tower_keel_core::{
     Retryable, Verdict,
     protocol::{CallLimits, Host, Locate, NextAttempt, Repeatable, Replay, RequestHost},
 };
 
 use crate::{
-    Client, Http, RetryOptions, Server, body::BodyReplay, classify::status_cause,
+    Client, Http, RetryOptions, Server, body::BodyReplay, classify::status_cause, head::Head,
     protocol::Settings,
 };
 
@@ -92,7 +92,7 @@ impl Settings {
 }
 
 impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodies> {
-    type Saved = SavedRequest<Parts, Bodies::Saved>;
+    type Saved = SavedRequest<Head, Bodies::Saved>;
 
     #[inline]
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
@@ -100,7 +100,7 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
         let options = request.extensions().get().copied().unwrap_or_default();
         let safety = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
-        Some(SavedRequest { head: Some(copy_head(request)), body, safety })
+        Some(SavedRequest { head: Some(Head::of(request)), body, safety })
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {
@@ -122,28 +122,18 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {
         let mut head = next.take(&mut saved.head)?;
         self.settings().number_attempt(&mut head.headers, next.number);
-        Some(Request::from_parts(head, Bodies::replay(&saved.body)?))
+        Some(head.with_body(Bodies::replay(&saved.body)?))
     }
-}
-
-/// All of `request` but its body.
-#[inline]
-pub fn copy_head<B>(request: &Request<B>) -> Parts {
-    let (mut head, ()) = Request::new(()).into_parts();
-    head.method = request.method().clone();
-    head.uri = request.uri().clone();
-    head.version = request.version();
-    head.headers = request.headers().clone();
-    head.extensions = request.extensions().clone();
-    head
 }
 
 impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
     fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
-        let uri = request.uri();
-        let scheme = uri.scheme_str().unwrap_or("http");
-        let default_port = if scheme == "https" { 443 } else { 80 };
-        Some(Host::new(scheme, uri.host()?, uri.port_u16().filter(|&port| port != default_port)))
+        let (scheme, authority) =
+            (request.uri().scheme_str().unwrap_or("http"), request.uri().authority()?);
+        let name = authority.host();
+        // Most have no port, and are spared the search for one.
+        let port = (name.len() < authority.as_str().len()).then(|| authority.port_u16()).flatten();
+        Some(Host::new(scheme, name, port))
     }
 }
 

@@ -86,7 +86,7 @@ where
             return ResponseFuture::rejected(rejected, protocol.clone());
         }
         let cell = match key.key_of(&request) {
-            Some(key) => breaker.keyed(key.as_bytes(), K::KIND),
+            Some(key) => breaker.keyed(key.as_str(), K::KIND),
             None => Arc::clone(breaker.unkeyed()),
         };
         match Permit::request(cell, protocol.side()) {

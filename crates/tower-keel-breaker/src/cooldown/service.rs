@@ -40,8 +40,8 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let CooldownLayer { protocol, key, max_wait, holds } = &self.layer;
         let hold = match key.key_of(&request) {
-            Some(key) => holds.keyed.get_or_create(key.as_bytes(), || {
-                Hold::new(holds.naming.keyed_source(key.as_bytes(), K::KIND))
+            Some(key) => holds.keyed.get_or_create(key.as_str(), || {
+                Hold::new(holds.naming.keyed_source(key.as_str(), K::KIND))
             }),
             None => Arc::clone(&holds.unkeyed),
         };

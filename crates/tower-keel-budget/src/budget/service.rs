@@ -32,7 +32,7 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for Budgeted<S, K> {
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let key = self.layer.key.key_of(&request);
-        let ledger = self.layer.budget.ledger(key.as_ref().map(Key::as_bytes), K::KIND);
+        let ledger = self.layer.budget.ledger(key.as_ref().map(Key::as_str), K::KIND);
         ResponseFuture::new(self.inner.call(request), BudgetScope::new(Some(ledger)))
     }
 }

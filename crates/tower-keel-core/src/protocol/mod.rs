@@ -139,19 +139,25 @@ pub trait Locate<Req> {
 pub struct Host<'r> {
     pub(crate) scheme: &'r str,
     pub(crate) name: &'r str,
+    /// `None` for the scheme's default, so that both spellings are one host.
     pub(crate) port: Option<u16>,
 }
 
 impl<'r> Host<'r> {
-    /// Give `None` for the scheme's default port, so that both spellings are one host.
+    /// With no `port`, it is 443 for `https` and 80 for any other scheme.
+    #[inline]
     pub fn new(scheme: &'r str, name: &'r str, port: Option<u16>) -> Self {
-        Self { scheme, name, port }
+        Self { scheme, name, port: port.filter(|&port| port != default_port(scheme)) }
     }
 
     /// Whether this is the host `name`, and on `port` if one is given.
     #[doc(hidden)]
     pub fn is(&self, name: &str, port: Option<u16>) -> bool {
-        let own_port = self.port.unwrap_or(if self.scheme == "https" { 443 } else { 80 });
+        let own_port = self.port.unwrap_or(default_port(self.scheme));
         self.name.eq_ignore_ascii_case(name) && port.is_none_or(|port| port == own_port)
     }
+}
+
+fn default_port(scheme: &str) -> u16 {
+    if scheme == "https" { 443 } else { 80 }
 }

@@ -28,10 +28,10 @@ impl Naming {
     }
 
     pub fn source(&self) -> Source {
-        self.keyed_source(b"", KeyKind::None)
+        self.keyed_source("", KeyKind::None)
     }
 
-    pub fn keyed_source(&self, key: &[u8], kind: KeyKind) -> Source {
+    pub fn keyed_source(&self, key: &str, kind: KeyKind) -> Source {
         // A key of the user's could be a credential, so it shows only on request.
         let shown = kind == KeyKind::Host || (kind == KeyKind::Custom && self.max_labels > 0);
         Source {
@@ -51,10 +51,10 @@ impl Default for Naming {
 }
 
 /// A key is text from a request: it must not forge a line or a label, nor show a query.
-fn printable(key: &[u8]) -> String {
+fn printable(key: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:/*{}[]".contains(&byte);
-    let before_query = key.iter().take_while(|&&byte| byte != b'?').take(MAX_KEY_LENGTH);
-    before_query.map(|&byte| if plain(byte) { char::from(byte) } else { '_' }).collect()
+    let before_query = key.bytes().take_while(|&byte| byte != b'?').take(MAX_KEY_LENGTH);
+    before_query.map(|byte| if plain(byte) { char::from(byte) } else { '_' }).collect()
 }
 
 pub struct Source {
