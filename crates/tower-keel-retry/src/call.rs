@@ -1,7 +1,12 @@
 //! One call's progress through its attempts. The layer and both closure forms drive this.
 
-use std::time::Duration;
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
     Health, StopReason, Summary, Timing, Verdict,
     protocol::{CallLimits, NextAttempt, OwnBackoff, Repeatable},
@@ -33,6 +38,8 @@ pub(crate) struct Call {
 struct Extras {
     own_backoff: Option<OwnBackoff>,
     limits: Limits,
+    /// For the expiry.
+    timer: Option<Pin<Box<Sleep>>>,
     waited: Duration,
     /// The retry that is being slept for, or was sent last.
     plan: Option<Plan>,
@@ -66,6 +73,16 @@ impl Call {
     #[inline]
     pub(crate) fn expiry(&self) -> Option<Instant> {
         self.extras.as_ref()?.limits.expiry
+    }
+
+    /// Ready once the [`expiry`](Self::expiry) has come.
+    pub(crate) fn poll_expiry(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.extras.as_deref_mut() {
+            Some(Extras { limits: Limits { expiry: Some(expiry), .. }, timer, .. }) => {
+                timer.get_or_insert_with(|| Box::pin(sleep_until(*expiry))).as_mut().poll(cx)
+            }
+            _ => Poll::Pending,
+        }
     }
 
     #[inline]

@@ -162,8 +162,8 @@ impl<P, B, M> Retrier<P, B, M> {
                 call.resume();
             }
         });
-        let mut budget = BudgetScope::new(self.budget.clone());
-        poll_fn(|cx| budget.enter(|| attempts.as_mut().poll(cx))).await
+        let mut budget = self.budget.clone().map(BudgetScope::new);
+        poll_fn(|cx| BudgetScope::enter_any(&mut budget, || attempts.as_mut().poll(cx))).await
     }
 
     /// As [`run`](Self::run), but puts the thread to sleep. It needs no runtime.
@@ -181,7 +181,7 @@ impl<P, B, M> Retrier<P, B, M> {
         M: ErrorMode<B::Error>,
     {
         let mut call = Call::start(self.policy.clone(), self.policy.limits());
-        BudgetScope::new(self.budget.clone()).enter(|| {
+        BudgetScope::enter_any(&mut self.budget.clone().map(BudgetScope::new), || {
             loop {
                 let judged = call.enter(|| match self.breaker.admit(&self.protocol) {
                     Ok(permit) => self.judge(permit, operation()),

@@ -33,6 +33,6 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for Budgeted<S, K> {
     fn call(&mut self, request: Req) -> Self::Future {
         let key = self.layer.key.key_of(&request);
         let ledger = self.layer.budget.ledger(key.as_ref().map(Key::as_str), K::KIND);
-        ResponseFuture::new(self.inner.call(request), BudgetScope::new(Some(ledger)))
+        ResponseFuture::new(self.inner.call(request), BudgetScope::new(ledger))
     }
 }

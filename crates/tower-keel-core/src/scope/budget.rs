@@ -22,17 +22,25 @@ enum Standing {
 }
 
 impl BudgetScope {
-    /// With no account, [`enter`](Self::enter) changes nothing.
     #[inline]
-    pub fn new(account: Option<Arc<dyn Account>>) -> Self {
-        Self { account, standing: Standing::Unpolled }
+    pub fn new(account: Arc<dyn Account>) -> Self {
+        Self { account: Some(account), standing: Standing::Unpolled }
     }
 
     /// Runs `beneath` with the budget in scope.
     #[inline(always)]
     pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        let _entered = self.account.is_some().then(|| self.stack());
+        let _entered = self.stack();
         beneath()
+    }
+
+    /// As [`enter`](Self::enter), if there is a `budget`.
+    #[inline(always)]
+    pub fn enter_any<R>(budget: &mut Option<Self>, beneath: impl FnOnce() -> R) -> R {
+        match budget {
+            Some(budget) => budget.enter(beneath),
+            None => beneath(),
+        }
     }
 
     #[inline(always)]

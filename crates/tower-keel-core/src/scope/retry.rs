@@ -61,10 +61,10 @@ impl RetryScope {
     #[inline]
     pub fn report(&mut self, verdict: &Verdict, passed: Passed) {
         self.inside_is_stale = true;
-        with(|scope| {
-            if passed == Passed::Maybe || !self.inherits(scope) {
-                self.for_each_account(scope, |account| account.record(verdict));
-            }
+        with(|scope| match (&scope.stacked[scope.frame.own_from..], &self.inside[..]) {
+            ([only], []) => only.record(verdict),
+            ([], []) if passed == Passed::Surely => {}
+            _ => self.for_each_account(scope, |account| account.record(verdict)),
         });
     }
 
@@ -81,7 +81,7 @@ impl RetryScope {
     }
 
     /// Visits this retry's budgets, each once.
-    #[inline]
+    #[inline(never)]
     fn for_each_account(&self, scope: &Scope, mut visit: impl FnMut(&Arc<dyn Account>)) {
         let Frame { inherited_from, own_from, .. } = scope.frame;
         let above = &scope.stacked[if self.inherits(scope) { inherited_from } else { own_from }..];

@@ -7,7 +7,7 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
-use tokio::time::{Instant, Sleep, sleep, sleep_until};
+use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     StopReason, Summary, Verdict,
     protocol::{Classify, Repeatable, Replay},
@@ -24,7 +24,7 @@ pin_project! {
     pub struct ResponseFuture<S, P, M, Req, Saved, F> {
         #[pin]
         attempts: Attempts<S, P, M, Req, Saved, F>,
-        budget: BudgetScope,
+        budget: Option<BudgetScope>,
     }
 }
 
@@ -34,8 +34,6 @@ pin_project! {
         #[pin]
         attempt: Option<F>,
         pause: Option<Box<Pause<Req>>>,
-        // Of the request's own timeout.
-        timer: Option<Pin<Box<Sleep>>>,
         spare: Spare<S, Saved>,
         protocol: P,
         call: Call,
@@ -62,12 +60,12 @@ impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
         spare: Spare<S, Saved>,
         protocol: P,
         call: Call,
-        budget: BudgetScope,
+        budget: Option<BudgetScope>,
     ) -> Self {
         let attempts = Attempts {
             attempt: Some(first),
             pause: None,
-            timer: None,
+
             spare,
             protocol,
             call,
@@ -89,7 +87,7 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        this.budget.enter(|| this.attempts.poll(cx))
+        BudgetScope::enter_any(this.budget, || this.attempts.poll(cx))
     }
 }
 
@@ -123,10 +121,7 @@ where
             }
         }
         // The attempt went first, so that an answer that came in time is not lost to a late poll.
-        match self.call.expiry() {
-            Some(expiry) => self.poll_expiry(expiry, cx),
-            None => Poll::Pending,
-        }
+        if self.call.expiry().is_some() { self.poll_expiry(cx) } else { Poll::Pending }
     }
 
     /// Gives the call's result, or else begins a pause. The outcome is dropped before
@@ -186,13 +181,9 @@ where
     }
 
     #[inline(never)]
-    fn poll_expiry(
-        mut self: Pin<&mut Self>,
-        expiry: Instant,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Res, M::Error>> {
+    fn poll_expiry(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
         let mut this = self.as_mut().project();
-        ready!(this.timer.get_or_insert_with(|| Box::pin(sleep_until(expiry))).as_mut().poll(cx));
+        ready!(this.call.poll_expiry(cx));
         let Some(outcome) = this.protocol.expired(None) else {
             return Poll::Pending;
         };

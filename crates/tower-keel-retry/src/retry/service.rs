@@ -55,6 +55,12 @@ where
         // The first attempt takes this instance's readiness. Retries wait for the clone's.
         let first = self.inner.call(request);
         let spare = Spare { service: self.inner.clone(), saved };
-        ResponseFuture::new(first, spare, protocol.clone(), call, BudgetScope::new(budget.clone()))
+        ResponseFuture::new(
+            first,
+            spare,
+            protocol.clone(),
+            call,
+            budget.clone().map(BudgetScope::new),
+        )
     }
 }
