@@ -58,10 +58,15 @@ impl Ledger {
 
 impl Account for Ledger {
     fn deposit(&self) {
-        if let Kind::Ratio(ratio) = &self.kind {
-            ratio.deposit(Instant::now);
+        // The balance takes the lock, so the deposits that are spared it are not metered.
+        if let Kind::Ratio(ratio) = &self.kind
+            && !ratio.deposit_on_credit()
+        {
+            let balance = ratio.deposit(Instant::now());
+            if telemetry::METERED {
+                self.source.emit(Event::BudgetBalance(balance));
+            }
         }
-        self.meter();
     }
 
     fn record(&self, verdict: &Verdict) {

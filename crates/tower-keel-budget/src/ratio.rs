@@ -131,22 +131,23 @@ impl Ratio {
         Self { terms, credit: AtomicI64::new(0), book: Mutex::new(book) }
     }
 
+    /// Counts a call with no lock and no clock, if there is credit left.
     #[inline]
-    pub(crate) fn deposit(&self, clock: impl FnOnce() -> Instant) {
-        if self.credit.fetch_sub(1, Relaxed) <= 0 {
-            self.deposit_at(clock());
-        }
+    pub(crate) fn deposit_on_credit(&self) -> bool {
+        self.credit.fetch_sub(1, Relaxed) > 0
     }
 
-    fn deposit_at(&self, now: Instant) {
+    /// Returns the balance.
+    pub(crate) fn deposit(&self, now: Instant) -> u64 {
         let mut book = self.settled();
         book.window.add(now, Tally { total: 1, marked: 0 });
-        let calls = book.window.sum(now).total;
-        if calls >= BUSY {
-            let credit = (calls / 64).min(MAX_CREDIT);
+        let tally = book.window.sum(now);
+        if tally.total >= BUSY {
+            let credit = (tally.total / 64).min(MAX_CREDIT);
             book.granted = Some((credit, now));
             self.credit.store(credit as i64, Relaxed);
         }
+        self.terms.balance(tally)
     }
 
     /// Returns the slot to refund to.
@@ -202,12 +203,10 @@ mod tests {
         let (ratio, start, reads) =
             (Ratio::new(RatioBuilder::new(1.0).reserve(0).terms), Instant::now(), Cell::new(0));
         let deposit = |calls, now| {
-            (0..calls).for_each(|_| {
-                ratio.deposit(|| {
-                    reads.set(reads.get() + 1);
-                    now
-                })
-            });
+            for _ in (0..calls).filter(|_| !ratio.deposit_on_credit()) {
+                reads.set(reads.get() + 1);
+                ratio.deposit(now);
+            }
         };
         deposit(100_001, start);
         assert!(reads.get() < 2000, "{}", reads.get());
