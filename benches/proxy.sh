@@ -7,18 +7,21 @@ rounds=${1:-9}
 cargo build --quiet --release --example proxy
 
 home=$(mktemp -d)
-trap 'kill -CONT $(jobs -p); kill $(jobs -p); rm -r "$home"' EXIT
+trap 'kill -CONT $(jobs -p) || true; kill $(jobs -p) || true; rm -r "$home"' EXIT
 cat >"$home/nginx.conf" <<CONF
 daemon off; master_process off; pid nginx.pid; events {}
 http { access_log off; keepalive_requests 10000000; server { listen 127.0.0.1:18080; return 200 ok; } }
 CONF
-taskset -c 1 nginx -e stderr -p "$home" -c nginx.conf &
+taskset -c 1 nginx -e stderr -p "$home" -c nginx.conf & nginx=$!
 
 # The proxy has a core to itself, so that its own cost is what limits the rate.
-proxy=(taskset -c 0 target/release/examples/proxy --upstream http://127.0.0.1:18080)
+proxy=(taskset -c 0 "${CARGO_TARGET_DIR:-target}"/release/examples/proxy --upstream http://127.0.0.1:18080)
 "${proxy[@]}" --listen 127.0.0.1:18081 & layered=$!
 "${proxy[@]}" --listen 127.0.0.1:18082 --bare & bare=$!
 sleep 1
+for process in $nginx $layered $bare; do
+  kill -0 "$process" || { echo "a server did not start: are the ports 18080-18082 free?" >&2; exit 1; }
+done
 
 rate() {
   taskset -c 1 wrk --threads 1 --connections 32 --duration 8s "http://127.0.0.1:$1/" |

@@ -11,6 +11,7 @@ use tower_keel::{
     AnyError, CircuitBreakerLayer, RetryBudget, RetryBudgetLayer, RetryLayer,
     http::{Http, RetryOptions},
     presets,
+    protocol::{Replay, RequestHost},
 };
 use tower_keel_sim::Fault;
 
@@ -19,9 +20,10 @@ fn layers() -> (RetryBudgetLayer, RetryLayer<AnyError>, CircuitBreakerLayer<AnyE
 }
 
 /// The allocations of a call, once the first has set up the thread and the key.
-fn allocations<S: Service<Req> + Clone, Req: Clone>(service: S, request: Req) -> u64 {
+fn allocations<S: Service<Req> + Clone, Req>(service: S, request: impl Fn() -> Req) -> u64 {
     let call = |request| assert!(service.clone().oneshot(request).now_or_never().unwrap().is_ok());
-    call(request.clone());
+    call(request());
+    let request = request();
     measure(|| call(request)).count_total
 }
 
@@ -36,22 +38,38 @@ fn eight_headers() -> Request<()> {
 fn a_success_allocates_nothing() {
     let inner = service_fn(|n: u64| ready(Ok::<_, Fault>(n)));
     let (budget, retry, breaker) = layers();
-    assert_eq!(allocations(layers().layer(inner), 7), 0);
-    assert_eq!(allocations((retry, budget, breaker).layer(inner), 7), 0);
+    assert_eq!(allocations(layers().layer(inner), || 7), 0);
+    assert_eq!(allocations((&retry, &budget, &breaker).layer(inner), || 7), 0);
+    let keyed = (budget.per_key(u64::clone), retry, breaker.per_key(u64::clone));
+    assert_eq!(allocations(keyed.layer(inner), || 7), 0);
 }
 
+// One test, since the first `RetryOptions` changes how the whole process reads reqwest's requests.
 #[test]
 fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried() {
-    let client = presets::client()
-        .layer(service_fn(|_: Request<()>| ready(Ok::<_, Infallible>(Response::new(())))));
-    let mut request = eight_headers();
-    drop(request.clone());
-    let copy = measure(|| drop(request.clone())).count_total;
-    assert!(copy > 0);
-    // `allocations` clones the request outside of what it measures.
-    assert_eq!(allocations(client.clone(), request.clone()), copy);
-    request.extensions_mut().insert(RetryOptions::new().max_retries(0));
-    assert_eq!(allocations(client, request), 0);
+    fn client<Req>() -> impl Service<Req> + Clone
+    where
+        Http: Replay<Req, Response<()>> + RequestHost<Req>,
+    {
+        presets::client().layer(service_fn(|_| ready(Ok::<_, Infallible>(Response::new(())))))
+    }
+    // Once copied, a header's bytes are shared, so later copies allocate no more for them.
+    let (plain, of_reqwest) =
+        (eight_headers(), reqwest::Request::try_from(eight_headers().map(|()| "body")).unwrap());
+    let (plain, of_reqwest) = (|| plain.clone(), || of_reqwest.try_clone().unwrap());
+    drop((plain(), of_reqwest()));
+    let copies =
+        [measure(|| drop(plain())), measure(|| drop(of_reqwest()))].map(|heap| heap.count_total);
+    assert_eq!([allocations(client(), plain), allocations(client(), of_reqwest)], copies);
+
+    let once = RetryOptions::new().max_retries(0);
+    let plain_once = || {
+        let mut request = plain();
+        request.extensions_mut().insert(once);
+        request
+    };
+    assert_eq!(allocations(client(), plain_once), 0);
+    assert_eq!(allocations(client(), of_reqwest), copies[1] + 7);
 }
 
 #[tokio::test]

@@ -42,7 +42,8 @@ fn main() -> ExitCode {
     // Run for the whole workspace, this gets the features that the examples turn on.
     if tower_keel_core::telemetry::METERED {
         let alone = Command::new(env::var("CARGO").unwrap_or("cargo".into()))
-            .args(["bench", "-p", "tower-keel-benches"])
+            .args(["bench", "-p", "tower-keel-benches", "--"])
+            .args(env::args().skip(1))
             .status();
         return if alone.is_ok_and(|status| status.success()) {
             ExitCode::SUCCESS
@@ -68,14 +69,21 @@ fn numbers() {
             ("pending once", 1, 1, 1.2),
             ("pending once", 1, 2, 0.8),
         ] {
+            let name = format!("{state}{}{how}", if threads == 2 { ", 2 threads" } else { "" });
+            let ours =
+                || contestant(layers(AnyError).layer(inner(pending)), u64::from, caller, threads);
+            let target = Some(target).filter(|_| caller == Caller::Keeps);
             row(
-                &format!(
-                    "{state}{}{how} / tower + TpsBudget + recloser",
-                    if threads == 2 { ", 2 threads" } else { "" }
-                ),
-                Some(target).filter(|_| caller == Caller::Keeps),
-                contestant(layers(AnyError).layer(inner(pending)), u64::from, caller, threads),
-                contestant(peers::tower_and_recloser(inner(pending)), u64::from, caller, threads),
+                &format!("{name} / tower + TpsBudget + recloser"),
+                target,
+                ours(),
+                contestant(peers::owned(inner(pending)), u64::from, caller, threads),
+            );
+            row(
+                &format!("{name} / the same in statics"),
+                target,
+                ours(),
+                contestant(peers::leaked(inner(pending)), u64::from, caller, threads),
             );
         }
     }
@@ -120,20 +128,25 @@ fn http_requests() {
     }
     let mut once = request.clone();
     once.extensions_mut().insert(RetryOptions::new().max_retries(0));
-    for (name, request, target) in
-        [("8 headers", request, 1.2), ("8 headers, no retries", once, 1.0)]
+    let copies = |request: Request<()>| move |_| request.clone();
+    for (name, ours, target) in
+        [("8 headers", request.clone(), 1.2), ("8 headers, no retries", once, 1.0)]
     {
-        let copy = move |_| request.clone();
         row(
             &format!("{name} / tower's Retry alone"),
             Some(target),
             contestant(
                 layers(Http::client()).layer(service_fn(answer)),
-                copy.clone(),
+                copies(ours),
                 Caller::Keeps,
                 1,
             ),
-            contestant(peers::tower_retry(service_fn(answer)), copy, Caller::Keeps, 1),
+            contestant(
+                peers::tower_retry(service_fn(answer)),
+                copies(request.clone()),
+                Caller::Keeps,
+                1,
+            ),
         );
     }
 }

@@ -1,7 +1,10 @@
 //! The peers' stacks, with the leanest glue that gives retries, a budget and a breaker.
 
 use std::{
+    borrow::Borrow,
     fmt,
+    ops::Deref,
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -20,15 +23,15 @@ use tower_resilience_circuitbreaker::{CircuitBreakerError, CircuitBreakerLayer};
 use tower_resilience_retry::{RetryBudgetBuilder, RetryLayer};
 
 #[derive(Clone)]
-pub struct FourAttempts {
-    budget: Option<Arc<TpsBudget>>,
+pub struct FourAttempts<B> {
+    budget: Option<B>,
     retries: u32,
 }
 
-impl<Req: Clone, Res, Err> Policy<Req, Res, Err> for FourAttempts {
-    type Future = Sleep;
+impl<B: Deref<Target = TpsBudget>, Req: Clone, Res, Err> Policy<Req, Res, Err> for FourAttempts<B> {
+    type Future = Pin<Box<Sleep>>;
 
-    fn retry(&mut self, _: &mut Req, result: &mut Result<Res, Err>) -> Option<Sleep> {
+    fn retry(&mut self, _: &mut Req, result: &mut Result<Res, Err>) -> Option<Self::Future> {
         if let (Some(budget), 0) = (&self.budget, self.retries) {
             budget.deposit();
         }
@@ -36,7 +39,7 @@ impl<Req: Clone, Res, Err> Policy<Req, Res, Err> for FourAttempts {
         let again = result.is_err()
             && self.retries < 4
             && self.budget.as_ref().is_none_or(|budget| budget.withdraw());
-        again.then(|| sleep(Duration::from_millis(250 << self.retries)))
+        again.then(|| Box::pin(sleep(Duration::from_millis(250 << self.retries))))
     }
 
     fn clone_request(&mut self, request: &Req) -> Option<Req> {
@@ -45,9 +48,9 @@ impl<Req: Clone, Res, Err> Policy<Req, Res, Err> for FourAttempts {
 }
 
 #[derive(Clone)]
-pub struct Reclosing<S>(AsyncRecloser, S);
+pub struct Reclosing<R, S>(R, S);
 
-impl<S: Service<Req>, Req> Service<Req> for Reclosing<S> {
+impl<R: Borrow<AsyncRecloser>, S: Service<Req>, Req> Service<Req> for Reclosing<R, S> {
     type Response = S::Response;
     type Error = recloser::Error<S::Error>;
     type Future = RecloserFuture<S::Future, AnyError>;
@@ -57,26 +60,34 @@ impl<S: Service<Req>, Req> Service<Req> for Reclosing<S> {
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        self.0.call(self.1.call(request))
+        self.0.borrow().call(self.1.call(request))
     }
 }
 
-pub fn tower_retry<S>(inner: S) -> Retry<FourAttempts, S> {
+pub fn tower_retry<S>(inner: S) -> Retry<FourAttempts<&'static TpsBudget>, S> {
     Retry::new(FourAttempts { budget: None, retries: 0 }, inner)
 }
 
-pub fn tower_and_recloser<S>(inner: S) -> Retry<FourAttempts, Reclosing<S>> {
-    Retry::new(
-        FourAttempts { budget: Some(Arc::default()), retries: 0 },
-        Reclosing(Recloser::default().into(), inner),
-    )
+/// The state belongs to the stack, as ours does.
+pub fn owned<S: Service<u64> + Clone + Send>(inner: S) -> impl Service<u64> + Clone + Send {
+    let policy = FourAttempts { budget: Some(Arc::<TpsBudget>::default()), retries: 0 };
+    Retry::new(policy, Reclosing(AsyncRecloser::from(Recloser::default()), inner))
 }
 
+/// The state lives for ever, as in a `static`, which spares two reference counts.
+pub fn leaked<S: Service<u64> + Clone + Send>(inner: S) -> impl Service<u64> + Clone + Send {
+    let budget: &TpsBudget = Box::leak(Box::default());
+    let breaker: &AsyncRecloser = Box::leak(Box::new(Recloser::default().into()));
+    Retry::new(FourAttempts { budget: Some(budget), retries: 0 }, Reclosing(breaker, inner))
+}
+
+/// With no names to clone, and the budget that reads no clock.
 pub fn resilience<S>(inner: S, open: bool) -> impl Service<u64> + Clone + Send
 where
     S: Service<u64, Response = u64, Error = fmt::Error, Future: Send> + Clone + Send + 'static,
 {
     let (breaker, handle) = CircuitBreakerLayer::builder()
+        .name("")
         .wait_duration_in_open(Duration::from_secs(3600))
         .build_with_handle()
         .unwrap();
@@ -87,8 +98,9 @@ where
             .block_on(handle.force_open());
     }
     let retry = RetryLayer::<u64, u64, CircuitBreakerError<fmt::Error>>::builder()
+        .name("")
         .max_attempts(4)
-        .budget(RetryBudgetBuilder::new().token_bucket().build().unwrap())
+        .budget(RetryBudgetBuilder::new().aimd().build().unwrap())
         .retry_on(|error| !error.is_circuit_open());
     retry.build().layer(breaker.layer(inner))
 }

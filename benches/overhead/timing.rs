@@ -7,13 +7,17 @@ use std::{
     sync::Barrier,
     task::{Context, Poll, Waker},
     thread,
+    time::Duration,
 };
 
 use tokio::{runtime, time::Instant};
 use tower::Service;
 
+const WARM_UP: usize = 5;
 const ROUNDS: usize = 31;
 const CALLS: u32 = 100_000;
+/// Requests are built so many at a time, off the clock.
+const BATCH: u32 = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
@@ -43,15 +47,19 @@ where
             let runtime = runtime::Builder::new_current_thread().enable_time().build().unwrap();
             let _inside = runtime.enter();
             start_line.wait();
-            let start = Instant::now();
-            for number in 0..CALLS {
-                let request = black_box(request(number));
-                match caller {
-                    Caller::Keeps => call(&mut service, request),
-                    Caller::Clones => call(&mut service.clone(), request),
+            let (mut elapsed, mut requests) = (Duration::ZERO, Vec::new());
+            for first in (0..CALLS).step_by(BATCH as usize) {
+                requests.extend((first..first + BATCH).map(request));
+                let start = Instant::now();
+                for request in black_box(&mut requests).drain(..) {
+                    match caller {
+                        Caller::Keeps => call(&mut service, request),
+                        Caller::Clones => call(&mut service.clone(), request),
+                    }
                 }
+                elapsed += start.elapsed();
             }
-            start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
+            elapsed.as_secs_f64() * 1e9 / f64::from(CALLS)
         };
         thread::scope(|scope| {
             let cores = core_affinity::get_core_ids().expect("the cores can be listed");
@@ -74,8 +82,9 @@ fn call<S: Service<Req>, Req>(service: &mut S, request: Req) {
 
 /// The medians of both times, and of their ratio.
 pub fn compare(ours: &Contestant, theirs: &Contestant) -> [f64; 3] {
-    let rounds: Vec<_> = (0..ROUNDS)
+    let rounds: Vec<_> = (0..WARM_UP + ROUNDS)
         .map(|_| (ours(), theirs()))
+        .skip(WARM_UP)
         .map(|(ours, theirs)| [ours, theirs, ours / theirs])
         .collect();
     [0, 1, 2].map(|column| {

@@ -47,7 +47,7 @@ pub fn app(upstream: Upstream, config: Option<Config>) -> Result<Router, BoxErro
 }
 
 pub fn bare(upstream: Upstream) -> Result<Router, BoxError> {
-    let client = upstream.client()?.map_err(BoxError::from);
+    let client = ServiceBuilder::new().timeout(ATTEMPT_TIMEOUT).service(upstream.client()?);
     Ok(forward(upstream, client))
 }
 

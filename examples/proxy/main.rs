@@ -38,7 +38,7 @@ struct Args {
     /// The address on which to serve Prometheus metrics, at /metrics
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
-    /// Forward with no layers, to measure what they cost
+    /// Forward with only the timeout, to measure what the other layers cost
     #[arg(long, conflicts_with = "config")]
     bare: bool,
 }

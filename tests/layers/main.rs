@@ -14,5 +14,6 @@ mod retry;
 mod retry_hooks;
 mod scope;
 mod settings;
+#[cfg(feature = "metrics")]
 mod telemetry;
 mod types;

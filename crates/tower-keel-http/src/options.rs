@@ -1,4 +1,11 @@
-use std::num::NonZeroU32;
+use std::{
+    num::NonZeroU32,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+/// Set once any options are. Until then no request can have some, which spares reqwest's
+/// a look at their extensions: that takes two conversions and several allocations.
+pub(crate) static IN_USE: AtomicBool = AtomicBool::new(false);
 
 /// One request's own wishes, given as an extension of the request.
 ///
@@ -30,12 +37,17 @@ impl RetryOptions {
     /// Allows so many attempts after the first, in place of the policy's. 0 sends it once.
     pub fn max_retries(mut self, retries: u32) -> Self {
         self.max_attempts = Some(NonZeroU32::MIN.saturating_add(retries));
-        self
+        self.in_use()
     }
 
     /// Declares the request safe to repeat, whatever its method.
     pub fn idempotent(mut self) -> Self {
         self.idempotent = true;
+        self.in_use()
+    }
+
+    fn in_use(self) -> Self {
+        IN_USE.store(true, Relaxed);
         self
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     mem,
     pin::Pin,
-    sync::LazyLock,
+    sync::{LazyLock, atomic::Ordering::Relaxed},
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -22,6 +22,7 @@ use crate::{
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
     message::HttpResponse,
+    options::IN_USE,
     replay::SavedRequest,
 };
 
@@ -110,8 +111,8 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
-        let options =
-            with_extensions(request, |extensions| extensions.get().copied()).unwrap_or_default();
+        let read = || with_extensions(request, |extensions| extensions.get().copied());
+        let options = IN_USE.load(Relaxed).then(read).flatten().unwrap_or_default();
         let safety = settings.prepare(&method, request.headers_mut(), options, limits)?;
 
         // `try_clone` gives up on a streamed body, so the head is copied without one.

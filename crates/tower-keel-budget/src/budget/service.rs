@@ -31,8 +31,9 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for Budgeted<S, K> {
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let key = self.layer.key.key_of(&request);
-        let ledger = self.layer.budget.ledger(key.as_ref().map(Key::as_str), K::KIND);
+        let RetryBudgetLayer { budget, key } = &self.layer;
+        // The key is dropped here, so that a keyed layer beneath can use its buffer.
+        let ledger = budget.ledger(key.key_of(&request).as_ref().map(Key::as_str), K::KIND);
         ResponseFuture::new(self.inner.call(request), BudgetScope::new(ledger))
     }
 }

@@ -104,7 +104,7 @@ where
             if self.pause.is_some() {
                 match self.as_mut().poll_pause(cx) {
                     Poll::Ready(Ok(())) => {}
-                    Poll::Ready(Err(error)) => return Poll::Ready(Err(error)),
+                    Poll::Ready(Err(error)) => return Poll::Ready(self.end_unready(error)),
                     Poll::Pending => break,
                 }
             }
@@ -161,13 +161,12 @@ where
 
     /// Sends the next attempt, once the delay is over and the service is ready.
     #[cold]
-    fn poll_pause(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
+    fn poll_pause(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Err>> {
         let mut this = self.project();
         let (call, service) = (this.call, &mut this.spare.service);
         if let Some(pause) = this.pause {
             ready!(pause.sleep.as_mut().poll(cx));
-            ready!(service.poll_ready(cx))
-                .map_err(|error| M::wrap(error, call.finish(StopReason::NotReady, None)))?;
+            ready!(service.poll_ready(cx))?;
         }
         if let Some(pause) = this.pause.take() {
             let mut request = pause.request;
@@ -178,6 +177,12 @@ where
             this.attempt.set(Some(call.enter(|| service.call(request))));
         }
         Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn end_unready(mut self: Pin<&mut Self>, error: Err) -> Result<Res, M::Error> {
+        let summary = self.as_mut().project().call.finish(StopReason::NotReady, None);
+        self.deliver(Err(error), summary)
     }
 
     #[inline(never)]
