@@ -1,13 +1,14 @@
 //! A bounded table of state by key.
 
 use std::{
-    collections::HashMap,
     fmt,
     sync::{
         Arc, PoisonError, RwLock, RwLockReadGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
+
+use foldhash::HashMap;
 
 use crate::time::Instant;
 
@@ -42,6 +43,7 @@ pub struct Keyed<T> {
 }
 
 struct Table<T> {
+    /// Seeded at random, and its order is never shown, so keys can't be picked to collide.
     entries: HashMap<Arc<str>, Entry<T>>,
     newest: Option<Arc<str>>,
     /// How many more keys may take the newest's place, with no sweep.
@@ -57,7 +59,7 @@ struct Entry<T> {
 impl<T: Evict> Keyed<T> {
     pub fn new(limit: usize) -> Self {
         Self {
-            table: RwLock::new(Table { entries: HashMap::new(), newest: None, shortcuts: 0 }),
+            table: RwLock::new(Table { entries: HashMap::default(), newest: None, shortcuts: 0 }),
             limit,
         }
     }

@@ -17,39 +17,74 @@ static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// A request's head `H` and body `B`, kept for another attempt.
 pub struct SavedRequest<H, B> {
-    pub(crate) head: Option<H>,
+    /// Gone once the last attempt has taken it.
+    head: Option<H>,
     pub(crate) body: B,
-    pub(crate) safety: Safety,
+    idempotent: bool,
+    /// Set as the head leaves. Until then the head is asked, which most calls never need.
+    had_key: bool,
 }
 
-/// Why a request may be repeated.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Safety {
-    Idempotent,
-    HasKey,
-    IfUnprocessed,
+/// What is saved of a request besides its body.
+pub trait SavedHead: Sized {
+    fn headers(&self) -> &HeaderMap;
+
+    fn copy(&self) -> Option<Self>;
 }
 
-impl Safety {
-    pub(crate) fn repeatable(self, body_is_intact: bool) -> Repeatable {
-        match self {
-            _ if !body_is_intact => Repeatable::No,
-            Self::Idempotent | Self::HasKey => Repeatable::Idempotent,
-            Self::IfUnprocessed => Repeatable::IfUnprocessed,
+impl SavedHead for Head {
+    fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    fn copy(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+}
+
+impl<H: SavedHead, B> SavedRequest<H, B> {
+    pub(crate) fn new(head: H, body: B, Idempotent(idempotent): Idempotent) -> Self {
+        Self { head: Some(head), body, idempotent, had_key: false }
+    }
+
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn head(&self) -> Option<&H> {
+        self.head.as_ref()
+    }
+
+    pub(crate) fn head_for(&mut self, next: NextAttempt) -> Option<H> {
+        self.had_key = self.has_key();
+        if next.is_last { self.head.take() } else { self.head.as_ref()?.copy() }
+    }
+
+    pub(crate) fn repeatable(&self, body_is_intact: bool) -> Repeatable {
+        if !body_is_intact {
+            Repeatable::No
+        } else if self.idempotent || self.has_key() {
+            Repeatable::Idempotent
+        } else {
+            Repeatable::IfUnprocessed
         }
     }
 
     /// With a key, 409 means that an earlier attempt is still running.
-    pub(crate) fn review(self, verdict: Verdict) -> Verdict {
+    pub(crate) fn review(&self, verdict: Verdict) -> Verdict {
         let conflict =
             verdict.cause() == status_cause(409) && verdict.retryable() == Retryable::Never;
-        if self == Self::HasKey && conflict {
-            verdict.with_retryable(Retryable::Always)
-        } else {
-            verdict
-        }
+        if conflict && self.has_key() { verdict.with_retryable(Retryable::Always) } else { verdict }
+    }
+
+    fn has_key(&self) -> bool {
+        self.head.as_ref().map_or(self.had_key, |head| has_key(head.headers()))
     }
 }
+
+fn has_key(headers: &HeaderMap) -> bool {
+    headers.get(&IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty())
+}
+
+/// Whether a request is safe to repeat even with no key.
+pub(crate) struct Idempotent(bool);
 
 impl Settings {
     /// Readies a request for its first attempt. `None` if there will be no other.
@@ -60,12 +95,10 @@ impl Settings {
         headers: &mut HeaderMap,
         options: RetryOptions,
         limits: &mut CallLimits,
-    ) -> Option<Safety> {
+    ) -> Option<Idempotent> {
         use Method as M;
         let idempotent = options.idempotent
             || matches!(*method, M::GET | M::HEAD | M::OPTIONS | M::TRACE | M::PUT | M::DELETE);
-        let has_key =
-            |headers: &HeaderMap| headers.get(&IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
         if self.generate_keys && !idempotent && !has_key(headers) {
             let key = HeaderValue::try_from(format!("\"{}\"", uuid::Uuid::new_v4()));
             // With no room for it, the request is simply not repeated.
@@ -75,11 +108,7 @@ impl Settings {
         if let Some(attempts) = options.max_attempts {
             limits.set_max_attempts(attempts);
         }
-        (limits.max_attempts() > 1).then(|| match () {
-            () if has_key(headers) => Safety::HasKey,
-            () if idempotent || self.repeat_any_method => Safety::Idempotent,
-            () => Safety::IfUnprocessed,
-        })
+        (limits.max_attempts() > 1).then_some(Idempotent(idempotent || self.repeat_any_method))
     }
 
     #[inline]
@@ -98,9 +127,9 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
         let options = request.extensions().get().copied().unwrap_or_default();
-        let safety = settings.prepare(&method, request.headers_mut(), options, limits)?;
+        let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
-        Some(SavedRequest { head: Some(Head::of(request)), body, safety })
+        Some(SavedRequest::new(Head::of(request), body, idempotent))
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {
@@ -112,15 +141,15 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     }
 
     fn review(&self, saved: &mut Self::Saved, _: Option<&Res>, verdict: Verdict) -> Verdict {
-        saved.safety.review(verdict)
+        saved.review(verdict)
     }
 
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
-        saved.safety.repeatable(Bodies::is_intact(&saved.body))
+        saved.repeatable(Bodies::is_intact(&saved.body))
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {
-        let mut head = next.take(&mut saved.head)?;
+        let mut head = saved.head_for(next)?;
         self.settings().number_attempt(&mut head.headers, next.number);
         Some(head.with_body(Bodies::replay(&saved.body)?))
     }

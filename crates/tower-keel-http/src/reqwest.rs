@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::Extensions;
+use http::{Extensions, HeaderMap};
 use http_body::Body as _;
 use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
 use tower_keel_core::{
@@ -23,7 +23,7 @@ use crate::{
     buffer::{Bufferable, BufferedBody},
     message::HttpResponse,
     options::IN_USE,
-    replay::SavedRequest,
+    replay::{SavedHead, SavedRequest},
 };
 
 impl HttpResponse for Response {
@@ -106,6 +106,16 @@ impl Replayable for Body {
     }
 }
 
+impl SavedHead for Request {
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
+    }
+
+    fn copy(&self) -> Option<Self> {
+        self.try_clone()
+    }
+}
+
 impl<Res: HttpResponse> Replay<Request, Res> for Http {
     type Saved = SavedRequest<Request, Option<SavedReqwestBody>>;
 
@@ -113,7 +123,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
         let (settings, method) = (self.settings(), request.method().clone());
         let read = || with_extensions(request, |extensions| extensions.get().copied());
         let options = IN_USE.load(Relaxed).then(read).flatten().unwrap_or_default();
-        let safety = settings.prepare(&method, request.headers_mut(), options, limits)?;
+        let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
 
         // `try_clone` gives up on a streamed body, so the head is copied without one.
         let body = request.body_mut().take();
@@ -123,7 +133,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
             Some(body) => Some(body.save(settings.replay_limit)?),
             None => None,
         };
-        Some(SavedRequest { head, body, safety })
+        Some(SavedRequest::new(head?, body, idempotent))
     }
 
     fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {
@@ -137,21 +147,20 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {
         // After a redirect, "not processed" speaks of the last hop and not of the first.
         if verdict.retryable() == Retryable::Always
-            && let (Some(request), Some(reached)) = (&saved.head, response.and_then(Res::url))
+            && let (Some(request), Some(reached)) = (saved.head(), response.and_then(Res::url))
             && was_redirected(request.url(), reached)
         {
             return verdict.with_retryable(Retryable::IfIdempotent);
         }
-        saved.safety.review(verdict)
+        saved.review(verdict)
     }
 
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
-        saved.safety.repeatable(saved.body.as_ref().is_none_or(Body::is_intact))
+        saved.repeatable(saved.body.as_ref().is_none_or(Body::is_intact))
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request> {
-        let mut request =
-            if next.is_last { saved.head.take() } else { saved.head.as_ref()?.try_clone() }?;
+        let mut request = saved.head_for(next)?;
         self.settings().number_attempt(request.headers_mut(), next.number);
         if let Some(body) = &saved.body {
             *request.body_mut() = Some(Body::replay(body)?);
