@@ -22,7 +22,9 @@ async fn main() -> Result<(), BoxError> {
         .route("/reports/{id}", get(StatusCode::INTERNAL_SERVER_ERROR))
         .route("/search", get(fails_once).layer(RetryLayer::new(Http::server())))
         .route_layer(
-            CircuitBreakerLayer::new(Http::server()).breaker(&breaker).per_key(matched_route),
+            CircuitBreakerLayer::new(Http::server())
+                .breaker(breaker.clone())
+                .per_key(matched_route),
         );
 
     let (url, client) = (loopback::serve(app).await?, loopback::client()?);

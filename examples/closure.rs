@@ -18,8 +18,8 @@ fn main() -> Result<(), BoxError> {
     let retrier =
         Retrier::new(on_error(|error: &io::Error| error.kind() == ErrorKind::ResourceBusy))
             .policy(policy)
-            .budget(&RetryBudget::default())
-            .breaker(&CircuitBreaker::default().circuit(address));
+            .budget(RetryBudget::default())
+            .breaker(CircuitBreaker::default().circuit(address));
 
     // This form needs no runtime. `run` is the same for a closure that returns a future.
     println!("the store answered {:?}", retrier.run_blocking(|| read_value(address))?);

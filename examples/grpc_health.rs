@@ -25,7 +25,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tower::{BoxError, ServiceBuilder};
 use tower_keel::{
     CircuitBreakerLayer, RetryBudgetLayer, RetryLayer,
-    grpc::{Grpc, ServiceConfig, code_name},
+    grpc::{Grpc, ServiceConfig},
 };
 
 /// Makes health checks one after another on one channel, and prints each one's final code.
@@ -86,7 +86,7 @@ async fn check(
             request.set_timeout(Duration::from_millis(millis.into()));
         }
         let code = client.check(request).await.map_or_else(|status| status.code(), |_| Code::Ok);
-        writeln!(io::stdout(), "{}", code_name(code))?;
+        writeln!(io::stdout(), "{}", name_of(code))?;
     }
     Ok(())
 }
@@ -98,4 +98,14 @@ fn read_config(path: &Path) -> Result<ServiceConfig, BoxError> {
 fn parse_url(text: &str) -> Result<Uri, &'static str> {
     let url = text.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
     url.ok_or("expected a URL that starts with http:// (this example has no TLS)")
+}
+
+/// gRPC's spelling of a code, such as `NOT_FOUND` for tonic's `NotFound`.
+fn name_of(code: tonic::Code) -> String {
+    let letters = format!("{code:?}");
+    let words: String = letters
+        .chars()
+        .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain([c]))
+        .collect();
+    words[1..].to_uppercase()
 }

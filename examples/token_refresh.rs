@@ -31,7 +31,7 @@ async fn main() -> Result<(), BoxError> {
     let once = RetryPolicy::builder().max_attempts(2).fixed_delay(Duration::ZERO).build()?;
 
     // Every call in flight meets an expired token, which is more than the usual budget allows.
-    let refresh = RetryLayer::new(on_401).policy(once).budget(&RetryBudget::ratio(1.0).build()?);
+    let refresh = RetryLayer::new(on_401).policy(once).budget(RetryBudget::ratio(1.0).build()?);
 
     let client = ServiceBuilder::new().layer(presets::client()).layer(refresh).service_fn(
         // Each attempt arrives here as the caller made it, without the last one's token.

@@ -99,7 +99,7 @@ fn rejections() {
     let inner = service_fn(|_: u64| ready(Err::<u64, _>(fmt::Error)));
     let (budget, retry, breaker) = layers(AnyError);
     let breaker =
-        breaker.breaker(&CircuitBreaker::classic(1, Duration::from_secs(3600), 1).unwrap());
+        breaker.breaker(CircuitBreaker::classic(1, Duration::from_secs(3600), 1).unwrap());
     tokio::runtime::Builder::new_current_thread()
         .build()
         .unwrap()

@@ -29,7 +29,7 @@ struct Args {
 type Figures = fn(&Report) -> String;
 
 fn success_and_load(report: &Report) -> String {
-    let percent = report.success() * 100.0;
+    let percent = report.success_rate() * 100.0;
     let decimals = if percent > 99.9 && percent < 100.0 { 3 } else { 1 };
     format!("{percent:.decimals$}%, ×{:.2}", report.load())
 }

@@ -51,7 +51,7 @@ impl Stack {
             (
                 RetryBudgetLayer::new(budget),
                 retry(),
-                CircuitBreakerLayer::new(Http::client()).breaker(&breaker),
+                CircuitBreakerLayer::new(Http::client()).breaker(breaker.clone()),
             )
         };
         let jitter = Arc::new(Mutex::new(SmallRng::seed_from_u64(seed)));

@@ -97,9 +97,11 @@ async fn each_code_keeps_its_status_and_has_its_verdict() {
         let server =
             Echo::new(move |_| Step::err(Status::with_details(code, "why", "details".into())));
         let breaker = CircuitBreaker::classic(4, secs(600), 1).unwrap();
-        let channel =
-            (retry(Grpc::client()), CircuitBreakerLayer::new(Grpc::client()).breaker(&breaker))
-                .layer(server.channel().await);
+        let channel = (
+            retry(Grpc::client()),
+            CircuitBreakerLayer::new(Grpc::client()).breaker(breaker.clone()),
+        )
+            .layer(server.channel().await);
         for _ in 0..if code == Unavailable { 1 } else { 4 } {
             let status = echo(&channel, Kind::Unary, "hi").await.unwrap_err();
             assert_eq!(
@@ -157,9 +159,11 @@ async fn an_expired_deadline_is_deadline_exceeded_and_a_breaker_failure() {
     let channel = Echo::new(|_| Step::hang()).channel().await;
     for _ in 0..20 {
         let breaker = CircuitBreaker::classic(1, secs(600), 1).unwrap();
-        let guarded =
-            (retry(Grpc::client()), CircuitBreakerLayer::new(Grpc::client()).breaker(&breaker))
-                .layer(channel.clone());
+        let guarded = (
+            retry(Grpc::client()),
+            CircuitBreakerLayer::new(Grpc::client()).breaker(breaker.clone()),
+        )
+            .layer(channel.clone());
         let mut request = Request::new(String::new());
         request.set_timeout(ms(10));
         assert_eq!(

@@ -156,7 +156,7 @@ pub fn connect(url: &str) -> Channel {
 type Layers = (RetryBudgetLayer, RetryLayer<Grpc>, CircuitBreakerLayer<Grpc>);
 
 /// The three layers, with delays of 1 ms.
-pub fn stack<S>(protocol: Grpc, channel: S) -> <Layers as Layer<S>>::Service {
+pub fn stack<S: Clone>(protocol: Grpc, channel: S) -> <Layers as Layer<S>>::Service {
     (RetryBudgetLayer::default(), retry(protocol.clone()), CircuitBreakerLayer::new(protocol))
         .layer(channel)
 }

@@ -26,8 +26,9 @@ async fn a_failed_connect_follows_the_policy() {
     let (_port, url) = closed_port();
     for (protocol, attempts) in [(Grpc::client(), 4), (Grpc::client().retry_codes([]), 1)] {
         let stats = tower_keel::RetryStats::new();
-        let channel =
-            retry(protocol).policy(quick().stats(&stats).build().unwrap()).layer(connect(&url));
+        let channel = retry(protocol)
+            .policy(quick().stats(stats.clone()).build().unwrap())
+            .layer(connect(&url));
         assert_eq!(
             (code_of(&channel, UNARY).await, stats.attempts()),
             (Code::Unavailable, attempts)
@@ -41,7 +42,7 @@ async fn an_unseen_stream_gets_one_free_retry_whatever_the_policy() {
         let budget = RetryBudget::grpc_throttling(3.0, 1.0).build().unwrap();
         let never = retry(Grpc::client().retry_codes([]))
             .policy(quick().max_attempts(1).build().unwrap())
-            .budget(&budget);
+            .budget(budget.clone());
         assert_eq!(
             code_of(&never.layer(connect(&faulty(fault, 1).await.0)), UNARY).await,
             ANSWERED
@@ -122,9 +123,11 @@ async fn a_timeout_of_the_server_or_the_channel_keeps_its_status_and_trips_the_b
     let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
     for channel in [endpoint.connect_lazy(), endpoint.timeout(ms(10)).connect_lazy()] {
         let breaker = CircuitBreaker::classic(1, secs(600), 1).unwrap();
-        let guarded =
-            (retry(Grpc::client()), CircuitBreakerLayer::new(Grpc::client()).breaker(&breaker))
-                .layer(channel);
+        let guarded = (
+            retry(Grpc::client()),
+            CircuitBreakerLayer::new(Grpc::client()).breaker(breaker.clone()),
+        )
+            .layer(channel);
         assert_eq!(
             (code_of(&guarded, UNARY).await, breaker.state()),
             (Code::Cancelled, CircuitState::Open)

@@ -12,7 +12,8 @@ use crate::echo::*;
 async fn a_breaker_on_a_server_answers_unavailable_with_a_pushback_for_one_method() {
     let (server, breaker) =
         (Echo::failing(Code::Internal, 1), CircuitBreaker::classic(1, secs(600), 1).unwrap());
-    let layer = CircuitBreakerLayer::new(Grpc::server()).breaker(&breaker).per_key(grpc::method);
+    let layer =
+        CircuitBreakerLayer::new(Grpc::server()).breaker(breaker.clone()).per_key(grpc::method);
     let channel = serve_grpc(layer.layer(server.backend())).await;
 
     assert_eq!(code_of(&channel, UNARY).await, Code::Internal);

@@ -157,7 +157,7 @@ async fn a_failing_source_is_neither_retried_nor_held_against_the_server() {
         let cut = stream::iter([Ok("start"), Err(io::Error::from(io::ErrorKind::ConnectionReset))]);
         let layers = (
             retry(Http::client()).detailed_errors(),
-            CircuitBreakerLayer::new(Http::client()).breaker(&breaker),
+            CircuitBreakerLayer::new(Http::client()).breaker(breaker.clone()),
         );
         let error = layers
             .layer(client)
@@ -165,7 +165,7 @@ async fn a_failing_source_is_neither_retried_nor_held_against_the_server() {
             .await
             .unwrap_err();
         assert_eq!(
-            (error.attempts(), breaker.state(), upstream.seen.count()),
+            (error.summary().attempts(), breaker.state(), upstream.seen.count()),
             (1, CircuitState::Closed, 0),
             "{error:?}"
         );

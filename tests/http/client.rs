@@ -123,8 +123,9 @@ async fn only_the_servers_own_failures_trip_the_breaker() {
     {
         let (upstream, breaker) =
             (Upstream::statuses(&[code]).await, CircuitBreaker::classic(1, secs(600), 1).unwrap());
-        let client =
-            CircuitBreakerLayer::new(Http::client()).breaker(&breaker).layer(reqwest_client());
+        let client = CircuitBreakerLayer::new(Http::client())
+            .breaker(breaker.clone())
+            .layer(reqwest_client());
         client.oneshot(reqwest_request(Method::GET, &upstream.url)).await.unwrap();
         assert_eq!(breaker.state(), state, "{code}");
     }
@@ -198,7 +199,7 @@ async fn a_circuit_opens_for_one_host_and_the_caller_sees_the_real_503() {
     let breaker = CircuitBreaker::classic(2, secs(600), 1).unwrap();
     let client = ServiceBuilder::new()
         .layer(RetryLayer::new(Http::client()).policy(quick().build().unwrap()))
-        .layer(CircuitBreakerLayer::new(Http::client()).breaker(&breaker).per_host())
+        .layer(CircuitBreakerLayer::new(Http::client()).breaker(breaker.clone()).per_host())
         .service(reqwest_client());
     let get = |url: &str| client.clone().oneshot(reqwest_request(Method::GET, url));
 

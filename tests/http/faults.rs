@@ -166,7 +166,7 @@ async fn a_classifier_can_revise_the_verdict_on_an_error() {
         .detailed_errors()
         .layer(reqwest_client())
         .oneshot(reqwest_request(Method::GET, &url));
-    assert_eq!(call.await.unwrap_err().attempts(), 1);
+    assert_eq!(call.await.unwrap_err().summary().attempts(), 1);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ async fn retries_give_ups_and_transitions_are_logged_without_secrets() {
     let breaker = CircuitBreaker::classic(2, secs(600), 1).unwrap();
     let client = ServiceBuilder::new()
         .layer(RetryLayer::new(Http::client()).policy(quick().build().unwrap()))
-        .layer(CircuitBreakerLayer::new(Http::client()).breaker(&breaker).per_host())
+        .layer(CircuitBreakerLayer::new(Http::client()).breaker(breaker.clone()).per_host())
         .service(reqwest_client());
     let secret_url = url.replace("://", "://user:secret@") + "/secret?key=secret";
     let mut request = reqwest_request(Method::PUT, &secret_url);
@@ -29,8 +29,10 @@ async fn retries_give_ups_and_transitions_are_logged_without_secrets() {
 #[tokio::test]
 async fn a_key_of_the_users_is_not_logged() {
     let (log, breaker) = (Log::capture(), CircuitBreaker::classic(1, secs(600), 1).unwrap());
-    let service =
-        CircuitBreakerLayer::new(as_told()).breaker(&breaker).per_key(|_| "secret").layer(puppet());
+    let service = CircuitBreakerLayer::new(as_told())
+        .breaker(breaker.clone())
+        .per_key(|_| "secret")
+        .layer(puppet());
     send(&service, FAIL).await.unwrap_err();
     send(&service, FAIL).await.unwrap_err();
     assert_eq!(log.lines().len(), 2);

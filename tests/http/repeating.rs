@@ -90,7 +90,7 @@ async fn options_attach_to_a_reqwest_request_and_leave_the_rest_of_it_alone() {
         soon(retry(Http::client()).detailed_errors().layer(reqwest_client()).oneshot(request))
             .await
             .unwrap_err();
-    assert_eq!(error.attempts(), 2);
+    assert_eq!(error.summary().attempts(), 2);
     assert!(error.into_source().downcast::<reqwest::Error>().unwrap().is_timeout());
 }
 

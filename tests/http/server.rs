@@ -40,11 +40,11 @@ async fn an_open_route_answers_503_with_retry_after_on_every_connection() {
 async fn retry_after_is_rounded_up_and_a_rejection_does_not_trip_an_outer_breaker() {
     let [outer, inner] = [(); 2].map(|()| CircuitBreaker::classic(1, ms(2001), 1).unwrap());
     let guard = |breaker| CircuitBreakerLayer::new(Http::server()).breaker(breaker);
-    let handler =
-        guard(&inner).layer(Scripted::new([Step::<http::Response<()>, _>::err(std::fmt::Error)]));
+    let handler = guard(inner.clone())
+        .layer(Scripted::new([Step::<http::Response<()>, _>::err(std::fmt::Error)]));
     send(&handler, ()).await.unwrap_err();
 
-    let response = guard(&outer).layer(handler).oneshot(()).await.unwrap();
+    let response = guard(outer.clone()).layer(handler).oneshot(()).await.unwrap();
     assert_eq!((response.status(), &response.headers()["retry-after"]), (status(503), &3.into()));
     assert_eq!(outer.state(), CircuitState::Closed);
 }
@@ -53,7 +53,7 @@ async fn retry_after_is_rounded_up_and_a_rejection_does_not_trip_an_outer_breake
 async fn an_impatient_client_does_not_open_a_route() {
     let breaker = CircuitBreaker::classic(1, secs(600), 1).unwrap();
     let slow = post(std::future::pending::<()>)
-        .layer(CircuitBreakerLayer::new(Http::server()).breaker(&breaker));
+        .layer(CircuitBreakerLayer::new(Http::server()).breaker(breaker.clone()));
     let call = Router::new().route("/", slow).oneshot(request(Method::POST, "/", String::new()));
     tokio::time::timeout(secs(60), call).await.unwrap_err();
     assert_eq!(breaker.state(), CircuitState::Closed);
@@ -61,7 +61,7 @@ async fn an_impatient_client_does_not_open_a_route() {
 
 fn touchy() -> CircuitBreakerLayer<Http<Server>> {
     CircuitBreakerLayer::new(Http::server())
-        .breaker(&CircuitBreaker::classic(1, secs(600), 1).unwrap())
+        .breaker(CircuitBreaker::classic(1, secs(600), 1).unwrap())
 }
 
 /// The statuses of POSTs to `paths`, each on a new connection.
@@ -127,7 +127,7 @@ async fn a_plain_hyper_server_retries_and_rejects() {
     let service = ServiceBuilder::new()
         .map_request(|request: Request<Incoming>| request.map(ReplayBody::new))
         .layer(retry(Http::server()))
-        .layer(CircuitBreakerLayer::new(Http::server()).breaker(&breaker))
+        .layer(CircuitBreakerLayer::new(Http::server()).breaker(breaker.clone()))
         .service_fn(move |request: Request<ReplayBody>| {
             let notes = notes.clone();
             async move {

@@ -83,7 +83,7 @@ async fn limit_req_is_waited_out() {
 async fn a_restart_under_load_fails_no_get() {
     let (nginx, stats) = (Nginx::configure().await, RetryStats::new());
     let mut running = nginx.start().await;
-    let policy = RetryPolicy::builder().seed(1).stats(&stats).build().unwrap();
+    let policy = RetryPolicy::builder().seed(1).stats(stats.clone()).build().unwrap();
     let client = presets::client().policy(policy).layer(reqwest_client());
 
     let worker = async |_| {

@@ -16,7 +16,7 @@ fn touchy() -> CircuitBreakerBuilder {
 /// Whether a call to `key` is rejected.
 async fn rejects(breaker: &CircuitBreaker, key: impl ToString, play: Play) -> bool {
     let layer = CircuitBreakerLayer::new(as_told())
-        .breaker(breaker)
+        .breaker(breaker.clone())
         .per_key(|(key, _): &(String, Play)| key.clone());
     let service = layer.layer(tower::service_fn(|(_, play): (String, Play)| play.into_future()));
     service.oneshot((key.to_string(), play)).await.is_err_and(|error| error.is::<Rejected>())
@@ -68,7 +68,7 @@ async fn observe_only_changes_state_but_holds_nothing_back() {
         (touchy().observe_only().build().unwrap(), Scripted::new([FAIL, FAIL, OK]));
     let service = ServiceBuilder::new()
         .layer(RetryLayer::new(as_told()).policy(quick().build().unwrap()))
-        .layer(CircuitBreakerLayer::new(as_told()).breaker(&breaker))
+        .layer(CircuitBreakerLayer::new(as_told()).breaker(breaker.clone()))
         .service(backend.clone());
     send(&service, ()).await.unwrap();
     assert_eq!((backend.attempts(), breaker.state()), (3, Open));

@@ -83,7 +83,7 @@ async fn a_panicked_probe_frees_its_place() {
     let rig = half_open(1).await;
     let panics =
         tower::service_fn(async |()| -> Result<(), Failure> { panic!("expected by the test") });
-    let service = CircuitBreakerLayer::new(as_told()).breaker(&rig.breaker).layer(panics);
+    let service = CircuitBreakerLayer::new(as_told()).breaker(rig.breaker.clone()).layer(panics);
     assert!(tokio::spawn(service.oneshot(())).await.unwrap_err().is_panic());
     assert_eq!(rig.play([OK]).await, Closed);
 }

@@ -82,8 +82,9 @@ fn a_race_never_overdraws() {
     for budget in [ratio, RetryBudget::token_bucket(4000.0).build().unwrap()] {
         let stats = RetryStats::new();
         let policy =
-            RetryPolicy::builder().fixed_delay(secs(0)).max_attempts(u32::MAX).stats(&stats);
-        let retrier = Retrier::new(as_told()).policy(policy.build().unwrap()).budget(&budget);
+            RetryPolicy::builder().fixed_delay(secs(0)).max_attempts(u32::MAX).stats(stats.clone());
+        let retrier =
+            Retrier::new(as_told()).policy(policy.build().unwrap()).budget(budget.clone());
         let calls = || {
             (0..2000).for_each(|_| {
                 _ = retrier.run_blocking(|| Err::<(), _>(Failure(Verdict::transient())))

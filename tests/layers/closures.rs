@@ -39,11 +39,15 @@ fn a_blocking_closure_needs_no_runtime() {
 #[tokio::test(start_paused = true)]
 async fn both_forms_deposit_in_and_draw_on_a_budget() {
     let budget = RetryBudget::ratio(1.0).reserve(0).build().unwrap();
-    let retrier = Retrier::new(AnyError).policy(no_delay()).budget(&budget).detailed_errors();
+    let retrier =
+        Retrier::new(AnyError).policy(no_delay()).budget(budget.clone()).detailed_errors();
     let blocking = retrier.run_blocking(|| Err::<(), _>(Fault)).unwrap_err();
     let awaited = retrier.run(async || Err::<(), _>(Fault)).await.unwrap_err();
     for error in [blocking, awaited] {
-        assert_eq!((error.attempts(), error.reason()), (2, StopReason::BudgetSpent));
+        assert_eq!(
+            (error.summary().attempts(), error.summary().reason()),
+            (2, StopReason::BudgetSpent)
+        );
     }
 }
 
@@ -53,13 +57,13 @@ async fn a_closure_inside_a_service_finds_the_stacked_budget() {
     let service = ServiceBuilder::new()
         .layer(RetryBudgetLayer::new(RetryBudget::ratio(0.0).reserve(1).build().unwrap()))
         .service_fn(async |()| retrier.run(async || Err::<(), _>(Fault)).await);
-    assert_eq!(service.oneshot(()).await.unwrap_err().attempts(), 2);
+    assert_eq!(service.oneshot(()).await.unwrap_err().summary().attempts(), 2);
 }
 
 #[tokio::test(start_paused = true)]
 async fn both_forms_run_behind_the_circuit_of_a_key() {
     let breaker = CircuitBreaker::classic(2, secs(30), 1).unwrap();
-    let behind = |key| Retrier::new(AnyError).policy(no_delay()).breaker(&breaker.circuit(key));
+    let behind = |key| Retrier::new(AnyError).policy(no_delay()).breaker(breaker.circuit(key));
     let mut attempts = 0;
     let mut fail = || {
         attempts += 1;
@@ -76,7 +80,7 @@ async fn both_forms_run_behind_the_circuit_of_a_key() {
 #[tokio::test(start_paused = true)]
 async fn a_closure_abandoned_after_a_long_wait_is_a_failure() {
     let breaker = CircuitBreaker::classic(1, secs(30), 1).unwrap();
-    let retrier = Retrier::new(AnyError).breaker(&breaker);
+    let retrier = Retrier::new(AnyError).breaker(breaker.clone());
     timeout(secs(2), retrier.run(async || HANG.await)).await.unwrap_err();
     assert_eq!(breaker.state(), CircuitState::Open);
 }

@@ -71,9 +71,13 @@ async fn a_cooldown_beneath_refuses_to_wait_up_to_it() {
 async fn however_short_it_is_a_breaker_on_either_side_counts_a_failure() {
     let [above, beneath] = [(); 2].map(|()| CircuitBreaker::classic(1, secs(9), 1).unwrap());
     let guard = |breaker| CircuitBreakerLayer::new(as_told()).breaker(breaker);
-    let service =
-        (guard(&above), DeadlineLayer::new(as_told(), ms(5)), every_second(), guard(&beneath))
-            .layer(puppet());
+    let service = (
+        guard(above.clone()),
+        DeadlineLayer::new(as_told(), ms(5)),
+        every_second(),
+        guard(beneath.clone()),
+    )
+        .layer(puppet());
     service.oneshot(HANG).await.unwrap_err();
     assert_eq!([above.state(), beneath.state()], [CircuitState::Open; 2]);
 }

@@ -43,7 +43,7 @@ async fn a_failure_waits_for_the_other_attempt() {
 async fn a_loser_is_not_held_against_the_backend() {
     for script in [[HANG, OK.after(secs(5))], [OK.after(secs(9)), HANG]] {
         let breaker = CircuitBreaker::classic(1, secs(9), 1).unwrap();
-        let guard = CircuitBreakerLayer::new(as_told()).breaker(&breaker);
+        let guard = CircuitBreakerLayer::new(as_told()).breaker(breaker.clone());
         (hedge(), guard).layer(Scripted::new(script)).oneshot(()).await.unwrap();
         assert_eq!(breaker.state(), CircuitState::Closed);
     }

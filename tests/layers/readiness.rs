@@ -50,7 +50,8 @@ impl Service<()> for Dying<'_> {
 async fn an_error_of_poll_ready_ends_the_call_and_refunds_the_retry() {
     let (polls, budget) = (AtomicU32::new(0), RetryBudget::default());
     let (policy, reasons) = with_reasons(quick());
-    let service = RetryLayer::new(AnyError).policy(policy).budget(&budget).layer(Dying(&polls));
+    let service =
+        RetryLayer::new(AnyError).policy(policy).budget(budget.clone()).layer(Dying(&polls));
     assert_eq!(service.oneshot(()).await, Err("closed"));
     assert_eq!((reasons.all(), budget.balance()), (vec![StopReason::NotReady], 10));
 }
@@ -70,7 +71,8 @@ async fn an_open_circuit_fails_fast_behind_a_saturated_service() {
 #[tokio::test(start_paused = true)]
 async fn an_inner_service_that_was_not_asked_is_not_called() {
     let (breaker, backend) = (CircuitBreaker::default(), Scripted::failing(0));
-    let mut service = CircuitBreakerLayer::new(AnyError).breaker(&breaker).layer(backend.clone());
+    let mut service =
+        CircuitBreakerLayer::new(AnyError).breaker(breaker.clone()).layer(backend.clone());
     breaker.force_open();
     ServiceExt::<()>::ready(&mut service).await.unwrap();
     breaker.reset();

@@ -192,7 +192,7 @@ async fn a_detailed_error_has_the_attempts_the_reason_and_the_original() {
     let layer = RetryLayer::new(AnyError).policy(quick().build().unwrap()).detailed_errors();
     let error = layer.layer(Scripted::failing(9)).oneshot(()).await.unwrap_err();
     assert_eq!(
-        (error.attempts(), error.reason(), error.summary().waited()),
+        (error.summary().attempts(), error.summary().reason(), error.summary().waited()),
         (4, StopReason::Exhausted, ms(3))
     );
     assert_eq!(error.to_string(), "gave up after 4 attempts: attempts exhausted");

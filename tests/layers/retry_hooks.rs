@@ -52,7 +52,7 @@ async fn hooks_tell_the_story_of_a_call_in_order() {
 #[tokio::test(start_paused = true)]
 async fn stats_total_all_calls() {
     let stats = RetryStats::new();
-    let layer = RetryLayer::new(as_told()).policy(quick().stats(&stats).build().unwrap());
+    let layer = RetryLayer::new(as_told()).policy(quick().stats(stats.clone()).build().unwrap());
     for script in
         [vec![OK], vec![FAIL, OK], vec![FAIL], vec![fail(Verdict::permanent())], vec![HANG]]
     {

@@ -24,7 +24,7 @@ fn retry(attempts: u32) -> RetryLayer<AsTold> {
 }
 
 fn trips_at_once(open_for: Duration) -> CircuitBreakerLayer<AsTold> {
-    CircuitBreakerLayer::new(as_told()).breaker(&CircuitBreaker::classic(1, open_for, 1).unwrap())
+    CircuitBreakerLayer::new(as_told()).breaker(CircuitBreaker::classic(1, open_for, 1).unwrap())
 }
 
 /// The attempts that one call through `stack` makes at a dead backend.
@@ -220,7 +220,10 @@ async fn a_rejection_is_not_retried_even_from_another_task() {
         Err::<(), BoxError>(std::io::Error::other(error).into())
     });
     let error = service.oneshot(OK).await.unwrap_err();
-    assert_eq!((error.attempts(), error.reason()), (1, StopReason::CircuitOpen));
+    assert_eq!(
+        (error.summary().attempts(), error.summary().reason()),
+        (1, StopReason::CircuitOpen)
+    );
     assert!(Rejected::find(&error).is_some());
 }
 
@@ -248,7 +251,7 @@ async fn a_spawned_task_is_out_of_scope_but_can_be_given_the_budget() {
         attempts(stack().layer(funds(&reserve(0))).layer(spawned()).layer(retry(4))).await,
         4
     );
-    assert_eq!(attempts(spawned().layer(retry(4).budget(&budget))).await, 2);
+    assert_eq!(attempts(spawned().layer(retry(4).budget(budget.clone()))).await, 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -268,5 +271,5 @@ async fn protocols_see_through_a_detailed_error() {
     let outer =
         stack().layer(RetryLayer::new(tower_keel::AnyError).detailed_errors()).service(guarded);
     breaker.handle().force_open();
-    assert_eq!(outer.oneshot(OK).await.unwrap_err().attempts(), 1);
+    assert_eq!(outer.oneshot(OK).await.unwrap_err().summary().attempts(), 1);
 }

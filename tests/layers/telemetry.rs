@@ -41,7 +41,7 @@ async fn a_scripted_outage_gives_exactly_these_metrics() {
         ),
         RetryLayer::new(as_told())
             .policy(quick().name("api").max_attempts(3).fixed_delay(secs(1)).build().unwrap()),
-        CircuitBreakerLayer::new(as_told()).breaker(&breaker),
+        CircuitBreakerLayer::new(as_told()).breaker(breaker.clone()),
     );
     let service = layers.layer(Scripted::new([
         FAIL,
@@ -134,7 +134,7 @@ async fn key_labels_are_opt_in_bounded_and_harmless() {
         let breaker =
             CircuitBreaker::builder().consecutive_failures(1).label_keys(limit).build().unwrap();
         let service = CircuitBreakerLayer::new(as_told())
-            .breaker(&breaker)
+            .breaker(breaker.clone())
             .per_key(|key: &&str| key.to_string())
             .layer(Scripted::new([FAIL]));
         for key in [hostile, "b", "c"] {

@@ -20,7 +20,7 @@ fn does_no_harm(scenario: Scenario, most_load: f64) {
     for seed in seeds() {
         let (ours, bare) = (defaults(&scenario, seed), bare(&scenario, seed));
         assert!(
-            ours.success() >= bare.success() && ours.load() <= most_load,
+            ours.success_rate() >= bare.success_rate() && ours.load() <= most_load,
             "{scenario:?}, seed {seed}: {ours}; bare {bare}"
         );
     }
@@ -45,7 +45,9 @@ fn first_transition(scenario: &Scenario, seed: u64) -> Option<Duration> {
 
 #[test]
 fn scattered_failures_are_hidden() {
-    holds(Scenario::errors(0.05), |report| report.success() >= 0.9999 && report.load() <= 1.06);
+    holds(Scenario::errors(0.05), |report| {
+        report.success_rate() >= 0.9999 && report.load() <= 1.06
+    });
 }
 
 #[test]
@@ -66,7 +68,7 @@ fn a_brownout_is_not_made_worse_at_low_rates() {
 
 #[test]
 fn a_blip_is_ridden_out() {
-    holds(Scenario::outage(ms(300)), |report| report.success() >= 0.99);
+    holds(Scenario::outage(ms(300)), |report| report.success_rate() >= 0.99);
 }
 
 #[test]
@@ -93,7 +95,7 @@ fn so_is_one_after_a_shorter_or_longer_pause() {
 
 #[test]
 fn a_rare_call_is_always_retried() {
-    holds(Scenario::rare_calls(), |report| report.success() == 1.0);
+    holds(Scenario::rare_calls(), |report| report.success_rate() == 1.0);
 }
 
 #[test]

@@ -18,14 +18,16 @@ async fn the_same_seed_gives_the_same_report_also_inside_a_runtime() {
 #[test]
 fn with_no_middleware_the_report_is_the_scenarios_own_figures() {
     let report = bare(&Scenario::errors(0.3).rate(200.0), 1);
-    assert!((11_500..12_500).contains(&report.calls()) && (0.68..0.72).contains(&report.success()));
+    assert!(
+        (11_500..12_500).contains(&report.calls()) && (0.68..0.72).contains(&report.success_rate())
+    );
     assert_eq!(
         (report.load(), report.latency(0.0), report.latency(1.0), report.recovery()),
         (1.0, ms(10), ms(10), None)
     );
 
     let outage = bare(&Scenario::outage(secs(5)).rate(50.0), 1);
-    assert_eq!((outage.success(), outage.recovery()), (0.0, Some(secs(0))));
+    assert_eq!((outage.success_rate(), outage.recovery()), (0.0, Some(secs(0))));
     assert!(
         outage.timeline()[12].goodput == 0
             && outage.timeline()[12].failures == outage.timeline()[12].attempts
@@ -33,8 +35,8 @@ fn with_no_middleware_the_report_is_the_scenarios_own_figures() {
 
     let tail = bare(&Scenario::slow_tail().rate(100.0), 1);
     assert_eq!((tail.latency(0.98), tail.latency(0.999)), (ms(5), ms(1800)));
-    assert_eq!(bare(&Scenario::rate_limit(), 1).success(), 0.1);
-    assert_eq!(bare(&Scenario::rare_calls(), 1).success(), 0.0);
+    assert_eq!(bare(&Scenario::rate_limit(), 1).success_rate(), 0.1);
+    assert_eq!(bare(&Scenario::rare_calls(), 1).success_rate(), 0.0);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn a_cooldown_gets_every_call_through_a_rate_limit_and_sends_none_into_a_wait() 
 
         // The tenth window opens at 45 s, and its 100 calls take two rounds of 10 ms.
         assert!(
-            report.success() == 1.0 && report.elapsed() <= ms(45_020).mul_f64(1.1),
+            report.success_rate() == 1.0 && report.elapsed() <= ms(45_020).mul_f64(1.1),
             "seed {seed}: {report} in {:?}",
             report.elapsed()
         );

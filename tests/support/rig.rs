@@ -4,14 +4,14 @@ use tokio::task::JoinHandle;
 use tower::{BoxError, Layer, ServiceExt};
 use tower_keel::{
     CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState, Rejected, Verdict,
-    breaker::Guarded,
+    breaker::CircuitBreakerService,
 };
 
 use crate::{AsTold, Play, Puppet, as_told, fail, puppet, send};
 
 pub struct Rig {
     pub breaker: CircuitBreaker,
-    pub service: Guarded<Puppet, AsTold>,
+    pub service: CircuitBreakerService<Puppet, AsTold>,
 }
 
 impl Rig {
@@ -21,7 +21,7 @@ impl Rig {
 
     pub fn over(breaker: CircuitBreaker) -> Self {
         Self {
-            service: CircuitBreakerLayer::new(as_told()).breaker(&breaker).layer(puppet()),
+            service: CircuitBreakerLayer::new(as_told()).breaker(breaker.clone()).layer(puppet()),
             breaker,
         }
     }

@@ -9,12 +9,12 @@ use tower_keel_core::{
 };
 
 use crate::{
-    CircuitBreaker,
+    CircuitBreaker, defaults,
     trip::{OutageRule, RateRule, Rules},
 };
 
 /// The calls that a rate is taken over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Window {
     /// The last so many that ended. From 1 to 1,000,000.
@@ -75,8 +75,8 @@ impl Default for CircuitBreakerBuilder {
     fn default() -> Self {
         Self(Settings {
             rules: Rules::default(),
-            first_open: Duration::from_secs(1),
-            max_open: Duration::from_secs(4),
+            first_open: defaults::FIRST_OPEN,
+            max_open: defaults::MAX_OPEN,
             open_jitter: Jitter::Equal,
             probes: 3,
             probe_timeout: Duration::from_secs(10),
@@ -95,8 +95,8 @@ impl CircuitBreakerBuilder {
     ///
     /// Judging calls by when they began keeps fast failures from outvoting slow
     /// successes. It takes five times `min_calls` if one of them succeeded, or a watch has
-    /// just found a backend that was unwell but alive. A burst of failures that is followed by a `span` of silence is
-    /// forgotten. The default rule is this one, with 0.95, 1 s and 20.
+    /// just found a backend that was unwell but alive. A burst of failures that is followed by
+    /// a `span` of silence is forgotten. The default rule is this one, with 0.95, 1 s and 20.
     pub fn outage(mut self, rate: f64, span: Duration, min_calls: u32) -> Self {
         self.0.rules.outage = Some(OutageRule { rate, span, min_calls });
         self

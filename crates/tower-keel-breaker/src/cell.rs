@@ -1,15 +1,6 @@
 //! One circuit's machine, behind a lock that healthy traffic does not take.
 
-use std::{
-    fmt, mem,
-    sync::{
-        Arc, Mutex,
-        atomic::{
-            AtomicU64,
-            Ordering::{Acquire, Release},
-        },
-    },
-};
+use std::{fmt, mem, sync::Arc};
 
 use tokio::sync::Notify;
 use tower_keel_core::{
@@ -17,7 +8,11 @@ use tower_keel_core::{
     key::KeyKind,
     keyed::{Evict, Worth},
     random::Random,
-    sync::lock,
+    sync::{
+        AtomicU64, Mutex,
+        Ordering::{Acquire, Release},
+        lock,
+    },
     telemetry::{Event, Source},
     time::Instant,
 };
@@ -74,6 +69,15 @@ impl Cell {
     #[inline]
     pub(crate) fn quiet_generation(&self) -> Option<u64> {
         Some(self.quiet.load(Acquire)).filter(|&generation| generation != NOT_QUIET)
+    }
+
+    pub(crate) fn state(&self) -> CircuitState {
+        self.step(|machine, _| machine.state())
+    }
+
+    /// `order` is asked under the lock.
+    pub(crate) fn obey(&self, order: impl FnOnce() -> Order) {
+        self.step(|machine, cx| machine.obey(order(), cx.settings));
     }
 
     /// Runs `step` on the machine, then announces what changed.

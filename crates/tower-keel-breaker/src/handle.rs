@@ -1,18 +1,18 @@
-//! Watching and controlling circuits.
+//! Watching and controlling a breaker.
 
-use std::{
-    fmt::{self, Display},
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use tower_keel_core::{
-    ConfigError, Rejected, handle::Breaker, key::KeyKind, keyed::Keyed, protocol::Side,
-    random::Random, sync::lock,
+    ConfigError, Rejected,
+    handle::Breaker,
+    key::KeyKind,
+    keyed::Keyed,
+    random::Random,
+    sync::{Mutex, lock},
 };
 
 use crate::{
-    CircuitBreakerBuilder, CircuitState, Transition,
+    Circuit, CircuitBreakerBuilder, CircuitState, Transition,
     builder::Settings,
     cell::{Cell, Common},
     machine::Order,
@@ -68,7 +68,7 @@ impl CircuitBreaker {
     /// The state of the circuit. Under `per_host` or `per_key`, ask
     /// [`circuit`](Self::circuit) or [`states`](Self::states).
     pub fn state(&self) -> CircuitState {
-        state_of(&self.0.unkeyed)
+        self.0.unkeyed.state()
     }
 
     /// The circuit of one key. Under `per_host` a key looks like `https://example.com`
@@ -82,7 +82,7 @@ impl CircuitBreaker {
         let cells = self.0.keyed.all();
         let mut states: Vec<_> = cells
             .iter()
-            .filter_map(|cell| Some((cell.key.as_deref()?.to_owned(), state_of(cell))))
+            .filter_map(|cell| Some((cell.key.as_deref()?.to_owned(), cell.state())))
             .collect();
         states.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         states
@@ -135,11 +135,23 @@ impl CircuitBreaker {
         })
     }
 
+    /// The state that `key` has, or would start in.
+    pub(crate) fn state_of(&self, key: &str) -> CircuitState {
+        match self.0.keyed.get(key) {
+            Some(cell) => cell.state(),
+            None => match *lock(&self.0.standing_order) {
+                Order::Reset => CircuitState::Closed,
+                Order::ForceOpen => CircuitState::ForcedOpen,
+                Order::ForceClosed => CircuitState::ForcedClosed,
+            },
+        }
+    }
+
     fn order_all(&self, order: Order) {
         // Set first, so that a key made meanwhile either starts under it or is listed below.
         *lock(&self.0.standing_order) = order;
         for cell in self.0.keyed.all().iter().chain([&self.0.unkeyed]) {
-            give(order, cell);
+            cell.obey(|| order);
         }
     }
 }
@@ -150,81 +162,11 @@ impl Default for CircuitBreaker {
     }
 }
 
-/// The circuit of one key of a [`CircuitBreaker`].
-#[derive(Clone)]
-pub struct Circuit {
-    breaker: CircuitBreaker,
-    // Looked up at each use, since the key's state may have been evicted in between.
-    key: Arc<str>,
-}
-
-impl Circuit {
-    /// Its state.
-    pub fn state(&self) -> CircuitState {
-        let Circuits { keyed, standing_order, .. } = &*self.breaker.0;
-        match keyed.get(&self.key) {
-            Some(cell) => state_of(&cell),
-            None => match *lock(standing_order) {
-                Order::Reset => CircuitState::Closed,
-                Order::ForceOpen => CircuitState::ForcedOpen,
-                Order::ForceClosed => CircuitState::ForcedClosed,
-            },
-        }
-    }
-
-    /// Rejects its calls until [`reset`](Self::reset).
-    pub fn force_open(&self) {
-        give(Order::ForceOpen, &self.cell());
-    }
-
-    /// Admits its calls until [`reset`](Self::reset).
-    pub fn force_closed(&self) {
-        give(Order::ForceClosed, &self.cell());
-    }
-
-    /// Closes it, forgets its failures and ends any forcing.
-    pub fn reset(&self) {
-        give(Order::Reset, &self.cell());
-    }
-
-    fn cell(&self) -> Arc<Cell> {
-        self.breaker.keyed(&self.key, KeyKind::Custom)
-    }
-}
-
-// The key may be a credential, so it stays out of this.
-impl fmt::Debug for Circuit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Circuit").finish_non_exhaustive()
-    }
-}
-
-fn state_of(cell: &Cell) -> CircuitState {
-    cell.step(|machine, _| machine.state())
-}
-
-fn give(order: Order, cell: &Cell) {
-    cell.step(|machine, cx| machine.obey(order, cx.settings));
-}
-
+#[doc(hidden)]
 impl Breaker for CircuitBreaker {
     type Permit = Permit;
 
     fn admit(&self) -> Result<Permit, Rejected> {
-        admit_closure(Arc::clone(self.unkeyed()))
+        Permit::for_closure(Arc::clone(self.unkeyed()))
     }
-}
-
-impl Breaker for Circuit {
-    type Permit = Permit;
-
-    fn admit(&self) -> Result<Permit, Rejected> {
-        admit_closure(self.cell())
-    }
-}
-
-fn admit_closure(cell: Arc<Cell>) -> Result<Permit, Rejected> {
-    let mut permit = Permit::request(cell, Side::Client)?;
-    permit.start_clock();
-    Ok(permit)
 }

@@ -13,7 +13,7 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let breaker = CircuitBreaker::classic(5, Duration::from_secs(30), 3)?;
 //! let service = ServiceBuilder::new()
-//!     .layer(CircuitBreakerLayer::new(AnyError).breaker(&breaker))
+//!     .layer(CircuitBreakerLayer::new(AnyError).breaker(breaker.clone()))
 //!     .service_fn(async |()| Err::<(), _>(io::Error::other("down")));
 //!
 //! for _ in 0..5 {
@@ -30,8 +30,12 @@
 pub mod breaker;
 pub mod cooldown;
 
+#[doc(hidden)]
+pub mod defaults;
+
 mod builder;
 mod cell;
+mod circuit;
 mod handle;
 mod machine;
 mod permit;
@@ -41,8 +45,9 @@ mod trip;
 
 pub use breaker::layer::CircuitBreakerLayer;
 pub use builder::{CircuitBreakerBuilder, Window};
+pub use circuit::Circuit;
 pub use cooldown::layer::CooldownLayer;
-pub use handle::{Circuit, CircuitBreaker};
+pub use handle::CircuitBreaker;
 pub use state::{CircuitState, Transition};
 #[doc(no_inline)]
 pub use tower_keel_core::{AnyError, ConfigError, Rejected, Verdict, classify_fn, on_error};

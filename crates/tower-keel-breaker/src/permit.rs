@@ -32,6 +32,13 @@ impl Permit {
         Ok(Self { cell, ticket, started, side })
     }
 
+    /// A closure may wait without ever being pending, so its clock starts at once.
+    pub(crate) fn for_closure(cell: Arc<Cell>) -> Result<Self, Rejected> {
+        let mut permit = Self::request(cell, Side::Client)?;
+        permit.start_clock();
+        Ok(permit)
+    }
+
     /// Put off until the call has to wait, so that one that does not reads no clock.
     #[inline]
     pub(crate) fn start_clock(&mut self) {

@@ -1,7 +1,6 @@
 use std::{fmt::Display, sync::Arc};
 
 use tower_keel_core::{
-    ConfigError,
     handle::{Account, Budget},
     key::KeyKind,
     keyed::Keyed,
@@ -9,9 +8,10 @@ use tower_keel_core::{
 };
 
 use crate::{
-    bucket::TokenBucketBuilder,
+    RetryBudgetBuilder,
+    bucket::TokenBucket,
     ledger::{Ledger, Terms},
-    ratio::RatioBuilder,
+    ratio::{DEFAULT_RATIO, Ratio},
 };
 
 /// A limit on retries, shared by its clones.
@@ -36,19 +36,22 @@ struct Family {
 impl RetryBudget {
     /// Allows `ratio` retries for each first attempt in a rolling window, plus a
     /// reserve. From 0 to 1,000; `0.1` is 10%.
-    pub fn ratio(ratio: f64) -> RatioBuilder {
-        RatioBuilder::new(ratio)
+    ///
+    /// A throttled attempt that waits as long as the server asked costs this budget
+    /// nothing, since the server has paced it.
+    pub fn ratio(ratio: f64) -> RetryBudgetBuilder<Ratio> {
+        RetryBudgetBuilder::new(Ratio::new(ratio))
     }
 
     /// A bucket of `capacity` tokens that starts full, pays for retries and is
-    /// refilled by successes. From 0.001 to 10⁹.
-    pub fn token_bucket(capacity: f64) -> TokenBucketBuilder {
-        TokenBucketBuilder::new(capacity)
+    /// refilled by successes. From 0.001 to 10⁹. Amounts count to three decimals.
+    pub fn token_bucket(capacity: f64) -> RetryBudgetBuilder<TokenBucket> {
+        RetryBudgetBuilder::new(TokenBucket::new(capacity))
     }
 
     /// gRPC's retry throttling: a retryable failure takes a token, a success adds
     /// `token_ratio`, and retries stop while half of `max_tokens` or less is left.
-    pub fn grpc_throttling(max_tokens: f64, token_ratio: f64) -> TokenBucketBuilder {
+    pub fn grpc_throttling(max_tokens: f64, token_ratio: f64) -> RetryBudgetBuilder<TokenBucket> {
         Self::token_bucket(max_tokens)
             .retry_cost(0.0)
             .failure_cost(1.0)
@@ -57,7 +60,7 @@ impl RetryBudget {
     }
 
     /// A retry quota like the AWS SDKs': 500 tokens, 5 for a retry, 1 back for a success.
-    pub fn aws_quota() -> TokenBucketBuilder {
+    pub fn aws_quota() -> RetryBudgetBuilder<TokenBucket> {
         Self::token_bucket(500.0).retry_cost(5.0).success_refill(1.0)
     }
 
@@ -74,15 +77,6 @@ impl RetryBudget {
             own: self.ledger(Some(&key.to_string()), KeyKind::Custom),
             family: Arc::clone(&self.family),
         }
-    }
-
-    pub(crate) fn checked(
-        terms: Terms,
-        naming: Naming,
-        max_keys: usize,
-    ) -> Result<Self, ConfigError> {
-        ConfigError::if_none("max_keys", max_keys as u64)?;
-        Ok(Self::new(terms, naming, max_keys))
     }
 
     pub(crate) fn new(terms: Terms, naming: Naming, max_keys: usize) -> Self {
@@ -105,12 +99,15 @@ impl RetryBudget {
 /// Retries of 10% of the calls in the last 10 s, plus 10.
 impl Default for RetryBudget {
     fn default() -> Self {
-        RatioBuilder::default_budget()
+        let builder = Self::ratio(DEFAULT_RATIO);
+        let terms = Terms::Ratio(builder.kind);
+        builder.assemble(terms)
     }
 }
 
+#[doc(hidden)]
 impl Budget for RetryBudget {
-    fn account(&self) -> Arc<dyn Account> {
-        self.ledger(None, KeyKind::None)
+    fn account(self) -> Arc<dyn Account> {
+        self.own
     }
 }

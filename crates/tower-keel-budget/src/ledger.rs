@@ -9,13 +9,13 @@ use tower_keel_core::{
 };
 
 use crate::{
-    bucket::{Bucket, BucketTerms},
-    ratio::{Ratio, RatioTerms},
+    bucket::{BucketAccount, BucketTerms},
+    ratio::{Ratio, RatioAccount},
 };
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Terms {
-    Ratio(RatioTerms),
+    Ratio(Ratio),
     Bucket(BucketTerms),
 }
 
@@ -29,15 +29,15 @@ pub(crate) struct Ledger {
 
 #[derive(Debug)]
 enum Kind {
-    Ratio(Box<Ratio>),
-    Bucket(Bucket),
+    Ratio(Box<RatioAccount>),
+    Bucket(BucketAccount),
 }
 
 impl Ledger {
     pub(crate) fn new(terms: Terms, source: Source) -> Self {
         let kind = match terms {
-            Terms::Ratio(terms) => Kind::Ratio(Box::new(Ratio::new(terms))),
-            Terms::Bucket(terms) => Kind::Bucket(Bucket::new(terms)),
+            Terms::Ratio(terms) => Kind::Ratio(Box::new(RatioAccount::new(terms))),
+            Terms::Bucket(terms) => Kind::Bucket(BucketAccount::new(terms)),
         };
         Self { kind, source }
     }

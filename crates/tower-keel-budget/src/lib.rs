@@ -26,11 +26,15 @@
 pub mod budget;
 
 mod bucket;
+mod builder;
 mod handle;
 mod ledger;
 mod ratio;
 
 pub use budget::layer::RetryBudgetLayer;
+pub use builder::RetryBudgetBuilder;
 pub use handle::RetryBudget;
+#[doc(hidden)]
+pub use ratio::DEFAULT_RATIO;
 #[doc(no_inline)]
 pub use tower_keel_core::ConfigError;

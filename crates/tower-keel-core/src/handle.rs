@@ -5,9 +5,9 @@ use std::{fmt, sync::Arc};
 use crate::{Rejected, Verdict};
 
 /// A retry budget's handle.
-#[diagnostic::on_unimplemented(note = "pass a `&RetryBudget`")]
+#[diagnostic::on_unimplemented(note = "pass a `RetryBudget`; its clones share the balance")]
 pub trait Budget {
-    fn account(&self) -> Arc<dyn Account>;
+    fn account(self) -> Arc<dyn Account>;
 }
 
 /// The balance of one budget, or of one of its keys.
@@ -47,8 +47,10 @@ pub enum Receipt {
 }
 
 /// A circuit that a closure can run behind.
-#[diagnostic::on_unimplemented(note = "pass a `&CircuitBreaker`, or `&breaker.circuit(key)`")]
-pub trait Breaker: Clone {
+#[diagnostic::on_unimplemented(
+    note = "pass a `CircuitBreaker`, or `breaker.circuit(key)`; clones share the state"
+)]
+pub trait Breaker {
     type Permit: Permit;
 
     fn admit(&self) -> Result<Self::Permit, Rejected>;

@@ -2,15 +2,15 @@
 
 use std::{
     fmt,
-    sync::{
-        Arc, PoisonError, RwLock, RwLockReadGuard,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, PoisonError},
 };
 
 use foldhash::HashMap;
 
-use crate::time::Instant;
+use crate::{
+    sync::{AtomicBool, Ordering::Relaxed, RwLock, RwLockReadGuard},
+    time::Instant,
+};
 
 /// The default limit on the number of keys.
 pub const DEFAULT_MAX_KEYS: usize = 10_000;

@@ -24,18 +24,22 @@ pub mod key;
 pub mod protocol;
 
 mod accessors;
+mod cause;
 mod config_error;
 mod deadline_exceeded;
+mod jitter;
 mod rejected;
 mod retry_error;
 mod summary;
 mod verdict;
 
-// Shared with the sibling crates, and no part of the public API.
+// Shared with the sibling crates, which pin this one's exact version. No part of the public API.
 #[doc(hidden)]
 pub mod backoff;
 #[doc(hidden)]
 pub mod chain;
+#[doc(hidden)]
+pub mod duration;
 #[doc(hidden)]
 pub mod handle;
 #[doc(hidden)]
@@ -53,16 +57,17 @@ pub mod telemetry;
 #[doc(hidden)]
 pub mod time;
 
-pub use backoff::Jitter;
+pub use cause::Cause;
 pub use config_error::ConfigError;
 pub use deadline_exceeded::DeadlineExceeded;
+pub use jitter::Jitter;
 pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};
 pub use retry_error::RetryError;
 pub use summary::{StopReason, Summary};
 #[doc(hidden)]
 pub use verdict::Timing;
-pub use verdict::{Cause, Health, Retryable, Verdict, VerdictKind};
+pub use verdict::{Health, Retryable, Verdict, VerdictKind};
 
 /// A type-erased error, the same type as Tower's `BoxError`.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -3,13 +3,15 @@
 use std::{
     cell::Cell,
     hash::{BuildHasher, RandomState},
-    sync::Mutex,
     time::Duration,
 };
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
-use crate::{sync::lock, time::scale};
+use crate::{
+    sync::{Mutex, lock},
+    time::scale,
+};
 
 /// One stream of random numbers for all clones of a layer.
 ///

@@ -1,6 +1,6 @@
 use std::{error::Error, fmt};
 
-use crate::{BoxError, StopReason, Summary};
+use crate::{BoxError, Summary};
 
 /// The last error of a call, with how many attempts were made and why no more.
 ///
@@ -17,17 +17,7 @@ impl RetryError {
         Self { source, summary }
     }
 
-    /// The attempts made.
-    pub fn attempts(&self) -> u32 {
-        self.summary.attempts()
-    }
-
-    /// Why there was no further attempt.
-    pub fn reason(&self) -> StopReason {
-        self.summary.reason()
-    }
-
-    /// Both of those, and the time waited.
+    /// How many attempts were made, how long was waited, and why there was no further one.
     pub fn summary(&self) -> Summary {
         self.summary
     }
@@ -40,7 +30,7 @@ impl RetryError {
 
 impl fmt::Display for RetryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (attempts, reason) = (self.attempts(), self.reason());
+        let (attempts, reason) = (self.summary.attempts(), self.summary.reason());
         let plural = if attempts == 1 { "" } else { "s" };
         write!(f, "gave up after {attempts} attempt{plural}: {reason}")
     }

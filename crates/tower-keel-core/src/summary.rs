@@ -3,7 +3,7 @@ use std::{fmt, time::Duration};
 use crate::RejectReason;
 
 /// How a call went, over all its attempts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Summary {
     attempts: u32,
     waited: Duration,

@@ -1,6 +1,6 @@
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use crate::{RejectReason, Rejected, StopReason};
+use crate::{Cause, RejectReason, Rejected, StopReason};
 
 /// What one attempt's outcome means, to the retry, the breaker and the budget.
 ///
@@ -94,15 +94,6 @@ pub enum Timing {
     Exact,
     /// At once, and counted against neither the attempts nor a budget.
     Transparent,
-}
-
-/// What happened, in words that are safe to log, such as `status 503`.
-///
-/// The label is a constant, so no text of a request or an error can get into it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Cause {
-    label: &'static str,
-    code: Option<u16>,
 }
 
 impl Verdict {
@@ -256,42 +247,5 @@ impl Verdict {
 impl From<bool> for Verdict {
     fn from(retry: bool) -> Self {
         if retry { Self::transient() } else { Self::permanent() }
-    }
-}
-
-impl Cause {
-    /// A cause such as `timeout`.
-    pub const fn new(label: &'static str) -> Self {
-        Self { label, code: None }
-    }
-
-    /// A cause with a number, such as `status 503`.
-    pub const fn with_code(label: &'static str, code: u16) -> Self {
-        Self { label, code: Some(code) }
-    }
-
-    /// The words.
-    pub const fn label(&self) -> &'static str {
-        self.label
-    }
-
-    /// The number, if there is one.
-    pub const fn code(&self) -> Option<u16> {
-        self.code
-    }
-}
-
-impl From<&'static str> for Cause {
-    fn from(label: &'static str) -> Self {
-        Self::new(label)
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.code {
-            Some(code) => write!(f, "{} {code}", self.label),
-            None => f.write_str(self.label),
-        }
     }
 }

@@ -16,7 +16,7 @@ use tower_keel_core::{
 use tower_keel_http::internal as transport;
 
 use crate::{
-    Grpc, GrpcServer,
+    Grpc, Server,
     code::{self, CodeSet},
     expiring_body,
 };
@@ -25,7 +25,7 @@ pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-push
 
 impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
     fn classify(&self, outcome: &Result<Response<B>, Err>) -> Verdict {
-        decide(judge(outcome), self.0.other_methods.codes)
+        decide(judge(outcome), self.settings.other_methods.codes)
     }
 
     fn annotate(&self, outcome: &mut Result<Response<B>, Err>, summary: Summary) {
@@ -49,7 +49,7 @@ impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
     }
 }
 
-impl<B, Err: 'static> Classify<Response<B>, Err> for GrpcServer {
+impl<B, Err: 'static> Classify<Response<B>, Err> for Grpc<Server> {
     fn classify(&self, outcome: &Result<Response<B>, Err>) -> Verdict {
         decide(judge(outcome), CodeSet::DEFAULT)
     }
@@ -150,7 +150,7 @@ fn judge_link(link: &DynError) -> Option<Verdict> {
             of_code(code::from_reset(reset)).with_cause(verdict.cause())
         }
         // The server refused the stream unseen. A failed connect is left to the policy.
-        (VerdictKind::Unsent, _) if verdict.cause().label() != "connect" => {
+        (VerdictKind::Unsent, _) if verdict.cause() != transport::CONNECT => {
             counting_as(Code::Unavailable, verdict).with_timing(Timing::Transparent)
         }
         (VerdictKind::Unsent | VerdictKind::Transient, _) => {

@@ -26,7 +26,7 @@ const NAMES: [&str; 17] = [
 ];
 
 /// The name of `code` as gRPC spells it, such as `NOT_FOUND`.
-pub fn code_name(code: Code) -> &'static str {
+fn code_name(code: Code) -> &'static str {
     NAMES[code as usize]
 }
 

@@ -33,7 +33,8 @@ mod replay;
 mod service_config;
 mod timeout;
 
-pub use code::code_name;
 pub use methods::method;
-pub use protocol::{Grpc, GrpcServer};
+pub use protocol::Grpc;
 pub use service_config::{ServiceConfig, ServiceConfigError};
+#[doc(inline)]
+pub use tower_keel_http::{Client, Server};

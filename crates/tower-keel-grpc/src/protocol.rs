@@ -1,15 +1,16 @@
-//! The protocol values and their settings.
+//! The protocol value and its settings.
 
-use std::sync::Arc;
+use std::{marker::PhantomData, sync::Arc};
 
 use tonic::Code;
 
 use crate::{
+    Client, Server,
     code::CodeSet,
     methods::{ByMethod, MethodRules},
 };
 
-/// The gRPC protocol for a [client](Self::client). [`server`](Self::server) gives the other side's.
+/// The gRPC protocol for a [client](Self::client) or a [server](Self::server).
 ///
 /// | Code | Retried by default | Breaker counts |
 /// |---|---|---|
@@ -29,7 +30,10 @@ use crate::{
 /// retry's policy sets a jitter, it is gRPC's ±20%.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Grpc(pub(crate) Arc<Settings>);
+pub struct Grpc<S = Client> {
+    pub(crate) settings: Arc<Settings>,
+    side: PhantomData<S>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -39,32 +43,35 @@ pub(crate) struct Settings {
     pub(crate) replay_limit: usize,
 }
 
-/// The protocol that [`Grpc::server`] returns.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct GrpcServer;
+impl<S> Grpc<S> {
+    fn new() -> Self {
+        let settings = Settings {
+            methods: ByMethod::default(),
+            other_methods: MethodRules { codes: CodeSet::DEFAULT, ..MethodRules::default() },
+            idempotent: ByMethod::default(),
+            replay_limit: 1 << 20,
+        };
+        Self { settings: Arc::new(settings), side: PhantomData }
+    }
+}
 
-impl Grpc {
+impl Grpc<Server> {
+    /// For layers on a tonic server. A rejection answers `UNAVAILABLE` with a pushback.
+    pub fn server() -> Self {
+        Self::new()
+    }
+}
+
+impl Grpc<Client> {
     /// For layers around a `Channel`. A rejection is a `Status` of `UNAVAILABLE` whose
     /// source is the `Rejected`.
     pub fn client() -> Self {
-        let other_methods = MethodRules { codes: CodeSet::DEFAULT, ..MethodRules::default() };
-        Self(Arc::new(Settings {
-            methods: ByMethod::default(),
-            other_methods,
-            idempotent: ByMethod::default(),
-            replay_limit: 1 << 20,
-        }))
-    }
-
-    /// For layers on a tonic server. A rejection answers `UNAVAILABLE` with a pushback.
-    pub fn server() -> GrpcServer {
-        GrpcServer
+        Self::new()
     }
 
     /// Retries these codes, and no others.
     pub fn retry_codes(mut self, codes: impl IntoIterator<Item = Code>) -> Self {
-        self.settings().other_methods.codes = codes.into_iter().collect();
+        self.settings_mut().other_methods.codes = codes.into_iter().collect();
         self
     }
 
@@ -72,24 +79,24 @@ impl Grpc {
     /// (`shop.Orders/Create`). The most specific name wins.
     pub fn retry_codes_for(mut self, name: &str, codes: impl IntoIterator<Item = Code>) -> Self {
         let rules = MethodRules { codes: codes.into_iter().collect(), ..MethodRules::default() };
-        self.settings().methods.insert(name, rules);
+        self.settings_mut().methods.insert(name, rules);
         self
     }
 
     /// Declares one service (`shop.Orders`) or one method (`shop.Orders/Get`) safe to run
     /// twice at once. A `HedgeLayer` copies no others.
     pub fn idempotent(mut self, name: &str) -> Self {
-        self.settings().idempotent.insert(name, ());
+        self.settings_mut().idempotent.insert(name, ());
         self
     }
 
     /// How much of a request is kept for a retry. 1 MiB by default. A longer one is sent once.
     pub fn replay_limit(mut self, bytes: usize) -> Self {
-        self.settings().replay_limit = bytes;
+        self.settings_mut().replay_limit = bytes;
         self
     }
 
-    pub(crate) fn settings(&mut self) -> &mut Settings {
-        Arc::make_mut(&mut self.0)
+    pub(crate) fn settings_mut(&mut self) -> &mut Settings {
+        Arc::make_mut(&mut self.settings)
     }
 }

@@ -9,7 +9,7 @@ use tower_keel_core::{
     protocol::{Decline, Reject, Side},
 };
 
-use crate::{Grpc, GrpcServer, classify::PUSHBACK, timeout};
+use crate::{Grpc, Server, classify::PUSHBACK, timeout};
 
 impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Grpc {
     type Error = BoxError;
@@ -30,7 +30,8 @@ impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Grpc {
     }
 }
 
-impl<B: Default, Err> Reject<Response<B>, Err> for GrpcServer {
+#[diagnostic::do_not_recommend]
+impl<B: Default, Err> Reject<Response<B>, Err> for Grpc<Server> {
     type Error = Err;
 
     fn reject(&self, rejected: Rejected) -> Result<Response<B>, Err> {
@@ -56,7 +57,7 @@ impl<B: Default, Err> Reject<Response<B>, Err> for GrpcServer {
     }
 }
 
-impl<B> Decline<Response<B>> for GrpcServer {
+impl<B> Decline<Response<B>> for Grpc<Server> {
     fn decline(&self, response: &mut Response<B>) {
         // `insert` would panic on a map that is full.
         let _ = response.headers_mut().try_insert(PUSHBACK, (-1).into());

@@ -27,7 +27,11 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
 
     // A call with one attempt is saved too, for a transparent retry.
     fn save(&self, request: &mut Request<Body>, limits: &mut CallLimits) -> Option<SavedCall> {
-        let rules = self.0.methods.find(request.uri().path()).unwrap_or(&self.0.other_methods);
+        let rules = self
+            .settings
+            .methods
+            .find(request.uri().path())
+            .unwrap_or(&self.settings.other_methods);
         if let Some(attempts) = rules.max_attempts {
             limits.set_max_attempts(attempts);
         }
@@ -36,7 +40,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
             Some(backoff) => OwnBackoff::Whole(Arc::clone(backoff)),
             None => OwnBackoff::DefaultJitter(JITTER),
         });
-        let body = SavedBody::record(request.body_mut(), self.0.replay_limit, Body::new);
+        let body = SavedBody::record(request.body_mut(), self.settings.replay_limit, Body::new);
         Some(SavedCall {
             head: Head::of(request),
             body,
@@ -60,7 +64,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
     }
 
     fn repeatable(&self, saved: &SavedCall) -> Repeatable {
-        match self.0.idempotent.find(saved.head.uri.path()) {
+        match self.settings.idempotent.find(saved.head.uri.path()) {
             _ if !saved.body.is_intact() => Repeatable::No,
             Some(()) => Repeatable::Idempotent,
             None => Repeatable::IfUnprocessed,
@@ -73,7 +77,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
 
     fn replay(&self, saved: &mut SavedCall, next: NextAttempt) -> Option<Request<Body>> {
         let mut head = saved.head.clone();
-        let previous = next.number.saturating_sub(1 + u32::from(saved.retried_transparently));
+        let previous = next.number().saturating_sub(1 + u32::from(saved.retried_transparently));
         if previous > 0 {
             head.headers.try_insert(PREVIOUS_ATTEMPTS, previous.into()).ok()?;
         }

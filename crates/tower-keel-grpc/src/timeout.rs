@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use tonic::Status;
 use tower_keel_core::{DeadlineExceeded, protocol::RequestTimeout};
 
-use crate::GrpcServer;
+use crate::{Grpc, Server};
 
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 const MAX_DIGITS: u32 = 8;
@@ -20,7 +20,7 @@ const UNITS: [(char, Duration); 6] = [
     ('H', Duration::from_secs(3600)),
 ];
 
-impl<B> RequestTimeout<Request<B>> for GrpcServer {
+impl<B> RequestTimeout<Request<B>> for Grpc<Server> {
     fn timeout(&self, request: &Request<B>) -> Option<Duration> {
         read(request.headers())
     }

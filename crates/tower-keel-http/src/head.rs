@@ -8,13 +8,16 @@ use http::{Extensions, HeaderMap, Method, Request, Uri, Version};
 #[derive(Clone)]
 pub struct Head {
     method: Method,
+    /// The target.
     pub uri: Uri,
     version: Version,
+    /// The headers.
     pub headers: HeaderMap,
     extensions: Extensions,
 }
 
 impl Head {
+    /// Copies the head of `request`.
     #[inline]
     pub fn of<B>(request: &Request<B>) -> Self {
         Self {
@@ -26,6 +29,7 @@ impl Head {
         }
     }
 
+    /// The request of this head and `body`.
     pub fn with_body<B>(self, body: B) -> Request<B> {
         let mut request = Request::new(body);
         *request.method_mut() = self.method;

@@ -17,6 +17,8 @@
 //! # Ok::<(), http::Error>(())
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 pub mod buffer;
 
 #[cfg(feature = "axum")]
@@ -24,9 +26,9 @@ mod axum;
 mod body;
 mod classify;
 mod deadline;
-#[allow(missing_docs)]
 mod head;
 mod hint;
+mod locate;
 mod message;
 mod options;
 mod protocol;
@@ -34,6 +36,7 @@ mod reject;
 mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
+mod saved;
 mod transport;
 
 /// What tower-keel-grpc builds on. No part of the public API.
@@ -44,7 +47,7 @@ pub mod internal {
     pub use crate::{
         body::SavedBody,
         head::Head,
-        transport::{judge_link, unknown, view},
+        transport::{CONNECT, judge_link, unknown, view},
     };
 }
 

@@ -33,11 +33,11 @@ pub struct Http<S = Client, B = KnownBodies> {
     kind: PhantomData<(S, B)>,
 }
 
-/// The side of [`Http::client`].
+/// The side of a protocol that is made by `client()`.
 #[derive(Clone, Copy, Debug)]
 pub enum Client {}
 
-/// The side of [`Http::server`].
+/// The side of a protocol that is made by `server()`.
 #[derive(Clone, Copy, Debug)]
 pub enum Server {}
 

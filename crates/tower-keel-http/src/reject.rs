@@ -24,6 +24,7 @@ impl<Res, Err: Into<BoxError>, Bodies> Reject<Res, Err> for Http<Client, Bodies>
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<B: Default, Err, Bodies> Reject<Response<B>, Err> for Http<Server, Bodies> {
     type Error = Err;
 

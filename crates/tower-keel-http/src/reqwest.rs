@@ -23,7 +23,7 @@ use crate::{
     buffer::{Bufferable, BufferedBody},
     message::HttpResponse,
     options::IN_USE,
-    replay::{SavedHead, SavedRequest},
+    saved::{SavedHead, SavedRequest},
 };
 
 impl HttpResponse for Response {
@@ -161,7 +161,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request> {
         let mut request = saved.head_for(next)?;
-        self.settings().number_attempt(request.headers_mut(), next.number);
+        self.settings().number_attempt(request.headers_mut(), next.number());
         if let Some(body) = &saved.body {
             *request.body_mut() = Some(Body::replay(body)?);
         }

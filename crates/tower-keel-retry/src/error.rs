@@ -7,14 +7,12 @@ pub trait ErrorMode<E> {
     /// The error that the caller gets.
     type Error;
 
-    #[doc(hidden)]
     fn wrap(error: E, summary: Summary) -> Self::Error;
 }
 
 /// The last attempt's error is returned as it is.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct OriginalError;
+pub enum OriginalError {}
 
 impl<E> ErrorMode<E> for OriginalError {
     type Error = E;
@@ -26,8 +24,7 @@ impl<E> ErrorMode<E> for OriginalError {
 
 /// The last attempt's error is wrapped in a [`RetryError`].
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct DetailedError;
+pub enum DetailedError {}
 
 impl<E: Into<BoxError>> ErrorMode<E> for DetailedError {
     type Error = RetryError;

@@ -15,13 +15,10 @@ pub trait Guard<P, T, E> {
     /// The error of one attempt.
     type Error;
 
-    #[doc(hidden)]
     type Permit: Permit;
 
-    #[doc(hidden)]
     fn admit(&self, protocol: &P) -> Result<Self::Permit, Judged<T, Self::Error>>;
 
-    #[doc(hidden)]
     fn pass_error(protocol: &P, error: E) -> Self::Error;
 }
 
@@ -30,6 +27,7 @@ pub trait Guard<P, T, E> {
 #[non_exhaustive]
 pub struct NoBreaker;
 
+#[doc(hidden)]
 impl Permit for NoBreaker {
     fn settle(self, _: &Verdict) {}
 }

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    marker::PhantomData,
     ops::ControlFlow::{self, Break, Continue},
     pin::pin,
     sync::Arc,
@@ -48,14 +49,14 @@ pub struct Retrier<P, B = NoBreaker, M = OriginalError> {
     policy: RetryPolicy,
     budget: Option<Arc<dyn Account>>,
     breaker: B,
-    mode: M,
+    mode: PhantomData<M>,
 }
 
 impl<P> Retrier<P> {
     /// Retries under the default [`RetryPolicy`].
     pub fn new(protocol: P) -> Self {
         let policy = RetryPolicy::default();
-        Self { protocol, policy, budget: None, breaker: NoBreaker, mode: OriginalError }
+        Self { protocol, policy, budget: None, breaker: NoBreaker, mode: PhantomData }
     }
 }
 
@@ -67,7 +68,7 @@ impl<P, B, M> Retrier<P, B, M> {
     }
 
     /// Pays for retries from `budget`, and deposits each call in it.
-    pub fn budget(mut self, budget: &impl Budget) -> Self {
+    pub fn budget(mut self, budget: impl Budget) -> Self {
         self.budget = Some(budget.account());
         self
     }
@@ -75,15 +76,15 @@ impl<P, B, M> Retrier<P, B, M> {
     /// Runs each attempt behind a `CircuitBreaker`, or behind one key's `Circuit`.
     ///
     /// The error type becomes `BoxError`: a [`Rejected`](tower_keel_core::Rejected), or the closure's own error.
-    pub fn breaker<C: Breaker>(self, breaker: &C) -> Retrier<P, C, M> {
+    pub fn breaker<C: Breaker>(self, breaker: C) -> Retrier<P, C, M> {
         let Self { protocol, policy, budget, mode, .. } = self;
-        Retrier { protocol, policy, budget, breaker: breaker.clone(), mode }
+        Retrier { protocol, policy, budget, breaker, mode }
     }
 
     /// Wraps errors in a [`RetryError`](crate::RetryError), with the attempts and the reason.
     pub fn detailed_errors(self) -> Retrier<P, B, DetailedError> {
         let Self { protocol, policy, budget, breaker, .. } = self;
-        Retrier { protocol, policy, budget, breaker, mode: DetailedError }
+        Retrier { protocol, policy, budget, breaker, mode: PhantomData }
     }
 
     /// Runs `operation` until it succeeds or the policy gives up, sleeping on tokio's timer.

@@ -18,7 +18,7 @@ use crate::hooks::Notice;
 /// use tower_keel_retry::{AnyError, Retrier, RetryPolicy, RetryStats};
 ///
 /// let stats = RetryStats::new();
-/// let retrier = Retrier::new(AnyError).policy(RetryPolicy::builder().stats(&stats).build()?);
+/// let retrier = Retrier::new(AnyError).policy(RetryPolicy::builder().stats(stats.clone()).build()?);
 ///
 /// retrier.run_blocking(|| "7".parse::<u8>())?;
 /// assert_eq!((stats.calls(), stats.successes(), stats.retries()), (1, 1, 0));

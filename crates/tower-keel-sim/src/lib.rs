@@ -10,22 +10,28 @@
 //!
 //! let stack = || ServiceBuilder::new().layer(RetryBudgetLayer::default()).layer(RetryLayer::new(AnyError));
 //! let report = Scenario::errors(0.5).rate(100.0).run(1, stack)?;
-//! assert!(report.success() > 0.5 && report.load() < 1.2);
-//! # Ok::<(), tower_keel_core::ConfigError>(())
+//! assert!(report.success_rate() > 0.5 && report.load() < 1.2);
+//! # Ok::<(), tower_keel_sim::ConfigError>(())
 //! ```
 //!
 //! For your own tests, [`Scripted`] is a service that follows a script, and
 //! [`FaultLayer`] makes a real one fail at random. Both keep to tokio's paused clock.
 
-pub mod inject;
+pub mod fault;
 
-mod fault;
+mod error;
 mod scenario;
 mod scripted;
 mod step;
 
-pub use fault::Fault;
-pub use inject::layer::FaultLayer;
+pub use error::Fault;
+pub use fault::layer::FaultLayer;
 pub use scenario::{Backend, Report, Scenario, Second};
 pub use scripted::Scripted;
 pub use step::{Step, StepFuture};
+#[doc(no_inline)]
+pub use tower_keel_core::ConfigError;
+
+fn check_share(setting: &'static str, share: f64) -> Result<(), ConfigError> {
+    ConfigError::unless((0.0..=1.0).contains(&share), setting, share, "a share from 0 to 1")
+}

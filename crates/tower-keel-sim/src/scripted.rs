@@ -1,11 +1,14 @@
 use std::{
     fmt, mem,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
-use tower_keel_core::{sync::lock, time::Instant};
+use tower_keel_core::{
+    sync::{Mutex, lock},
+    time::Instant,
+};
 use tower_service::Service;
 
 use crate::{Fault, Step, StepFuture};

@@ -41,6 +41,8 @@
 //! | `grpc` | the `grpc` module, for tonic |
 //! | `axum` | axum's request body, and a key for each matched route |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 #[cfg(feature = "serde")]
 pub mod config;
 #[cfg(feature = "reqwest-middleware")]
@@ -54,7 +56,7 @@ pub use tower_keel_breaker::{
     Circuit, CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState,
     CooldownLayer, Transition, Window, breaker, cooldown,
 };
-pub use tower_keel_budget::{RetryBudget, RetryBudgetLayer, budget};
+pub use tower_keel_budget::{RetryBudget, RetryBudgetBuilder, RetryBudgetLayer, budget};
 pub use tower_keel_core::{
     AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, RejectReason,
     Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind, classify_fn, key,

@@ -6,14 +6,13 @@ use std::{
     future::poll_fn,
     mem,
     pin::Pin,
-    sync::Mutex,
     task::{Context, Poll},
 };
 
 use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Middleware, Next};
-use tower_keel_core::sync::lock;
+use tower_keel_core::sync::{Mutex, lock};
 use tower_layer::Layer;
 use tower_service::Service;
 

@@ -68,7 +68,7 @@ macro_rules! preset {
             }
         }
 
-        impl<S> Layer<S> for $name {
+        impl<S: Clone> Layer<S> for $name {
             type Service = <$layers as Layer<S>>::Service;
 
             fn layer(&self, inner: S) -> Self::Service {

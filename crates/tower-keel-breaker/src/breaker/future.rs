@@ -13,7 +13,7 @@ use tower_keel_core::{
 use crate::permit::Permit;
 
 pin_project! {
-    /// The future of [`Guarded`](super::Guarded).
+    /// The future of [`CircuitBreakerService`](super::CircuitBreakerService).
     pub struct ResponseFuture<P, F> {
         #[pin]
         state: State<F>,

@@ -3,7 +3,7 @@ use std::fmt::Display;
 use tower_keel_core::key::{PerHost, PerKey, Unkeyed};
 use tower_layer::Layer;
 
-use super::Guarded;
+use super::CircuitBreakerService;
 use crate::CircuitBreaker;
 
 /// Rejects calls at once while the backend is down.
@@ -58,8 +58,8 @@ impl<P> CircuitBreakerLayer<P> {
 
 impl<P, K> CircuitBreakerLayer<P, K> {
     /// Uses the settings and circuits of `breaker` in place of the default's.
-    pub fn breaker(mut self, breaker: &CircuitBreaker) -> Self {
-        self.breaker = breaker.clone();
+    pub fn breaker(mut self, breaker: CircuitBreaker) -> Self {
+        self.breaker = breaker;
         self
     }
 
@@ -69,10 +69,10 @@ impl<P, K> CircuitBreakerLayer<P, K> {
     }
 }
 
-impl<S, P: Clone, K: Clone> Layer<S> for CircuitBreakerLayer<P, K> {
-    type Service = Guarded<S, P, K>;
+impl<S: Clone, P: Clone, K: Clone> Layer<S> for CircuitBreakerLayer<P, K> {
+    type Service = CircuitBreakerService<S, P, K>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Guarded::new(inner, self.clone())
+        CircuitBreakerService::new(inner, self.clone())
     }
 }

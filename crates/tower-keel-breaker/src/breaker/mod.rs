@@ -6,4 +6,4 @@ mod future;
 mod service;
 
 pub use future::ResponseFuture;
-pub use service::Guarded;
+pub use service::CircuitBreakerService;

@@ -17,7 +17,8 @@ use crate::{CircuitBreakerLayer, permit::Permit};
 
 /// The service that a [`CircuitBreakerLayer`] makes.
 #[derive(Debug)]
-pub struct Guarded<S, P, K = Unkeyed> {
+#[rustfmt::skip] // The compiler quotes the next line.
+pub struct CircuitBreakerService<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     inner: S,
     layer: CircuitBreakerLayer<P, K>,
     /// Set when `poll_ready` did not ask the inner service, which then can't be called.
@@ -26,7 +27,7 @@ pub struct Guarded<S, P, K = Unkeyed> {
     change: Option<Pin<Box<OwnedNotified>>>,
 }
 
-impl<S, P, K> Guarded<S, P, K> {
+impl<S, P, K> CircuitBreakerService<S, P, K> {
     pub(super) fn new(inner: S, layer: CircuitBreakerLayer<P, K>) -> Self {
         Self { inner, layer, foregone: None, change: None }
     }
@@ -34,13 +35,13 @@ impl<S, P, K> Guarded<S, P, K> {
     tower_keel_core::inner_accessors!(S);
 }
 
-impl<S: Clone, P: Clone, K: Clone> Clone for Guarded<S, P, K> {
+impl<S: Clone, P: Clone, K: Clone> Clone for CircuitBreakerService<S, P, K> {
     fn clone(&self) -> Self {
         Self::new(self.inner.clone(), self.layer.clone())
     }
 }
 
-impl<S, P, K, Req> Service<Req> for Guarded<S, P, K>
+impl<S, P, K, Req> Service<Req> for CircuitBreakerService<S, P, K>
 where
     S: Service<Req> + Clone,
     P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Clone,

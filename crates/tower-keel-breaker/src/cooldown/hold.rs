@@ -1,16 +1,10 @@
 //! One key's pause, and the order in which callers leave it.
 
-use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
 use tower_keel_core::{
     keyed::{Evict, Worth},
-    sync::lock,
+    sync::{AtomicBool, Mutex, Ordering::Relaxed, lock},
     telemetry::Source,
     time::{Instant, after, scale},
 };

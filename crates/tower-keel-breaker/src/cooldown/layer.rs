@@ -136,7 +136,7 @@ impl<P, K> CooldownLayer<P, K> {
     }
 }
 
-impl<S, P: Clone, K: Clone> Layer<S> for CooldownLayer<P, K> {
+impl<S: Clone, P: Clone, K: Clone> Layer<S> for CooldownLayer<P, K> {
     type Service = Cooldown<S, P, K>;
 
     fn layer(&self, inner: S) -> Self::Service {

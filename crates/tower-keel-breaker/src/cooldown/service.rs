@@ -14,7 +14,8 @@ use crate::CooldownLayer;
 
 /// The service that a [`CooldownLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Cooldown<S, P, K = Unkeyed> {
+#[rustfmt::skip] // The compiler quotes the next line.
+pub struct Cooldown<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     pub(super) inner: S,
     pub(super) layer: CooldownLayer<P, K>,
 }

@@ -8,6 +8,7 @@ use tower_keel_core::{
 };
 
 use super::{Outcome, reaches};
+use crate::defaults;
 
 /// How long watched calls may stay out, on top of twice the slowest recent failure. When
 /// calls hang until a timeout, that failure shows how long the timeout is.
@@ -27,8 +28,11 @@ pub(crate) struct OutageRule {
 }
 
 impl OutageRule {
-    pub(super) const DEFAULT: Self =
-        Self { rate: 0.95, span: Duration::from_secs(1), min_calls: 20 };
+    pub(super) const DEFAULT: Self = Self {
+        rate: defaults::OUTAGE_RATE,
+        span: defaults::OUTAGE_SPAN,
+        min_calls: defaults::OUTAGE_MIN_CALLS,
+    };
 
     fn calls_needed(&self, sign_of_life: bool) -> u64 {
         u64::from(self.min_calls) * if sign_of_life { SCEPTICISM } else { 1 }

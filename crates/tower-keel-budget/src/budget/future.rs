@@ -7,7 +7,7 @@ use pin_project_lite::pin_project;
 use tower_keel_core::scope::BudgetScope;
 
 pin_project! {
-    /// The future of [`Budgeted`](super::Budgeted).
+    /// The future of [`RetryBudgetService`](super::RetryBudgetService).
     #[derive(Debug)]
     pub struct ResponseFuture<F> {
         #[pin]

@@ -3,7 +3,7 @@ use std::fmt::Display;
 use tower_keel_core::key::{PerHost, PerKey, Unkeyed};
 use tower_layer::Layer;
 
-use super::Budgeted;
+use super::RetryBudgetService;
 use crate::RetryBudget;
 
 /// Puts a [`RetryBudget`] in reach of a `RetryLayer` in the same stack.
@@ -58,9 +58,9 @@ impl Default for RetryBudgetLayer {
 }
 
 impl<S, K: Clone> Layer<S> for RetryBudgetLayer<K> {
-    type Service = Budgeted<S, K>;
+    type Service = RetryBudgetService<S, K>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Budgeted { inner, layer: self.clone() }
+        RetryBudgetService { inner, layer: self.clone() }
     }
 }

@@ -1,4 +1,4 @@
-//! What a [`RetryBudgetLayer`](crate::RetryBudgetLayer) makes, and the builders of budgets.
+//! What a [`RetryBudgetLayer`](crate::RetryBudgetLayer) makes, and the kinds of budget.
 
 pub(crate) mod layer;
 
@@ -6,6 +6,6 @@ mod future;
 mod service;
 
 pub use future::ResponseFuture;
-pub use service::Budgeted;
+pub use service::RetryBudgetService;
 
-pub use crate::{bucket::TokenBucketBuilder, ratio::RatioBuilder};
+pub use crate::{bucket::TokenBucket, ratio::Ratio};

@@ -11,16 +11,17 @@ use crate::RetryBudgetLayer;
 
 /// The service that a [`RetryBudgetLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Budgeted<S, K = Unkeyed> {
+#[rustfmt::skip] // The compiler quotes the next line.
+pub struct RetryBudgetService<S, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     pub(super) inner: S,
     pub(super) layer: RetryBudgetLayer<K>,
 }
 
-impl<S, K> Budgeted<S, K> {
+impl<S, K> RetryBudgetService<S, K> {
     tower_keel_core::inner_accessors!(S);
 }
 
-impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for Budgeted<S, K> {
+impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for RetryBudgetService<S, K> {
     type Response = S::Response;
     type Error = S::Error;
     type Future = ResponseFuture<S::Future>;

@@ -137,6 +137,7 @@ impl<F> fmt::Debug for ClassifyFn<F> {
 // A blanket impl over a marker trait would keep other crates from writing their own.
 macro_rules! clone_requests_and_box_errors {
     ($protocol:ident $(<$($param:ident),+>)?) => {
+        #[diagnostic::do_not_recommend]
         impl<Req: Clone, Res $($(, $param)+)?> Replay<Req, Res> for $protocol $(<$($param),+>)? {
             type Saved = Option<Req>;
 
@@ -149,7 +150,7 @@ macro_rules! clone_requests_and_box_errors {
             }
 
             fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Req> {
-                next.take(saved)
+                if next.is_last() { saved.take() } else { saved.clone() }
             }
         }
 

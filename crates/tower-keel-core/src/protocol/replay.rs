@@ -7,8 +7,8 @@ use crate::{Jitter, Verdict, backoff::Backoff};
 /// Saves a request and produces it again.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't send a `{Req}` again",
-    note = "`AnyError`, `on_error` and `classify_fn` need a request that is `Clone`",
-    note = "`Http` replays `http::Request`, and reqwest's with the `reqwest` feature"
+    note = "`AnyError`, `on_error` and `classify_fn` need a request that is `Clone`: derive that, or put it in an `Arc`",
+    note = "`Http` replays `http::Request`, and reqwest's with tower-keel's `reqwest` feature"
 )]
 pub trait Replay<Req, Res> {
     /// What is kept while an attempt is out.
@@ -92,12 +92,9 @@ impl CallLimits {
 
 /// The attempt that a request is being produced for.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct NextAttempt {
-    /// Its number: 2 for the first retry.
-    pub number: u32,
-    /// No attempt will follow, so the saved request can be moved out instead of copied.
-    pub is_last: bool,
+    number: u32,
+    is_last: bool,
 }
 
 impl NextAttempt {
@@ -106,9 +103,14 @@ impl NextAttempt {
         Self { number, is_last }
     }
 
-    /// A clone of `saved`, or for the last attempt the value itself.
-    pub fn take<T: Clone>(self, saved: &mut Option<T>) -> Option<T> {
-        if self.is_last { saved.take() } else { saved.clone() }
+    /// Its number: 2 for the first retry.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Whether no attempt will follow, so that the saved request can be moved out, not copied.
+    pub fn is_last(&self) -> bool {
+        self.is_last
     }
 }
 

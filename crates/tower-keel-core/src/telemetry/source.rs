@@ -3,10 +3,13 @@
 use std::{
     collections::HashSet,
     fmt,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
-use crate::{key::KeyKind, sync::lock};
+use crate::{
+    key::KeyKind,
+    sync::{Mutex, lock},
+};
 
 const MAX_KEY_LENGTH: usize = 100;
 

@@ -59,7 +59,7 @@ impl ServiceConfig {
     pub fn layer(&self) -> RetryLayer<Grpc> {
         let layer = RetryLayer::new(self.protocol.clone());
         match &self.throttling {
-            Some(budget) => layer.budget(budget),
+            Some(budget) => layer.budget(budget.clone()),
             None => layer,
         }
     }
@@ -86,11 +86,16 @@ impl FromStr for ServiceConfig {
         let root = Field::root(&document);
 
         let mut protocol = Grpc::client();
-        protocol.settings().other_methods = no_retries();
+        protocol.settings_mut().other_methods = no_retries();
         for entry in root.get("methodConfig")?.items()? {
             let rules = method_rules(&entry)?;
             for name in entry.get("name")?.items()? {
-                if protocol.settings().methods.insert(&full_name(&name)?, rules.clone()).is_some() {
+                if protocol
+                    .settings_mut()
+                    .methods
+                    .insert(&full_name(&name)?, rules.clone())
+                    .is_some()
+                {
                     return Err(name.invalid("a name that is not listed twice"));
                 }
             }

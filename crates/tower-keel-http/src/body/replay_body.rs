@@ -4,14 +4,17 @@ use std::{
     collections::VecDeque,
     fmt, mem,
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Empty;
-use tower_keel_core::{BoxError, sync::lock};
+use tower_keel_core::{
+    BoxError,
+    sync::{Mutex, lock},
+};
 
 use super::{
     Erased,

@@ -4,6 +4,7 @@ pub(crate) mod layer;
 
 mod body;
 mod future;
+mod service;
 
 use std::{error::Error, fmt};
 
@@ -11,8 +12,8 @@ pub use body::BufferedBody;
 use bytes::Bytes;
 pub use future::ResponseFuture;
 use http::Response;
-pub use layer::BufferResponse;
 pub(crate) use sealed::Bufferable;
+pub use service::BufferResponse;
 use tower_keel_core::BoxError;
 
 mod sealed {

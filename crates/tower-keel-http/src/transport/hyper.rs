@@ -8,7 +8,7 @@ use tower_keel_core::{
     chain::{self, DynError},
 };
 
-use super::connection_lost;
+use super::{CONNECT, connection_lost};
 
 pub(super) fn view(value: &dyn Any) -> Option<&DynError> {
     chain::view_as::<ClientError>(value).or_else(|| chain::view_as::<hyper::Error>(value))
@@ -45,7 +45,7 @@ pub fn judge_connect(error: &DynError) -> Verdict {
     if chain::links(error).any(is_tls) {
         Verdict::broken().with_cause("tls")
     } else {
-        Verdict::unsent().with_cause("connect")
+        Verdict::unsent().with_cause(CONNECT)
     }
 }
 

@@ -7,11 +7,14 @@ use std::{any::Any, io};
 
 use http::StatusCode;
 use tower_keel_core::{
-    Verdict,
+    Cause, Verdict,
     chain::{self, DynError},
 };
 
 use crate::buffer::BodyCut;
+
+/// The cause of an attempt that found nobody to connect to.
+pub const CONNECT: Cause = Cause::new("connect");
 
 /// `value` as an error, if it is boxed or of a known type.
 pub fn view(value: &dyn Any) -> Option<&DynError> {
@@ -80,7 +83,7 @@ fn judge_reqwest(error: &reqwest::Error) -> Option<Verdict> {
 fn judge_io(error: &io::Error) -> Option<Verdict> {
     use io::ErrorKind as Kind;
     Some(match error.kind() {
-        Kind::ConnectionRefused => Verdict::unsent().with_cause("connect"),
+        Kind::ConnectionRefused => Verdict::unsent().with_cause(CONNECT),
         Kind::TimedOut => Verdict::transient().with_cause("timeout"),
         Kind::ConnectionReset
         | Kind::ConnectionAborted

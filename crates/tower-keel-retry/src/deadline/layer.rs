@@ -1,18 +1,9 @@
-use std::{
-    marker::PhantomData,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{marker::PhantomData, time::Duration};
 
-use tower_keel_core::{
-    protocol::{Classify, Reject, RequestTimeout},
-    scope,
-    time::{Instant, after},
-};
+use tower_keel_core::protocol::RequestTimeout;
 use tower_layer::Layer;
-use tower_service::Service;
 
-use super::ResponseFuture;
+use super::Deadline;
 
 /// Cuts a call off after a time, and tells the layers beneath when that will be.
 ///
@@ -43,8 +34,8 @@ use super::ResponseFuture;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct DeadlineLayer<P, C = IgnoreCaller> {
-    protocol: P,
-    limit: Duration,
+    pub(super) protocol: P,
+    pub(super) limit: Duration,
     caller: PhantomData<C>,
 }
 
@@ -93,42 +84,5 @@ impl<S, P: Clone, C: Clone> Layer<S> for DeadlineLayer<P, C> {
 
     fn layer(&self, inner: S) -> Self::Service {
         Deadline { inner, layer: self.clone() }
-    }
-}
-
-/// The service that a [`DeadlineLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct Deadline<S, P, C = IgnoreCaller> {
-    inner: S,
-    layer: DeadlineLayer<P, C>,
-}
-
-impl<S, P, C> Deadline<S, P, C> {
-    tower_keel_core::inner_accessors!(S);
-}
-
-impl<S, P, C, Req> Service<Req> for Deadline<S, P, C>
-where
-    S: Service<Req>,
-    P: Reject<S::Response, S::Error> + Classify<S::Response, S::Error> + Clone,
-    C: CallerTimeout<P, Req>,
-{
-    type Response = S::Response;
-    type Error = P::Error;
-    type Future = ResponseFuture<P, S::Future>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
-        self.inner.poll_ready(cx).map_err(|error| self.layer.protocol.pass_error(error))
-    }
-
-    fn call(&mut self, request: Req) -> Self::Future {
-        let DeadlineLayer { protocol, limit, .. } = &self.layer;
-        let limit = C::timeout(protocol, &request).map_or(*limit, |asked| asked.min(*limit));
-        let expiry = after(Instant::now(), limit);
-        ResponseFuture::new(
-            scope::expiring(expiry, || self.inner.call(request)),
-            expiry,
-            protocol.clone(),
-        )
     }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod layer;
 
 mod future;
+mod service;
 
 pub use future::ResponseFuture;
-pub use layer::{Deadline, HonorCaller, IgnoreCaller};
+pub use layer::{HonorCaller, IgnoreCaller};
+pub use service::Deadline;

@@ -1,18 +1,9 @@
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use tower_keel_core::{
-    protocol::{CallLimits, Classify, Repeatable, Replay},
-    scope,
-    telemetry::{Naming, Source},
-};
+use tower_keel_core::telemetry::{Naming, Source};
 use tower_layer::Layer;
-use tower_service::Service;
 
-use super::{ResponseFuture, future::Spare};
+use super::Hedge;
 
 /// Sends a second copy of a request that is slow to be answered. The first good answer wins.
 ///
@@ -43,9 +34,9 @@ use super::{ResponseFuture, future::Spare};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HedgeLayer<P> {
-    protocol: P,
-    delay: Duration,
-    source: Arc<Source>,
+    pub(super) protocol: P,
+    pub(super) delay: Duration,
+    pub(super) source: Arc<Source>,
 }
 
 impl<P> HedgeLayer<P> {
@@ -63,54 +54,10 @@ impl<P> HedgeLayer<P> {
     }
 }
 
-impl<S, P: Clone> Layer<S> for HedgeLayer<P> {
+impl<S: Clone, P: Clone> Layer<S> for HedgeLayer<P> {
     type Service = Hedge<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
         Hedge { inner, layer: self.clone() }
-    }
-}
-
-/// The service that a [`HedgeLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct Hedge<S, P> {
-    inner: S,
-    layer: HedgeLayer<P>,
-}
-
-impl<S, P> Hedge<S, P> {
-    tower_keel_core::inner_accessors!(S);
-}
-
-impl<S, P, Req> Service<Req> for Hedge<S, P>
-where
-    S: Service<Req> + Clone,
-    P: Replay<Req, S::Response> + Classify<S::Response, S::Error> + Clone,
-{
-    type Response = S::Response;
-    type Error = S::Error;
-    type Future = ResponseFuture<S, P, Req, P::Saved, S::Future, Result<S::Response, S::Error>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, mut request: Req) -> Self::Future {
-        let HedgeLayer { protocol, delay, source } = &self.layer;
-        let mut limits = CallLimits::new(2);
-        let saved = protocol.save(&mut request, &mut limits).filter(|saved| {
-            limits.max_attempts() > 1 && protocol.repeatable(saved) == Repeatable::Idempotent
-        });
-        if let Some(time_left) = scope::time_left(None) {
-            protocol.pass_on_deadline(&mut request, time_left);
-        }
-        let first = self.inner.call(request);
-        let spare = saved.as_ref().map(|_| Spare {
-            service: self.inner.clone(),
-            delay: *delay,
-            timer: None,
-            source: Arc::clone(source),
-        });
-        ResponseFuture::new(first, spare, saved, protocol.clone())
     }
 }

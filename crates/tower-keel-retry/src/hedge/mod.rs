@@ -3,6 +3,7 @@
 pub(crate) mod layer;
 
 mod future;
+mod service;
 
 pub use future::ResponseFuture;
-pub use layer::Hedge;
+pub use service::Hedge;

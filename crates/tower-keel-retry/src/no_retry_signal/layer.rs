@@ -1,10 +1,6 @@
-use std::task::{Context, Poll};
-
-use tower_keel_core::protocol::{Classify, Decline};
 use tower_layer::Layer;
-use tower_service::Service;
 
-use super::ResponseFuture;
+use super::NoRetrySignal;
 
 /// Tells a server's callers not to retry a failure that has been retried already.
 ///
@@ -33,34 +29,5 @@ impl<S, P: Clone> Layer<S> for NoRetrySignalLayer<P> {
 
     fn layer(&self, inner: S) -> Self::Service {
         NoRetrySignal { inner, protocol: self.protocol.clone() }
-    }
-}
-
-/// The service that a [`NoRetrySignalLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct NoRetrySignal<S, P> {
-    inner: S,
-    protocol: P,
-}
-
-impl<S, P> NoRetrySignal<S, P> {
-    tower_keel_core::inner_accessors!(S);
-}
-
-impl<S, P, Req> Service<Req> for NoRetrySignal<S, P>
-where
-    S: Service<Req>,
-    P: Classify<S::Response, S::Error> + Decline<S::Response> + Clone,
-{
-    type Response = S::Response;
-    type Error = S::Error;
-    type Future = ResponseFuture<P, S::Future>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, request: Req) -> Self::Future {
-        ResponseFuture::new(self.inner.call(request), self.protocol.clone())
     }
 }

@@ -177,8 +177,7 @@ impl RetryPolicyBuilder {
     }
 
     /// Keeps totals in `stats`.
-    pub fn stats(self, stats: &RetryStats) -> Self {
-        let stats = stats.clone();
+    pub fn stats(self, stats: RetryStats) -> Self {
         self.observe(move |notice| stats.count(notice))
     }
 

@@ -72,7 +72,7 @@ impl Rules {
 }
 
 /// What to do when a hint asks for a longer wait than the policy's `max_hint`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LongHint {
     /// Return the outcome at once.

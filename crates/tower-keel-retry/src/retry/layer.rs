@@ -47,13 +47,13 @@ impl<P, M> RetryLayer<P, M> {
     ///
     /// Stacking does not reach into a spawned task. Use this there, and leave the
     /// layer out: with both, each call would be deposited twice.
-    pub fn budget(mut self, budget: &impl Budget) -> Self {
+    pub fn budget(mut self, budget: impl Budget) -> Self {
         self.budget = Some(budget.account());
         self
     }
 }
 
-impl<S, P: Clone, M: Clone> Layer<S> for RetryLayer<P, M> {
+impl<S: Clone, P: Clone, M: Clone> Layer<S> for RetryLayer<P, M> {
     type Service = Retry<S, P, M>;
 
     fn layer(&self, inner: S) -> Self::Service {

@@ -11,7 +11,7 @@ pub use service::Retry;
 #[cfg(doc)]
 use crate::RetryLayer;
 pub use crate::{
-    error::{DetailedError, ErrorMode, OriginalError},
-    guard::{Guard, NoBreaker},
+    error::{DetailedError, OriginalError},
+    guard::NoBreaker,
     hooks::{Attempt, PlannedRetry, Report},
 };

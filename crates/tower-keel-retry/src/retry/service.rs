@@ -19,7 +19,8 @@ use crate::{
 
 /// The service that a [`RetryLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Retry<S, P, M = OriginalError> {
+#[rustfmt::skip] // The compiler quotes the next line.
+pub struct Retry<S, P, M = OriginalError> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     pub(super) inner: S,
     pub(super) layer: RetryLayer<P, M>,
 }

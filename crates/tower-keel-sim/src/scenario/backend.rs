@@ -2,13 +2,18 @@
 
 use std::{
     io::ErrorKind,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use http::{Request, Response, StatusCode, header::RETRY_AFTER};
-use tower_keel_core::{BoxError, random::Random, sync::lock, time::Instant};
+use tower_keel_core::{
+    BoxError,
+    random::Random,
+    sync::{Mutex, lock},
+    time::Instant,
+};
 use tower_service::Service;
 
 use super::{Scenario, Trouble, report::Record};

@@ -13,7 +13,7 @@ use tower_keel_core::ConfigError;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::fault::check_share;
+use crate::check_share;
 
 const MAX_CALLS: f64 = 1e7;
 const LONGEST: Duration = Duration::from_secs(7 * 86_400);

@@ -111,7 +111,7 @@ impl Report {
     }
 
     /// The share of them that succeeded.
-    pub fn success(&self) -> f64 {
+    pub fn success_rate(&self) -> f64 {
         self.successes as f64 / self.calls().max(1) as f64
     }
 
@@ -147,7 +147,7 @@ impl Report {
 /// The figures on one line.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (success, load) = (self.success() * 100.0, self.load());
+        let (success, load) = (self.success_rate() * 100.0, self.load());
         write!(
             f,
             "success {success:.3}%, load {load:.2}, p50 {:?}, p99 {:?}",

@@ -9,7 +9,7 @@ use tower_keel_core::{
 };
 
 use super::{
-    Config, Configured,
+    Config, ConfigService,
     overrides::Target,
     sections::{Cooldown, Keyed, Sections},
 };
@@ -106,7 +106,7 @@ impl<P: Clone> Stack<P> {
             deadlines.attempt.map(|limit| DeadlineLayer::new(protocol(), limit)),
             breaker.as_ref().map(|Keyed { settings, per_host }| {
                 CircuitBreakerLayer::new(protocol())
-                    .breaker(settings)
+                    .breaker(settings.clone())
                     .keyed_by(PerHost(hosts(&self.protocol, *per_host)))
             }),
             &self.hedge,
@@ -153,7 +153,7 @@ where
     Res: Send + 'static,
     Err: Send + 'static,
 {
-    type Service = Configured<S, P, Req>;
+    type Service = ConfigService<S, P, Req>;
 
     fn layer(&self, inner: S) -> Self::Service {
         let (protocol, locator) = (self.base.protocol.clone(), self.base.protocol.clone());
@@ -162,14 +162,14 @@ where
         );
         let base = self.base.around(inner.clone());
         if self.overrides.is_empty() {
-            return Configured(base);
+            return ConfigService(base);
         }
         let overrides: Arc<[_]> = self
             .overrides
             .iter()
             .map(|(target, stack)| (target.clone(), stack.around(inner.clone())))
             .collect();
-        Configured(Boxed::new(service_fn(move |request: Req| {
+        ConfigService(Boxed::new(service_fn(move |request: Req| {
             let (host, path) = locator.locate(&request);
             let stack = overrides
                 .iter()

@@ -15,7 +15,7 @@ use overrides::Target;
 use sections::Sections;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
-pub use service::Configured;
+pub use service::ConfigService;
 use table::{Invalid, Table};
 
 /// The settings of a whole stack, from any format that serde reads: TOML, JSON or YAML.

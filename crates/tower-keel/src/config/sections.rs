@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use tower_keel_breaker::defaults;
+use tower_keel_budget::DEFAULT_RATIO;
+
 use super::{
     table::{Invalid, Table},
     values::{self, choice, count, duration, flag, limit, number, share},
 };
 use crate::{
-    CircuitBreaker, CircuitBreakerBuilder, ConfigError, RetryBudget, RetryPolicy,
-    RetryPolicyBuilder,
-    budget::{RatioBuilder, TokenBucketBuilder},
+    CircuitBreaker, CircuitBreakerBuilder, ConfigError, RetryBudget, RetryBudgetBuilder,
+    RetryPolicy, RetryPolicyBuilder,
+    budget::{Ratio, TokenBucket},
 };
 
 type Result<T> = std::result::Result<T, Invalid>;
@@ -190,9 +193,9 @@ fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<CircuitBreake
     }
     if let Some(mut rule) = table.table("outage")? {
         breaker = breaker.outage(
-            rule.get("rate", share)?.unwrap_or(0.95),
-            rule.get("span", duration)?.unwrap_or(Duration::from_secs(1)),
-            rule.get("min_calls", count)?.unwrap_or(20),
+            rule.get("rate", share)?.unwrap_or(defaults::OUTAGE_RATE),
+            rule.get("span", duration)?.unwrap_or(defaults::OUTAGE_SPAN),
+            rule.get("min_calls", count)?.unwrap_or(defaults::OUTAGE_MIN_CALLS),
         );
         rule.finish()?;
     }
@@ -216,8 +219,8 @@ fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<CircuitBreake
     }
     if let Some(mut times) = table.table("open_for_growing")? {
         breaker = breaker.open_for_growing(
-            times.get("first", duration)?.unwrap_or(Duration::from_secs(1)),
-            times.get("max", duration)?.unwrap_or(Duration::from_secs(4)),
+            times.get("first", duration)?.unwrap_or(defaults::FIRST_OPEN),
+            times.get("max", duration)?.unwrap_or(defaults::MAX_OPEN),
         );
         times.finish()?;
     }
@@ -235,13 +238,13 @@ fn read_budget(name: &str, table: &mut Table<'_>) -> Result<Keyed<RetryBudget>> 
             Some(true) => RetryBudget::aws_quota(),
             _ => RetryBudget::token_bucket(table.require("capacity", number)?),
         };
-        set!(table, bucket: TokenBucketBuilder,
+        set!(table, bucket: RetryBudgetBuilder<TokenBucket>,
             retry_cost: number, failure_cost: number, success_refill: number, threshold: number, max_keys: count, label_keys: count,
         );
         bucket.name(name).build()
     } else {
-        let mut ratio = RetryBudget::ratio(table.get("ratio", share)?.unwrap_or(0.1));
-        set!(table, ratio: RatioBuilder, window: duration, reserve: count, min_calls: count, max_keys: count, label_keys: count);
+        let mut ratio = RetryBudget::ratio(table.get("ratio", share)?.unwrap_or(DEFAULT_RATIO));
+        set!(table, ratio: RetryBudgetBuilder<Ratio>, window: duration, reserve: count, min_calls: count, max_keys: count, label_keys: count);
         // Asked for only so that a misspelling of it is offered the right word.
         table.get("capacity", number)?;
         ratio.name(name).build()

@@ -8,13 +8,13 @@ use tower_keel_core::protocol::Reject;
 
 /// The service that a [`ConfigLayer`](super::ConfigLayer) makes.
 // With `BoxError` among its parameters, a tonic client over it could not be spawned.
-pub struct Configured<S, P, Req>(pub(super) Boxed<Req, S::Response, P::Error>)
+pub struct ConfigService<S, P, Req>(pub(super) Boxed<Req, S::Response, P::Error>)
 where
     S: Service<Req>,
     P: Reject<S::Response, S::Error>;
 
 impl<S: Service<Req>, P: Reject<S::Response, S::Error>, Req> Service<Req>
-    for Configured<S, P, Req>
+    for ConfigService<S, P, Req>
 {
     type Response = S::Response;
     type Error = P::Error;
@@ -29,14 +29,16 @@ impl<S: Service<Req>, P: Reject<S::Response, S::Error>, Req> Service<Req>
     }
 }
 
-impl<S: Service<Req>, P: Reject<S::Response, S::Error>, Req> Clone for Configured<S, P, Req> {
+impl<S: Service<Req>, P: Reject<S::Response, S::Error>, Req> Clone for ConfigService<S, P, Req> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<S: Service<Req>, P: Reject<S::Response, S::Error>, Req> fmt::Debug for Configured<S, P, Req> {
+impl<S: Service<Req>, P: Reject<S::Response, S::Error>, Req> fmt::Debug
+    for ConfigService<S, P, Req>
+{
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Configured").finish_non_exhaustive()
+        f.debug_struct("ConfigService").finish_non_exhaustive()
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use tower_keel_core::time;
 
 use super::table::same_name;
 use crate::{Jitter, LongHint, Window};
@@ -13,7 +12,7 @@ type Result<T> = std::result::Result<T, &'static str>;
 pub(super) fn duration(value: &Value) -> Result<Duration> {
     value
         .as_str()
-        .and_then(time::parse)
+        .and_then(tower_keel_core::duration::parse)
         .ok_or(r#"a duration with a unit, such as "250ms", "1.5s" or "2m""#)
 }
 

@@ -1,16 +1,10 @@
-use std::{
-    io,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use tower_keel_core::{BoxError, ConfigError, random::Random};
 use tower_layer::Layer;
-use tower_service::Service;
 
-use super::ResponseFuture;
-use crate::{Fault, Step, fault::check_share};
+use super::FaultService;
+use crate::{Fault, check_share};
 
 /// Makes a share of the attempts fail, hang or take longer. The same seed gives the same faults.
 ///
@@ -22,17 +16,17 @@ use crate::{Fault, Step, fault::check_share};
 /// use tower_keel_sim::FaultLayer;
 ///
 /// let faults = FaultLayer::new(7).errors(0.2)?.hangs(0.01)?.latency(0.1, Duration::from_secs(2))?;
-/// # Ok::<(), tower_keel_core::ConfigError>(())
+/// # Ok::<(), tower_keel_sim::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FaultLayer {
-    random: Arc<Random>,
-    errors: f64,
-    error: fn() -> BoxError,
-    hangs: f64,
-    slow: f64,
-    delay: Duration,
+    pub(super) random: Arc<Random>,
+    pub(super) errors: f64,
+    pub(super) error: fn() -> BoxError,
+    pub(super) hangs: f64,
+    pub(super) slow: f64,
+    pub(super) delay: Duration,
 }
 
 impl FaultLayer {
@@ -55,7 +49,7 @@ impl FaultLayer {
     }
 
     /// Fails with what `error` makes.
-    pub fn error(mut self, error: fn() -> BoxError) -> Self {
+    pub fn fail_with(mut self, error: fn() -> BoxError) -> Self {
         self.error = error;
         self
     }
@@ -83,44 +77,10 @@ impl FaultLayer {
     }
 }
 
-impl<S> Layer<S> for FaultLayer {
-    type Service = Faulty<S>;
+impl<S: Clone> Layer<S> for FaultLayer {
+    type Service = FaultService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Faulty { inner, layer: self.clone() }
-    }
-}
-
-/// The service that a [`FaultLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct Faulty<S> {
-    inner: S,
-    layer: FaultLayer,
-}
-
-impl<S> Faulty<S> {
-    tower_keel_core::inner_accessors!(S);
-}
-
-impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Service<Req> for Faulty<S> {
-    type Response = S::Response;
-    type Error = BoxError;
-    type Future = ResponseFuture<S::Future, S::Response>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
-    }
-
-    fn call(&mut self, request: Req) -> Self::Future {
-        let FaultLayer { random, errors, error, hangs, slow, delay } = &self.layer;
-        let delay = if random.share() < *slow { *delay } else { Duration::ZERO };
-        let fault = match random.share() {
-            fate if fate < *errors => Step::err(error()),
-            fate if fate < errors + hangs => Step::hang(),
-            _ => return ResponseFuture::passed(self.inner.call(request), delay),
-        };
-        // Dropping the ready instance gives back the capacity that it reserved.
-        self.inner = self.inner.clone();
-        ResponseFuture::playing(fault.after(delay))
+        FaultService { inner, layer: self.clone() }
     }
 }

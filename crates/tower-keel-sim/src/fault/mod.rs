@@ -3,6 +3,7 @@
 pub(crate) mod layer;
 
 mod future;
+mod service;
 
 pub use future::ResponseFuture;
-pub use layer::Faulty;
+pub use service::FaultService;

@@ -2,20 +2,20 @@
 //!
 //! These types appear in a layer's signature after `per_host` or `per_key`.
 
-use std::{
-    cell::Cell,
-    fmt::{self, Write},
-    mem,
-};
+mod text;
+
+use std::fmt::{self, Write};
+
+#[doc(hidden)]
+pub use text::Key;
 
 use crate::protocol::RequestHost;
 
-/// Gives the key of a request. Implemented by this module's types only.
+/// Gives the key of a request.
+#[doc(hidden)]
 pub trait KeyOf<Req> {
-    #[doc(hidden)]
     const KIND: KeyKind;
 
-    #[doc(hidden)]
     fn key_of(&self, request: &Req) -> Option<Key>;
 }
 
@@ -26,40 +26,6 @@ pub enum KeyKind {
     Host,
     /// It could be a credential, so it is never logged.
     Custom,
-}
-
-/// The text of a key, in a buffer that the thread uses again, so a lookup allocates nothing.
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct Key(String);
-
-/// A larger buffer is not kept.
-const MAX_BUFFER: usize = 4096;
-
-thread_local! {
-    static BUFFER: Cell<String> = const { Cell::new(String::new()) };
-}
-
-impl Key {
-    #[inline]
-    fn new() -> Self {
-        Self(BUFFER.try_with(Cell::take).unwrap_or_default())
-    }
-
-    #[inline]
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Drop for Key {
-    #[inline]
-    fn drop(&mut self) {
-        if self.0.capacity() <= MAX_BUFFER {
-            self.0.clear();
-            let _ = BUFFER.try_with(|buffer| buffer.set(mem::take(&mut self.0)));
-        }
-    }
 }
 
 /// All requests share one state.

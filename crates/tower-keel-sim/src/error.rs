@@ -1,6 +1,6 @@
 use std::{error::Error, fmt, io};
 
-use tower_keel_core::{BoxError, ConfigError};
+use tower_keel_core::BoxError;
 
 /// The error of a simulated failure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,8 +19,4 @@ impl Fault {
     pub(crate) fn as_io(kind: io::ErrorKind) -> BoxError {
         io::Error::new(kind, Self).into()
     }
-}
-
-pub(crate) fn check_share(setting: &'static str, share: f64) -> Result<(), ConfigError> {
-    ConfigError::unless((0.0..=1.0).contains(&share), setting, share, "a share from 0 to 1")
 }

@@ -11,7 +11,7 @@ use tower_keel_core::BoxError;
 use crate::{Step, StepFuture};
 
 pin_project! {
-    /// The future of [`Faulty`](super::Faulty).
+    /// The future of [`FaultService`](super::FaultService).
     pub struct ResponseFuture<F, T> {
         #[pin]
         state: State<F, T>,

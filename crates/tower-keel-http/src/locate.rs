@@ -1,0 +1,30 @@
+//! Where a request is going.
+
+use http::Request;
+use tower_keel_core::protocol::{Host, Locate, RequestHost};
+
+use crate::{Client, Http, Server};
+
+impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
+    fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
+        let (scheme, authority) =
+            (request.uri().scheme_str().unwrap_or("http"), request.uri().authority()?);
+        let name = authority.host();
+        // Most have no port, and are spared the search for one.
+        let port = (name.len() < authority.as_str().len()).then(|| authority.port_u16()).flatten();
+        Some(Host::new(scheme, name, port))
+    }
+}
+
+impl<B, Bodies> Locate<Request<B>> for Http<Client, Bodies> {
+    fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
+        (self.host(request), request.uri().path())
+    }
+}
+
+// On a server the host is whatever the client says, so it must not choose a circuit.
+impl<B, Bodies> Locate<Request<B>> for Http<Server, Bodies> {
+    fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
+        (None, request.uri().path())
+    }
+}

@@ -1,0 +1,49 @@
+use std::task::{Context, Poll};
+
+use tower_keel_core::{
+    protocol::{Classify, Reject},
+    scope,
+    time::{Instant, after},
+};
+use tower_service::Service;
+
+use super::{IgnoreCaller, ResponseFuture, layer::CallerTimeout};
+use crate::DeadlineLayer;
+
+/// The service that a [`DeadlineLayer`] makes.
+#[derive(Clone, Debug)]
+#[rustfmt::skip] // The compiler quotes the next line.
+pub struct Deadline<S, P, C = IgnoreCaller> { // Not a Service? ServiceExt::oneshot(it, request) says why.
+    pub(super) inner: S,
+    pub(super) layer: DeadlineLayer<P, C>,
+}
+
+impl<S, P, C> Deadline<S, P, C> {
+    tower_keel_core::inner_accessors!(S);
+}
+
+impl<S, P, C, Req> Service<Req> for Deadline<S, P, C>
+where
+    S: Service<Req>,
+    P: Reject<S::Response, S::Error> + Classify<S::Response, S::Error> + Clone,
+    C: CallerTimeout<P, Req>,
+{
+    type Response = S::Response;
+    type Error = P::Error;
+    type Future = ResponseFuture<P, S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
+        self.inner.poll_ready(cx).map_err(|error| self.layer.protocol.pass_error(error))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let DeadlineLayer { protocol, limit, .. } = &self.layer;
+        let limit = C::timeout(protocol, &request).map_or(*limit, |asked| asked.min(*limit));
+        let expiry = after(Instant::now(), limit);
+        ResponseFuture::new(
+            scope::expiring(expiry, || self.inner.call(request)),
+            expiry,
+            protocol.clone(),
+        )
+    }
+}

@@ -1,0 +1,42 @@
+//! The compiler's answer to the programs in `mistakes/`.
+
+use std::fs;
+
+use crate::project::*;
+
+const ADVICE: [(&str, &str); 6] = [
+    ("request_is_not_clone", "derive that, or put it in an `Arc`"),
+    ("body_is_not_replayable", "use `request.map(ReplayBody::new)`"),
+    ("feature_is_missing", "tower-keel's `reqwest` feature"),
+    ("server_protocol_on_a_client", "around a client, use `client()`"),
+    ("service_is_not_clone", "`RateLimit<_>: Clone`"),
+    ("per_host_without_hosts", "leave it out or use `per_key`"),
+];
+
+fn complaint(program: &str) -> String {
+    let dependencies = format!(
+        r#"hyper = "1"
+        reqwest = {{ version = "0.13", default-features = false }}
+        tower = {{ version = "0.5", features = ["limit", "util"] }}
+        tower-keel = {{ path = {:?} }}"#,
+        checkout().join("crates/tower-keel")
+    );
+    let project = project(&dependencies, program);
+    String::from_utf8(cargo(project.path(), "check --quiet").output().unwrap().stderr).unwrap()
+}
+
+#[test]
+#[ignore = "runs cargo"]
+fn each_mistake_is_answered_with_what_to_do() {
+    for (name, advice) in ADVICE {
+        let path = checkout().join(format!("tests/release/mistakes/{name}.rs"));
+        let program = fs::read_to_string(path).unwrap();
+        let mut message = complaint(&program);
+        // For a method call the compiler gives no reason, only the line that says how to get it.
+        if message.contains("ServiceExt::oneshot(it, request) says why") {
+            message =
+                complaint(&program.replace("client.oneshot(", "ServiceExt::oneshot(client, "));
+        }
+        assert!(message.contains(advice), "{name}: {message}");
+    }
+}

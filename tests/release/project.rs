@@ -1,0 +1,50 @@
+//! The checkout, and new projects outside it.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+/// Shared by the checks, so that dependencies are built once.
+pub fn target() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("release")
+}
+
+/// The names of the crates that are published.
+pub fn crates() -> Vec<String> {
+    let folders = fs::read_dir(checkout().join("crates")).unwrap();
+    folders.map(|folder| folder.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+pub fn cargo(folder: &Path, args: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.current_dir(folder).env("CARGO_TARGET_DIR", target()).args(args.split(' '));
+    command
+}
+
+/// What `command` prints, if it succeeds.
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// A program whose manifest ends in `[dependencies]` and then `rest`.
+pub fn project(rest: &str, main: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let manifest =
+        format!("[package]\nname = \"user\"\nedition = \"2024\"\n[dependencies]\n{rest}");
+    fs::create_dir(folder.path().join("src")).unwrap();
+    fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
+    fs::write(folder.path().join("src/main.rs"), main).unwrap();
+    // So that a release of somebody else's does not decide the result.
+    fs::copy(checkout().join("Cargo.lock"), folder.path().join("Cargo.lock")).unwrap();
+    folder
+}
