@@ -9,9 +9,10 @@ use support::*;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_keel::{
     AnyError, CircuitBreakerLayer, RetryBudget, RetryBudgetLayer, RetryLayer,
+    grpc::Grpc,
     http::{Http, RetryOptions},
     presets,
-    protocol::{Replay, RequestHost},
+    protocol::{Classify, Replay, RequestHost},
 };
 use tower_keel_sim::Fault;
 
@@ -70,6 +71,22 @@ fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried(
     };
     assert_eq!(allocations(client(), plain_once), 0);
     assert_eq!(allocations(client(), of_reqwest), copies[1] + 7);
+}
+
+#[test]
+fn a_huge_header_costs_no_memory_to_read() {
+    let names =
+        ["date", "retry-after", "ratelimit", "x-ratelimit-reset", "grpc-status-details-bin"];
+    // The last is base64 for many empty details.
+    for text in ["1", "1s", "1Z", "a;", "GgAaABoA"] {
+        let head = Response::builder().status(429).header("grpc-status", "14");
+        let head = names.iter().fold(head, |head, name| head.header(*name, text.repeat(100_000)));
+        let response = Ok::<_, Infallible>(head.body(()).unwrap());
+        let heap = measure(|| {
+            _ = (Http::client().classify(&response), Grpc::client().classify(&response))
+        });
+        assert!(heap.bytes_total < 1000, "{text}: {heap:?}");
+    }
 }
 
 #[tokio::test]

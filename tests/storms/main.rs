@@ -2,6 +2,7 @@
 
 mod defaults;
 mod jitter;
+mod keys;
 mod simulator;
 mod tiers;
 mod with_more_layers;

@@ -1,8 +1,11 @@
 //! One circuit's machine, behind a lock that healthy traffic does not take.
 
-use std::{fmt, mem, sync::Arc};
+use std::{
+    fmt, mem,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
-use tokio::sync::Notify;
 use tower_keel_core::{
     RejectReason, Rejected,
     key::KeyKind,
@@ -22,6 +25,7 @@ use crate::{
     builder::Settings,
     machine::{Context, Machine, Order, Ticket},
     state::Change,
+    wakeups::Wakeups,
 };
 
 pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
@@ -31,8 +35,7 @@ pub(crate) struct Common {
     pub(crate) settings: Settings,
     pub(crate) random: Random,
     pub(crate) listeners: Mutex<Vec<Listener>>,
-    /// Wakes those who wait for the inner service when the unkeyed circuit changes.
-    pub(crate) changed: Arc<Notify>,
+    pub(crate) wakeups: Wakeups,
 }
 
 /// In `Cell::quiet`, the value that is no generation.
@@ -99,12 +102,6 @@ impl Cell {
     /// One thread at a time does this, so listeners hear changes in order, also those
     /// that they cause themselves. They run outside the lock.
     fn announce_changes(&self) {
-        struct HandOverOnPanic<'a>(&'a Mutex<Machine>);
-        impl Drop for HandOverOnPanic<'_> {
-            fn drop(&mut self) {
-                lock(self.0).announcing = false;
-            }
-        }
         let next = || {
             let mut machine = lock(&self.machine);
             let change = machine.changes.pop_front();
@@ -112,22 +109,20 @@ impl Cell {
             change
         };
 
-        let on_panic = HandOverOnPanic(&self.machine);
-        while let Some(change) = next() {
+        // A listener is no caller's own, and a caller may be unwinding already. The panic
+        // hook has reported what is caught here.
+        let shielded = |tell: &dyn Fn()| _ = catch_unwind(AssertUnwindSafe(tell));
+
+        while let Some(change @ Change { from, to, open_for }) = next() {
             if self.key.is_none() {
-                self.common.changed.notify_waiters();
+                self.common.wakeups.wake_all();
             }
-            let Change { from, to, open_for } = change;
-            self.source.emit(Event::CircuitChanged {
-                from: from.as_str(),
-                to: to.as_str(),
-                open_for,
-            });
+            let (from, to) = (from.as_str(), to.as_str());
+            shielded(&|| self.source.emit(Event::CircuitChanged { from, to, open_for }));
             let transition = Transition { key: self.key.clone(), change };
             let listeners = lock(&self.common.listeners).clone();
-            listeners.iter().for_each(|listener| listener(&transition));
+            listeners.iter().for_each(|listener| shielded(&|| listener(&transition)));
         }
-        mem::forget(on_panic);
     }
 
     /// Lets a call in, or rejects it. One that is let in only because the breaker is

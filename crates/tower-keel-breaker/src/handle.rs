@@ -17,6 +17,7 @@ use crate::{
     cell::{Cell, Common},
     machine::Order,
     permit::Permit,
+    wakeups::Wakeups,
 };
 
 /// A breaker's settings and circuits, and the handle to them. Clones share both.
@@ -106,8 +107,9 @@ impl CircuitBreaker {
     /// Calls `listener` at each change of any circuit's state, for as long as the
     /// breaker lives.
     ///
-    /// It runs outside any lock, and hears each circuit's changes in order. There is no
-    /// timer: the end of the open time is noticed by the next call or look at the state.
+    /// It runs outside any lock, and hears each circuit's changes in order. If it panics,
+    /// the calls and the other listeners go on. There is no timer: the end of the open time is
+    /// noticed by the next call or look at the state.
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
         lock(&self.0.unkeyed.common.listeners).push(Arc::new(listener));
     }
@@ -118,7 +120,7 @@ impl CircuitBreaker {
             random: Random::new(settings.seed),
             settings,
             listeners: Mutex::default(),
-            changed: Arc::default(),
+            wakeups: Wakeups::default(),
         };
         let unkeyed = Arc::new(Cell::new(Arc::new(common), None, KeyKind::None, Order::Reset));
         Self(Arc::new(Circuits { unkeyed, keyed, standing_order: Mutex::new(Order::Reset) }))
@@ -151,7 +153,8 @@ impl CircuitBreaker {
         // Set first, so that a key made meanwhile either starts under it or is listed below.
         *lock(&self.0.standing_order) = order;
         for cell in self.0.keyed.all().iter().chain([&self.0.unkeyed]) {
-            cell.obey(|| order);
+            // Read again, since a listener or another thread may have given a later order.
+            cell.obey(|| *lock(&self.0.standing_order));
         }
     }
 }

@@ -42,6 +42,7 @@ mod permit;
 mod probes;
 mod state;
 mod trip;
+mod wakeups;
 
 pub use breaker::layer::CircuitBreakerLayer;
 pub use builder::{CircuitBreakerBuilder, Window};

@@ -11,8 +11,6 @@ pub trait Budget {
 }
 
 /// The balance of one budget, or of one of its keys.
-///
-/// These methods run while the scope is borrowed, so they call no code of the user's.
 pub trait Account: fmt::Debug + Send + Sync {
     /// Counts a first attempt.
     fn deposit(&self);

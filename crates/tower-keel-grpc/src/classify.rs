@@ -22,6 +22,8 @@ use crate::{
 };
 
 pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+/// gRPC's own limit on metadata. Decoded, details can take many times their size.
+const MAX_DETAILS_LENGTH: usize = 16 << 10;
 
 impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
     fn classify(&self, outcome: &Result<Response<B>, Err>) -> Verdict {
@@ -112,7 +114,8 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
 
 /// tonic's own readers panic on details that are not base64, and on the most negative delay.
 fn retry_info(headers: &HeaderMap) -> Option<Duration> {
-    let details = headers.get(Status::GRPC_STATUS_DETAILS)?.to_str().ok()?;
+    let details = headers.get(Status::GRPC_STATUS_DETAILS)?;
+    let details = (details.len() <= MAX_DETAILS_LENGTH).then(|| details.to_str().ok())??;
     let details = STANDARD_NO_PAD.decode(details.trim_end_matches('=')).ok()?;
     let details = pb::Status::decode(&details[..]).ok()?.details;
     let info = details.iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;

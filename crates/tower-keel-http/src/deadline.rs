@@ -9,8 +9,7 @@ use crate::{Http, hint, protocol::Settings};
 
 impl<S, Bodies, B> RequestTimeout<Request<B>> for Http<S, Bodies> {
     fn timeout(&self, request: &Request<B>) -> Option<Duration> {
-        let value = request.headers().get(self.settings().deadline_header.as_ref()?)?;
-        hint::milliseconds(value.to_str().ok()?)
+        hint::milliseconds_in(request.headers(), self.settings().deadline_header.as_ref()?)
     }
 }
 

@@ -1,10 +1,8 @@
 use std::{
-    pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
-use tokio::sync::futures::OwnedNotified;
 use tower_keel_core::{
     Rejected,
     key::{KeyKind, KeyOf, Unkeyed},
@@ -13,7 +11,7 @@ use tower_keel_core::{
 use tower_service::Service;
 
 use super::ResponseFuture;
-use crate::{CircuitBreakerLayer, permit::Permit};
+use crate::{CircuitBreakerLayer, permit::Permit, wakeups::Wakeup};
 
 /// The service that a [`CircuitBreakerLayer`] makes.
 #[derive(Debug)]
@@ -24,7 +22,7 @@ pub struct CircuitBreakerService<S, P, K = Unkeyed> { // Not a Service? ServiceE
     /// Set when `poll_ready` did not ask the inner service, which then can't be called.
     foregone: Option<Rejected>,
     /// Set while `poll_ready` waits for the inner service.
-    change: Option<Pin<Box<OwnedNotified>>>,
+    change: Option<Wakeup>,
 }
 
 impl<S, P, K> CircuitBreakerService<S, P, K> {
@@ -74,8 +72,7 @@ where
                 None if cell.is_none() => return Poll::Pending,
                 None => {}
             }
-            self.change =
-                cell.map(|cell| Box::pin(Arc::clone(&cell.common.changed).notified_owned()));
+            self.change = cell.map(|cell| cell.common.wakeups.next());
         }
     }
 

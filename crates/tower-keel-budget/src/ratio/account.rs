@@ -49,7 +49,8 @@ impl RatioAccount {
         if tally.total >= BUSY {
             let credit = (tally.total / 64).min(MAX_CREDIT);
             book.granted = Some((credit, now));
-            self.credit.store(credit as i64, Relaxed);
+            // A `store` would do, but loom lets a racing `fetch_sub` overwrite one, as no machine does.
+            self.credit.swap(credit as i64, Relaxed);
         }
         self.terms.balance(tally)
     }

@@ -72,8 +72,12 @@ thread_local! {
     };
 }
 
-/// Runs `action` on this thread's scope, unless the thread is already shutting down.
+/// Runs `action` on this thread's scope, unless the thread is shutting down, or this is a call
+/// that a metrics recorder makes from within another `action`.
 #[inline(always)]
 fn with<R: Default>(action: impl FnOnce(&mut Scope) -> R) -> R {
-    SCOPE.try_with(|scope| action(&mut scope.borrow_mut())).unwrap_or_default()
+    let run = |scope: &RefCell<Scope>| {
+        scope.try_borrow_mut().map(|mut scope| action(&mut scope)).unwrap_or_default()
+    };
+    SCOPE.try_with(run).unwrap_or_default()
 }

@@ -15,7 +15,8 @@ pub struct Withdrawal {
 }
 
 impl Withdrawal {
-    pub(super) fn from_all(accounts: Vec<Arc<dyn Account>>, pace: Pace) -> Option<Self> {
+    /// Pays from every account, or from none.
+    pub fn from_all(accounts: Vec<Arc<dyn Account>>, pace: Pace) -> Option<Self> {
         let mut withdrawal = Self::default();
         for account in accounts {
             // Leaving early drops the withdrawal, which refunds the accounts before this one.

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     error::Error,
-    fmt,
+    fmt, mem,
     pin::Pin,
     task::{Context, Poll, Waker},
 };
@@ -95,28 +95,33 @@ impl Tape {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let source = match &mut self.source {
-            State::Open(source) => source,
-            State::Ended => return Poll::Ready(None),
-            State::Failed => return Poll::Ready(Some(Err(Unreadable::SourceFailed.into()))),
+        if self.has_ended() {
+            return Poll::Ready(None);
+        }
+        // Both are out while the source runs, so one that panics has failed like any other.
+        let (State::Open(mut source), mut record) =
+            (mem::replace(&mut self.source, State::Failed), self.record.take())
+        else {
+            return Poll::Ready(Some(Err(Unreadable::SourceFailed.into())));
         };
-        let Poll::Ready(next) = source.as_mut().poll_frame(cx) else {
-            self.waker = Some(cx.waker().clone());
-            return Poll::Pending;
-        };
-        match &next {
-            Some(Ok(frame)) => {
+        let next = source.as_mut().poll_frame(cx);
+        let ended = match &next {
+            Poll::Pending => {
+                self.waker = Some(cx.waker().clone());
+                false
+            }
+            Poll::Ready(Some(Ok(frame))) => {
                 let to_come =
                     if source.is_end_stream() { Some(0) } else { source.size_hint().exact() };
-                self.record.take_if(|record| !record.add(frame, to_come));
-                if frame.is_trailers() || source.is_end_stream() {
-                    self.source = State::Ended;
-                }
+                record.take_if(|record| !record.add(frame, to_come));
+                frame.is_trailers() || source.is_end_stream()
             }
-            Some(Err(_)) => (self.source, self.record) = (State::Failed, None),
-            None => self.source = State::Ended,
-        }
-        Poll::Ready(next)
+            Poll::Ready(Some(Err(_))) => return next,
+            Poll::Ready(None) => true,
+        };
+        (self.source, self.record) =
+            (if ended { State::Ended } else { State::Open(source) }, record);
+        next
     }
 }
 

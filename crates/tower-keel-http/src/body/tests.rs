@@ -204,3 +204,16 @@ fn a_takeover_wakes_the_reader_that_waits() {
     ReplayBody::replay(&saved).unwrap();
     assert!(woken.0.load(Relaxed));
 }
+
+#[test]
+fn a_source_that_panics_is_not_replayed_or_passed_off_as_whole() {
+    let source = Source { events: [Event::Data(vec![1])].into(), sized: false };
+    let lose_a_frame = |_| -> Frame<Bytes> { std::panic::resume_unwind(Box::new(())) };
+    let mut body = ReplayBody::new(http_body_util::BodyExt::map_frame(source, lose_a_frame));
+    let saved = body.save(100).unwrap();
+    let mut poll = || Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop()));
+
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(&mut poll)).is_err());
+    assert!(matches!(poll(), Poll::Ready(Some(Err(_)))));
+    assert!(ReplayBody::replay(&saved).is_none());
+}

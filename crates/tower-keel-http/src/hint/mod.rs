@@ -7,15 +7,17 @@ mod rate_limit;
 use std::time::{Duration, SystemTime};
 
 use http::{
-    HeaderMap, StatusCode,
+    HeaderMap, HeaderName, StatusCode,
     header::{AsHeaderName, DATE, RETRY_AFTER},
 };
-pub(crate) use number::milliseconds;
+use number::milliseconds;
 use tower_keel_core::Retryable;
 
 pub(crate) const SHOULD_RETRY: &str = "x-should-retry";
 const MILLISECOND_HEADERS: [&str; 3] =
     ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"];
+/// A longer value is garbage, and is not read at all.
+const MAX_VALUE_LENGTH: usize = 1024;
 
 /// The wait that a response asks for. Garbage, zero and the past are no hint.
 pub(crate) fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
@@ -50,8 +52,14 @@ pub(crate) fn should_retry(headers: &HeaderMap) -> Option<Retryable> {
     }
 }
 
+/// The first value of the header `name`, as milliseconds.
+pub(crate) fn milliseconds_in(headers: &HeaderMap, name: &HeaderName) -> Option<Duration> {
+    values(headers, name).next().and_then(milliseconds)
+}
+
 fn values(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &str> {
-    headers.get_all(name).into_iter().filter_map(|value| Some(value.to_str().ok()?.trim()))
+    let usual = headers.get_all(name).into_iter().filter(|value| value.len() <= MAX_VALUE_LENGTH);
+    usual.filter_map(|value| Some(value.to_str().ok()?.trim()))
 }
 
 fn longest(waits: impl Iterator<Item = Duration>) -> Option<Duration> {

@@ -6,7 +6,7 @@ pub(super) fn seconds(text: &str) -> Option<Duration> {
     decimal(text).map(saturating)
 }
 
-pub(crate) fn milliseconds(text: &str) -> Option<Duration> {
+pub(super) fn milliseconds(text: &str) -> Option<Duration> {
     decimal(text).map(|millis| saturating(millis / 1000.0))
 }
 

@@ -185,3 +185,11 @@ fn a_reset_that_is_past_or_garbage_is_no_hint_and_a_vast_one_is_long() {
         assert!(wait_for(&[("x-ratelimit-reset", &value)]).unwrap().as_secs() > 1 << 32);
     }
 }
+
+#[test]
+fn a_value_of_over_a_kibibyte_is_not_read() {
+    for name in ["retry-after", "retry-after-ms", "x-ratelimit-reset"] {
+        assert!(wait_for(&[(name, &format!("{:0>1024}", 7))]).is_some());
+        assert_eq!(wait_for(&[(name, &format!("{:0>1025}", 7))]), None);
+    }
+}

@@ -18,7 +18,8 @@ const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(30);
 
 /// The settings of a [`RetryPolicy`]. They are checked together, by [`build`](Self::build).
 ///
-/// Hooks run on the caller's task, outside any lock. Each hook method adds one more.
+/// Hooks run on the caller's task, outside any lock. Each hook method adds one more. A hook
+/// that panics ends its own call, and no other.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RetryPolicyBuilder {
