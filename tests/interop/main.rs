@@ -5,3 +5,4 @@ mod grpcio;
 mod nginx;
 mod process;
 mod proxy;
+mod soak;

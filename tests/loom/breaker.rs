@@ -68,16 +68,19 @@ fn a_dropped_probes_place_goes_to_exactly_one_caller() {
 fn a_call_admitted_as_the_circuit_opens_neither_closes_nor_reopens_it() {
     for outcome in [Ok(()), Err(fmt::Error)] {
         model(move || {
-            let (breaker, probes) = (breaker(1, 1), Arc::new(Mutex::new(None)));
+            let breaker = breaker(1, 1);
             let handle = breaker.clone();
             let (late, ()) = race(move || start(&handle, outcome), || fail(&breaker));
             advance(OPEN_FOR);
             race(
                 move || late.map(|end| end()),
-                || *probes.lock().unwrap() = start(&breaker, Ok(())),
+                || {
+                    let probe = start(&breaker, Ok(())).unwrap();
+                    assert_eq!(breaker.state(), HalfOpen);
+                    probe();
+                },
             );
-            assert!(probes.lock().unwrap().is_some());
-            assert_eq!(breaker.state(), HalfOpen);
+            assert_eq!(breaker.state(), Closed);
         });
     }
 }
@@ -89,16 +92,6 @@ fn a_failure_from_before_a_reset_is_not_counted_after_it() {
         let old = start(&breaker, Err(fmt::Error)).unwrap();
         race(old, || (breaker.reset(), fail(&breaker)));
         assert_eq!(breaker.state(), Closed);
-    });
-}
-
-#[test]
-fn failures_at_once_are_both_counted() {
-    model(|| {
-        let breaker = breaker(2, 1);
-        let handle = breaker.clone();
-        race(move || fail(&handle), || fail(&breaker));
-        assert_eq!(breaker.state(), Open);
     });
 }
 

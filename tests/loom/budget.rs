@@ -31,10 +31,10 @@ fn no_overdraft() {
 
 #[test]
 fn a_refund_is_neither_lost_nor_doubled() {
-    of_each_kind(1, |budget| {
+    of_each_kind(2, |budget| {
         let unsent = withdraw(&[&budget]).unwrap();
         let ((), taken) = race(|| drop(unsent), || withdraw(&[&budget]));
-        assert_eq!(budget.balance(), u64::from(taken.is_none()));
+        assert_eq!((taken.is_some(), budget.balance()), (true, 1));
     });
 }
 
