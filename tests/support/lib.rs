@@ -138,6 +138,10 @@ mod manual {
     struct Grpc;
     #[doc = include_str!("../../docs/configuration.md")]
     struct Configuration;
-    #[doc = include_str!("../../docs/storms.md")]
-    struct Storms;
+    #[doc = include_str!("../../docs/choosing.md")]
+    struct Choosing;
+    #[doc = include_str!("../../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../../docs/migrating.md")]
+    struct Migrating;
 }
