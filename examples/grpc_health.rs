@@ -65,7 +65,7 @@ async fn run(args: &Args) -> Result<(), BoxError> {
     let channel = Channel::builder(args.url.clone()).connect_lazy();
     if let Some(path) = &args.service_config {
         let config = read_config(path).map_err(|error| format!("{}: {error}", path.display()))?;
-        return check(ServiceBuilder::new().layer(config.layer()).service(channel), args).await;
+        return check(ServiceBuilder::new().layer(config.to_layer()).service(channel), args).await;
     }
     let stack = ServiceBuilder::new()
         .layer(RetryBudgetLayer::default())

@@ -8,7 +8,8 @@ use http::{Request, Response};
 use support::*;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_keel::{
-    AnyError, CircuitBreakerLayer, RetryBudget, RetryBudgetLayer, RetryLayer,
+    AnyError, CircuitBreaker, CircuitBreakerLayer, CooldownLayer, HedgeLayer, RetryBudget,
+    RetryBudgetLayer, RetryLayer, Verdict,
     grpc::Grpc,
     http::{Http, RetryOptions},
     presets,
@@ -66,7 +67,7 @@ fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried(
     let once = RetryOptions::new().max_retries(0);
     let plain_once = || {
         let mut request = plain();
-        request.extensions_mut().insert(once);
+        request.extensions_mut().insert(once.clone());
         request
     };
     assert_eq!(allocations(client(), plain_once), 0);
@@ -121,4 +122,34 @@ async fn a_call_asleep_in_backoff_takes_under_a_kibibyte() {
     let each = heap.bytes_current / CALLS as i64;
     println!("{each} bytes for each call");
     assert!(each <= 1024);
+}
+
+#[test]
+fn floods_of_keys_failures_and_dropped_calls_leave_the_heap_as_it_was() {
+    let key = |(key, _): &(u32, Play)| *key;
+    let service = (
+        RetryBudgetLayer::new(RetryBudget::token_bucket(9.0).max_keys(8).build().unwrap())
+            .per_key(key),
+        RetryLayer::new(as_told()).policy(quick().on_finish(|_| {}).build().unwrap()),
+        CooldownLayer::new(as_told()).max_keys(8).unwrap().per_key(key),
+        HedgeLayer::new(as_told(), ms(1)),
+        CircuitBreakerLayer::new(as_told())
+            .breaker(CircuitBreaker::builder().max_keys(8).build().unwrap())
+            .per_key(key),
+    )
+        .layer(service_fn(|(_, play): (u32, Play)| play.into_future()));
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    let flood = |keys: std::ops::Range<u32>| {
+        let plays = [OK, FAIL, HANG, fail(Verdict::throttled().with_hint(ms(20)))];
+        for (key, play) in keys.zip(plays.into_iter().cycle()) {
+            _ = runtime.block_on(async {
+                tokio::time::timeout(ms(30), send(&service, (key, play))).await
+            });
+        }
+    };
+    flood(10_000..11_000);
+    // Less than a byte for each call.
+    let heap = measure(|| flood(20_000..30_000));
+    assert!(heap.bytes_current.abs() < 10_000, "{heap:?}");
 }

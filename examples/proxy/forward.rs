@@ -32,7 +32,7 @@ pub fn app(upstream: Upstream, config: Option<Config>) -> Result<Router, BoxErro
     Ok(match config {
         Some(config) => forward(
             upstream,
-            config.or_attempt_deadline(ATTEMPT_TIMEOUT).layer(Http::client()).layer(client),
+            config.or_attempt_deadline(ATTEMPT_TIMEOUT).to_layer(Http::client()).layer(client),
         ),
         None => forward(
             upstream,
@@ -89,7 +89,7 @@ fn inbound(mut response: Response) -> Response {
 
 fn failure(error: BoxError) -> Response {
     if let Some(rejected) = Rejected::find(&*error) {
-        return rejection_response(*rejected);
+        return rejection_response(rejected.clone());
     }
     let timed_out = error.is::<Elapsed>() || error.is::<DeadlineExceeded>();
     match Http::client().classify(&Err::<Response, _>(error)).kind() {

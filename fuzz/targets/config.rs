@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let recovering = service_fn(|()| {
         ready(if ATTEMPTS.replace(ATTEMPTS.get() + 1) < 30 { Err(fmt::Error) } else { Ok(()) })
     });
-    let stack = config.layer(AnyError).layer(recovering);
+    let stack = config.to_layer(AnyError).layer(recovering);
     run(async {
         for _ in 0..10 {
             _ = stack.clone().oneshot(()).await;

@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Ok::<_, Infallible>(Status::unavailable("").into_http::<Body>())
     });
     run(config
-        .layer()
+        .to_layer()
         .layer(unavailable)
         .oneshot(Request::post("/a/b").body(Body::empty()).unwrap()));
     assert!((1..=5).contains(&attempts.get()));

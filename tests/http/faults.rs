@@ -106,8 +106,8 @@ async fn a_request_that_was_never_dispatched_is_unsent() {
     drop(connection);
     let outcome = sender.send_request(request(Method::POST, "/", String::new())).await;
     assert_eq!(
-        Http::client().classify(&outcome),
-        Verdict::unsent().with_cause("closed before dispatch")
+        Failure(Http::client().classify(&outcome)),
+        Failure(Verdict::unsent().with_cause("closed before dispatch"))
     );
 }
 

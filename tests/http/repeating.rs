@@ -40,7 +40,7 @@ fn key(value: &'static str) -> impl Fn(&mut Request<String>) {
 }
 
 fn options(options: RetryOptions) -> impl Fn(&mut Request<String>) {
-    move |request| _ = request.extensions_mut().insert(options)
+    move |request| _ = request.extensions_mut().insert(options.clone())
 }
 
 fn header(seen: &[Seen], name: &str) -> Vec<String> {

@@ -63,7 +63,7 @@ async fn limit_req_is_waited_out() {
     let (nginx, retries) = (Nginx::configure().await, Notes::default());
     let _running = nginx.start().await;
     let notes = retries.clone();
-    let policy = RetryPolicy::builder().seed(1).on_retry(move |retry| _ = notes.add(*retry));
+    let policy = RetryPolicy::builder().seed(1).on_retry(move |retry| _ = notes.add(retry.clone()));
     let client = presets::client().policy(policy.build().unwrap()).layer(reqwest_client());
 
     let responses = join_all((0..12).map(|_| send(&client, nginx.get("/limited")))).await;

@@ -138,3 +138,46 @@ async fn a_change_that_a_listener_causes_is_heard_after_its_cause() {
     rig.play([FAIL]).await;
     assert_eq!(heard.all(), [Open, Closed]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn old_failures_do_not_crowd_out_keys_whose_calls_are_out() {
+    let breaker = touchy().consecutive_failures(2).max_keys(4).build().unwrap();
+    for key in ["x", "y", "z"] {
+        rejects(&breaker, key, FAIL).await;
+    }
+    for _ in 0..2 {
+        tokio::join!(
+            rejects(&breaker, "a", FAIL.after(ms(100))),
+            rejects(&breaker, "b", FAIL.after(ms(100)))
+        );
+    }
+    assert_eq!(["a", "b"].map(|key| breaker.circuit(key).state()), [Open; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exception_to_a_standing_order_outlives_a_flood() {
+    let (open, closed) =
+        (touchy().max_keys(4).build().unwrap(), touchy().max_keys(4).build().unwrap());
+    open.force_open();
+    open.circuit("!exception").reset();
+    closed.force_closed();
+    closed.circuit("!exception").force_open();
+    for key in 0..100 {
+        assert!(rejects(&open, key, OK).await && !rejects(&closed, key, OK).await);
+    }
+    assert_eq!(
+        [open, closed].map(|breaker| breaker.circuit("!exception").state()),
+        [Closed, ForcedOpen]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_key_is_kept_short_and_still_told_apart() {
+    let (breaker, long) = (touchy().build().unwrap(), "é".repeat(50_000));
+    rejects(&breaker, format!("{long}a"), FAIL).await;
+    assert!(!rejects(&breaker, format!("{long}b"), OK).await);
+    assert_eq!(breaker.circuit(format!("{long}a")).state(), Open);
+    for (key, state) in breaker.states() {
+        assert!(key.len() <= 256 && breaker.circuit(&key).state() == state, "{}", key.len());
+    }
+}

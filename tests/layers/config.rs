@@ -14,7 +14,7 @@ async fn delays(
     script: impl IntoIterator<Item = Play>,
 ) -> Vec<std::time::Duration> {
     let backend = Scripted::new(script);
-    let _ = send(&config.layer(as_told()).layer(backend.clone()), ()).await;
+    let _ = send(&config.to_layer(as_told()).layer(backend.clone()), ()).await;
     backend.gaps()
 }
 
@@ -34,7 +34,7 @@ async fn toml_json_and_yaml_say_the_same_in_any_letter_case() {
 async fn an_empty_file_is_the_three_default_layers() {
     for config in [config(""), Config::default(), serde_norway::from_str("").unwrap()] {
         let backend = Scripted::new([FAIL]);
-        let service = config.layer(as_told()).layer(backend.clone());
+        let service = config.to_layer(as_told()).layer(backend.clone());
         send(&service, ()).await.unwrap_err();
         assert_eq!(backend.attempts(), 4);
         let mut rejected = false;
@@ -74,9 +74,9 @@ async fn each_section_reaches_its_layer() {
         [secs(3)]
     );
 
-    let bounded = config("deadline.call = '2s'").layer(as_told()).layer(puppet());
+    let bounded = config("deadline.call = '2s'").to_layer(as_told()).layer(puppet());
     assert!(send(&bounded, HANG).await.unwrap_err().is::<DeadlineExceeded>());
-    let cooled = config("[cooldown]").layer(as_told()).layer(puppet());
+    let cooled = config("[cooldown]").to_layer(as_told()).layer(puppet());
     send(&cooled, fail(tower_keel::Verdict::throttled().with_hint(secs(99)))).await.unwrap_err();
     assert!(send(&cooled, OK).await.unwrap_err().is::<Rejected>());
 }
@@ -104,7 +104,7 @@ async fn the_most_specific_override_applies_on_top_of_the_rest() {
         routes."/v1/slow/".retry.fixed_delay = "2s"
         "#,
     );
-    let layer = config.layer(Http::client());
+    let layer = config.to_layer(Http::client());
     for (url, expected) in [
         ("http://other.test/v10", 2),
         ("http://api.test/", 3),
@@ -120,7 +120,7 @@ async fn the_most_specific_override_applies_on_top_of_the_rest() {
 #[tokio::test(start_paused = true)]
 async fn an_override_shares_the_state_of_the_sections_that_it_leaves_alone() {
     let text = "budget = { ratio = 0, reserve = 1 }\nretry.fixed_delay = '1ms'\nroutes.'/shared'.retry = {}\nroutes.'/own'.budget = {}";
-    let layer = config(text).layer(Http::client());
+    let layer = config(text).to_layer(Http::client());
     assert_eq!(
         [
             attempts(&layer, "/").await,
@@ -135,13 +135,14 @@ async fn an_override_shares_the_state_of_the_sections_that_it_leaves_alone() {
 async fn a_config_fits_an_axum_router_and_a_spawned_grpc_client() {
     let app = axum::Router::new()
         .fallback(std::future::pending::<()>)
-        .layer(config("deadline.call = '5ms'").layer(Http::server()));
+        .layer(config("deadline.call = '5ms'").to_layer(Http::server()));
     assert_eq!(send(&app, Request::new(axum::body::Body::empty())).await.unwrap().status(), 504);
 
     let (_port, url) = server::closed_port();
     let channel = tonic::transport::Channel::from_shared(url).unwrap().connect_lazy();
-    let channel =
-        config("retry.fixed_delay = '1ms'").layer(tower_keel::grpc::Grpc::client()).layer(channel);
+    let channel = config("retry.fixed_delay = '1ms'")
+        .to_layer(tower_keel::grpc::Grpc::client())
+        .layer(channel);
     let mut client = tonic_health::pb::health_client::HealthClient::new(channel);
     let check =
         tokio::spawn(
@@ -229,7 +230,7 @@ async fn an_overrides_preset_keeps_the_switches_and_rules_may_be_partial() {
         budget.preset = "aws_quota"
         routes."/x" = { breaker.preset = "classic", budget.ratio = 0.2 }
     "#;
-    assert_eq!(attempts(&config(text).layer(Http::client()), "/x").await, 9);
+    assert_eq!(attempts(&config(text).to_layer(Http::client()), "/x").await, 9);
 }
 
 #[test]

@@ -117,3 +117,26 @@ async fn a_retry_does_not_sleep_for_an_attempt_that_the_pause_would_reject() {
         (vec![StopReason::HintTooLong, StopReason::Cooldown], ms(2))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_outlives_a_flood_of_keys_but_only_while_it_lasts() {
+    let layer = CooldownLayer::new(as_told()).max_wait(Duration::ZERO).max_keys(2).unwrap();
+    let layer = layer.per_key(|(key, _): &(u32, Play)| *key);
+    let service = layer.layer(tower::service_fn(|(_, play): (u32, Play)| play.into_future()));
+    // The first key to go, of those that are worth the same, is the lowest.
+    send(&service, (9999, pause(secs(1)))).await.unwrap_err();
+    send(&service, (0, pause(secs(60)))).await.unwrap_err();
+    sleep(secs(1)).await;
+    for key in 1..100 {
+        send(&service, (key, OK)).await.unwrap();
+    }
+    assert!(send(&service, (0, OK)).await.unwrap_err().is::<Rejected>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_does_not_queue_behind_a_single_caller() {
+    let service = CooldownLayer::new(as_told()).layer(puppet());
+    send(&service, pause(secs(10))).await.unwrap_err();
+    send(&service, OK).await.unwrap();
+    assert!(send(&service, OK).now_or_never().is_some());
+}

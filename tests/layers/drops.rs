@@ -121,3 +121,22 @@ async fn a_call_dropped_at_any_wait_leaves_no_permit_token_or_key_behind() {
     }
     assert!(waits >= 9, "the call waited only {waits} times");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_closure_dropped_at_any_wait_leaves_no_permit_or_token_behind() {
+    // It waits in a throttled probe, in its sleep, and in a probe that hangs.
+    for (waits, balance) in [(0, TOKENS), (1, TOKENS), (2, TOKENS - 1)] {
+        let breaker = CircuitBreaker::classic(1, ms(50), PROBES as u32).unwrap();
+        let guard = CircuitBreakerLayer::new(as_told()).breaker(breaker.clone());
+        send(&tower::Layer::layer(&guard, puppet()), FAIL).await.unwrap_err();
+        sleep(ms(50)).await;
+
+        let budget = RetryBudget::token_bucket(TOKENS as f64).build().unwrap();
+        let retrier = tower_keel::Retrier::new(as_told()).budget(budget.clone()).breaker(breaker);
+        let mut plays = vec![HANG, fail(Verdict::throttled()).after(ms(10))];
+        assert!(!drop_after(waits, retrier.run(|| plays.pop().unwrap().into_future())).await);
+
+        let hanging = tower::Layer::layer(&guard, Scripted::new([HANG]));
+        assert_eq!((places(&hanging, "").await, budget.balance()), (PROBES, balance));
+    }
+}

@@ -136,3 +136,22 @@ fn the_order_that_a_listener_gives_during_another_holds_for_every_circuit() {
     assert_eq!(["a", "b", "new"].map(|key| breaker.circuit(key).state()), [Closed; 3]);
     assert_eq!(breaker.state(), Closed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_calls_of_a_hook_and_a_listener_are_apart_from_the_call_under_way() {
+    let own_call = || Retrier::new(AnyError).run_blocking(|| Ok::<_, Failure>(())).unwrap();
+    let (breaker, budget) = (
+        touchy(),
+        RetryBudget::token_bucket(10.0).failure_cost(1.0).success_refill(9.0).build().unwrap(),
+    );
+    breaker.on_transition(move |_| own_call());
+    let layers = (
+        RetryLayer::new(as_told())
+            .policy(quick().on_attempt(move |_| own_call()).build().unwrap())
+            .budget(budget.clone()),
+        CircuitBreakerLayer::new(as_told()).breaker(breaker),
+    );
+    // The retry still knows that the circuit is open, and the bucket hears only of the failure.
+    assert!(layers.layer(puppet()).oneshot(FAIL).await.unwrap_err().is::<Failure>());
+    assert_eq!(budget.balance(), 4);
+}

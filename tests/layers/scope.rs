@@ -273,3 +273,17 @@ async fn protocols_see_through_a_detailed_error() {
     breaker.handle().force_open();
     assert_eq!(outer.oneshot(OK).await.unwrap_err().summary().attempts(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_under_a_circuit_that_was_forced_open_meanwhile_comes_back_at_once() {
+    let breaker = trips_at_once(secs(30));
+    let call = stack().layer(retry(4)).layer(&breaker).service(puppet()).oneshot(FAIL.after(ms(9)));
+    let (result, ()) = tokio::join!(biased; call, async { breaker.handle().force_open() });
+    assert!(result.unwrap_err().is::<Failure>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_drain_an_inherited_bucket() {
+    let bucket = RetryBudget::grpc_throttling(6.0, 0.1).build().unwrap();
+    assert_eq!(attempts(stack().layer(funds(&bucket)).layer(retry(1)).layer(retry(9))).await, 3);
+}

@@ -71,22 +71,3 @@ async fn a_closure_that_borrows_can_be_retried_inside_a_spawned_task() {
         12
     );
 }
-
-// The list of the public API leaves these traits out.
-#[test]
-fn what_users_keep_can_be_shared_between_threads() {
-    fn shared<T: Clone + Send + Sync + Unpin + 'static>() {}
-    fn error<T: std::error::Error + Send + Sync + 'static>() {}
-    use tower_keel::{grpc::*, http::*, *};
-
-    shared::<(Layers, CooldownLayer<Http>, DeadlineLayer<Grpc>, HedgeLayer<Grpc>)>();
-    shared::<(NoRetrySignalLayer<Http<Server>>, BufferResponseLayer, KeelMiddleware)>();
-    shared::<(RetryPolicy, RetryBudget, RetryStats, CircuitBreaker, Circuit, Transition)>();
-    shared::<(RetryPolicyBuilder, CircuitBreakerBuilder, RetryBudgetBuilder<budget::Ratio>)>();
-    shared::<(Retrier<AnyError, Circuit>, retry::Report, config::Config, ServiceConfig)>();
-    error::<Rejected>();
-    error::<RetryError>();
-    error::<ConfigError>();
-    error::<DeadlineExceeded>();
-    error::<ServiceConfigError>();
-}

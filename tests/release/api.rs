@@ -6,11 +6,8 @@ use crate::project::*;
 
 fn items(name: &str) -> String {
     let json = target().join("doc").join(name.replace('-', "_")).with_extension("json");
-    let api = public_api::Builder::from_rustdoc_json(json)
-        .omit_blanket_impls(true)
-        .omit_auto_trait_impls(true)
-        .build()
-        .unwrap();
+    let api =
+        public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build().unwrap();
     let trait_impls: HashSet<_> = api
         .items()
         .filter(|item| item.to_string().starts_with("impl") && item.to_string().contains(" for "))
@@ -23,7 +20,13 @@ fn items(name: &str) -> String {
     };
     let mut listed = HashSet::new();
     let lines = api.items().filter(|item| !implied(item)).map(|item| format!("{item}\n"));
-    lines.filter(|line| listed.insert(line.clone())).collect()
+    // Of the auto traits, only `Send` and `Sync` are promised.
+    let unpromised = ["Freeze for", "Unpin for", "UnwindSafe for"];
+    lines
+        .filter(|line| {
+            !unpromised.iter().any(|auto| line.contains(auto)) && listed.insert(line.clone())
+        })
+        .collect()
 }
 
 fn features(name: &str) -> String {

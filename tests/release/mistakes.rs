@@ -4,10 +4,11 @@ use std::fs;
 
 use crate::project::*;
 
-const ADVICE: [(&str, &str); 6] = [
+const ADVICE: [(&str, &str); 7] = [
     ("request_is_not_clone", "derive that, or put it in an `Arc`"),
     ("body_is_not_replayable", "use `request.map(ReplayBody::new)`"),
     ("feature_is_missing", "tower-keel's `reqwest` feature"),
+    ("client_protocol_on_a_server", "UseHttpServerNotHttpClient"),
     ("server_protocol_on_a_client", "around a client, use `client()`"),
     ("service_is_not_clone", "`RateLimit<_>: Clone`"),
     ("per_host_without_hosts", "leave it out or use `per_key`"),
@@ -15,7 +16,8 @@ const ADVICE: [(&str, &str); 6] = [
 
 fn complaint(program: &str) -> String {
     let dependencies = format!(
-        r#"hyper = "1"
+        r#"axum = {{ version = "0.8", default-features = false }}
+        hyper = "1"
         reqwest = {{ version = "0.13", default-features = false }}
         tower = {{ version = "0.5", features = ["limit", "util"] }}
         tower-keel = {{ path = {:?} }}"#,

@@ -36,8 +36,14 @@ pub async fn skip(time: Duration) {
 }
 
 /// An error that says how it is to be judged.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Failure(pub Verdict);
+
+impl PartialEq for Failure {
+    fn eq(&self, other: &Self) -> bool {
+        format!("{self:?}") == format!("{other:?}")
+    }
+}
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -44,6 +44,6 @@ impl Rig {
 
     /// The rejection of a call that would not be counted.
     pub async fn rejection(&self) -> Option<Rejected> {
-        send(&self.service, fail(Verdict::local())).await.unwrap_err().downcast_ref().copied()
+        send(&self.service, fail(Verdict::local())).await.unwrap_err().downcast_ref().cloned()
     }
 }

@@ -11,6 +11,7 @@ use tower_keel_core::{
     key::KeyKind,
     keyed::{Evict, Worth},
     random::Random,
+    scope,
     sync::{
         AtomicU64, Mutex,
         Ordering::{Acquire, Release},
@@ -78,9 +79,15 @@ impl Cell {
         self.step(|machine, _| machine.state())
     }
 
-    /// `order` is asked under the lock.
-    pub(crate) fn obey(&self, order: impl FnOnce() -> Order) {
-        self.step(|machine, cx| machine.obey(order(), cx.settings));
+    /// Obeys an order to this circuit alone, or else the `standing` one. That is read under
+    /// the lock, since a listener or another thread may just have given a later one.
+    pub(crate) fn obey(&self, own: Option<Order>, standing: &Mutex<Order>) {
+        self.step(|machine, cx| {
+            let standing = *lock(standing);
+            let order = own.unwrap_or(standing);
+            machine.obey(order, cx.settings);
+            machine.pinned = order != standing;
+        });
     }
 
     /// Runs `step` on the machine, then announces what changed.
@@ -111,7 +118,7 @@ impl Cell {
 
         // A listener is no caller's own, and a caller may be unwinding already. The panic
         // hook has reported what is caught here.
-        let shielded = |tell: &dyn Fn()| _ = catch_unwind(AssertUnwindSafe(tell));
+        let shielded = |tell: &dyn Fn()| _ = catch_unwind(AssertUnwindSafe(|| scope::apart(tell)));
 
         while let Some(change @ Change { from, to, open_for }) = next() {
             if self.key.is_none() {
@@ -168,5 +175,63 @@ impl Evict for Cell {
 impl fmt::Debug for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cell").field("settings", &self.common.settings).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::advance;
+    use tower_keel_core::{Health, Health::*, protocol::Side};
+
+    use super::*;
+    use crate::{CircuitBreaker, CircuitBreakerBuilder, Window, permit::Permit};
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn after(builder: CircuitBreakerBuilder, calls: &[Health]) -> Arc<Cell> {
+        let cell = builder.build().unwrap().keyed("key", KeyKind::Custom);
+        for &health in calls {
+            Permit::request(Arc::clone(&cell), Side::Client).unwrap().record(health);
+        }
+        cell
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_healthy_circuit_takes_no_lock() {
+        let quiet = |cell: &Cell| cell.quiet_generation().is_some();
+        assert!(quiet(&after(CircuitBreaker::builder(), &[Healthy])));
+
+        let watched = after(CircuitBreaker::builder(), &[Failure, Healthy, Healthy]);
+        assert!(!quiet(&watched));
+        advance(SECOND).await;
+        assert!(watched.state() == CircuitState::Closed && quiet(&watched));
+
+        watched.obey(Some(Order::ForceClosed), &Mutex::new(Order::Reset));
+        assert!(quiet(&watched));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_circuit_is_worth_keeping_for_its_failures_until_they_are_old() {
+        let (default, worth) = (CircuitBreaker::builder, |cell: &Cell| cell.worth(Instant::now()));
+        let rate = default().failure_rate(0.5, Window::Calls(9), 9);
+        for rule in [default(), default().consecutive_failures(2), rate] {
+            assert_eq!(worth(&after(rule.clone(), &[Healthy])), Worth::Healthy);
+            assert_eq!(worth(&after(rule, &[Failure])), Worth::Suspect);
+        }
+
+        let open_for = |seconds| {
+            after(default().consecutive_failures(1).open_for(seconds * SECOND), &[Failure])
+        };
+        let (brief, long) = (open_for(1), open_for(1000));
+        for (wait, expected) in [
+            (300, [Worth::Protecting; 2]),
+            (1, [Worth::Healthy, Worth::Protecting]),
+            (699, [Worth::Healthy; 2]),
+        ] {
+            advance(wait * SECOND).await;
+            assert_eq!([worth(&brief), worth(&long)], expected);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use tower_keel_core::{Rejected, handle::Breaker, key::KeyKind};
 
-use crate::{CircuitBreaker, CircuitState, cell::Cell, machine::Order, permit::Permit};
+use crate::{CircuitBreaker, CircuitState, machine::Order, permit::Permit};
 
 /// The circuit of one key of a [`CircuitBreaker`].
 #[derive(Clone)]
@@ -22,21 +22,17 @@ impl Circuit {
 
     /// Rejects its calls until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.cell().obey(|| Order::ForceOpen);
+        self.breaker.order_one(&self.key, Order::ForceOpen);
     }
 
     /// Admits its calls until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.cell().obey(|| Order::ForceClosed);
+        self.breaker.order_one(&self.key, Order::ForceClosed);
     }
 
     /// Closes it, forgets its failures and ends any forcing.
     pub fn reset(&self) {
-        self.cell().obey(|| Order::Reset);
-    }
-
-    fn cell(&self) -> Arc<Cell> {
-        self.breaker.keyed(&self.key, KeyKind::Custom)
+        self.breaker.order_one(&self.key, Order::Reset);
     }
 }
 
@@ -52,6 +48,6 @@ impl Breaker for Circuit {
     type Permit = Permit;
 
     fn admit(&self) -> Result<Permit, Rejected> {
-        Permit::for_closure(self.cell())
+        Permit::for_closure(self.breaker.keyed(&self.key, KeyKind::Custom))
     }
 }

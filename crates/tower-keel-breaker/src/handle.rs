@@ -5,7 +5,7 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 use tower_keel_core::{
     ConfigError, Rejected,
     handle::Breaker,
-    key::KeyKind,
+    key::{Key, KeyKind},
     keyed::Keyed,
     random::Random,
     sync::{Mutex, lock},
@@ -75,7 +75,7 @@ impl CircuitBreaker {
     /// The circuit of one key. Under `per_host` a key looks like `https://example.com`
     /// or `http://127.0.0.1:8080`: lower case, without a default port.
     pub fn circuit(&self, key: impl Display) -> Circuit {
-        Circuit { breaker: self.clone(), key: key.to_string().into() }
+        Circuit { breaker: self.clone(), key: Key::of(key).as_str().into() }
     }
 
     /// Every key that has a circuit, with its state, in the order of the keys.
@@ -149,12 +149,15 @@ impl CircuitBreaker {
         }
     }
 
+    pub(crate) fn order_one(&self, key: &str, order: Order) {
+        self.keyed(key, KeyKind::Custom).obey(Some(order), &self.0.standing_order);
+    }
+
     fn order_all(&self, order: Order) {
         // Set first, so that a key made meanwhile either starts under it or is listed below.
         *lock(&self.0.standing_order) = order;
         for cell in self.0.keyed.all().iter().chain([&self.0.unkeyed]) {
-            // Read again, since a listener or another thread may have given a later order.
-            cell.obey(|| *lock(&self.0.standing_order));
+            cell.obey(None, &self.0.standing_order);
         }
     }
 }

@@ -58,6 +58,8 @@ pub(crate) struct Machine {
     /// How often the circuit has opened since it was last closed.
     openings: u32,
     last_result: Option<Instant>,
+    /// It has an order of its own, which a fresh circuit would not start under.
+    pub(crate) pinned: bool,
     /// Not yet announced.
     pub(crate) changes: VecDeque<Change>,
     pub(crate) announcing: bool,
@@ -90,6 +92,7 @@ impl Machine {
             generation: 0,
             openings: 0,
             last_result: None,
+            pinned: false,
             changes: VecDeque::new(),
             announcing: false,
         }
@@ -197,7 +200,8 @@ impl Machine {
     pub(crate) fn worth(&mut self, now: Instant) -> Worth {
         let forgotten = self.last_result.is_none_or(|last| now > after(last, FORGOTTEN_AFTER));
         match &mut self.phase {
-            Phase::ForcedOpen | Phase::ForcedClosed => Worth::Pinned,
+            _ if self.pinned => Worth::Pinned,
+            Phase::ForcedOpen | Phase::ForcedClosed => Worth::Healthy,
             Phase::Open { until } if now < *until => Worth::Protecting,
             _ if forgotten => Worth::Healthy,
             Phase::Open { .. } | Phase::HalfOpen(_) => Worth::Protecting,

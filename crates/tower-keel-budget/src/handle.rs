@@ -2,7 +2,7 @@ use std::{fmt::Display, sync::Arc};
 
 use tower_keel_core::{
     handle::{Account, Budget},
-    key::KeyKind,
+    key::{Key, KeyKind},
     keyed::Keyed,
     telemetry::Naming,
 };
@@ -74,7 +74,7 @@ impl RetryBudget {
     /// The budget of one key. Under `per_host` a key looks like `https://example.com`.
     pub fn for_key(&self, key: impl Display) -> Self {
         Self {
-            own: self.ledger(Some(&key.to_string()), KeyKind::Custom),
+            own: self.ledger(Some(Key::of(key).as_str()), KeyKind::Custom),
             family: Arc::clone(&self.family),
         }
     }

@@ -120,3 +120,24 @@ impl Evict for Ledger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tower_keel_core::key::KeyKind;
+
+    use super::*;
+    use crate::RetryBudget;
+
+    #[test]
+    fn a_balance_is_worth_keeping_for_its_debt() {
+        for budget in
+            [RetryBudget::ratio(0.0).reserve(2).build(), RetryBudget::token_bucket(2.0).build()]
+        {
+            let ledger = budget.unwrap().ledger(None, KeyKind::None);
+            for worth in [Worth::Healthy, Worth::Suspect, Worth::Protecting] {
+                assert_eq!(ledger.worth(Instant::now()), worth);
+                ledger.withdraw(Pace::Client);
+            }
+        }
+    }
+}

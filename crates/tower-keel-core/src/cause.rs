@@ -15,9 +15,10 @@ impl Cause {
         Self { label, code: None }
     }
 
-    /// A cause with a number, such as `status 503`.
-    pub const fn with_code(label: &'static str, code: u16) -> Self {
-        Self { label, code: Some(code) }
+    /// Adds a number, as in `status 503`.
+    #[must_use]
+    pub const fn with_code(self, code: u16) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     /// The words.

@@ -121,19 +121,23 @@ impl<T: Evict> Table<T> {
         self.shortcuts = batch - self.sweep(batch, now);
     }
 
-    /// Evicts up to `batch` of the entries that are worth least, idle ones first.
+    /// Evicts up to `batch` entries of the lowest class: the least worth first, then the stale.
     fn sweep(&mut self, batch: usize, now: Instant) -> usize {
         let rank = |(key, entry): (&Arc<str>, &Entry<T>)| {
-            let in_flight = Arc::strong_count(&entry.state) > 1;
-            (
-                (entry.state.worth(now), in_flight),
-                entry.recent.swap(false, Relaxed),
-                Arc::clone(key),
-            )
+            let worth = entry.state.worth(now);
+            let class = match worth {
+                // What a call that is out will report would be lost.
+                Worth::Healthy | Worth::Suspect if Arc::strong_count(&entry.state) > 1 => {
+                    Class::InUse
+                }
+                Worth::Healthy | Worth::Suspect => Class::Idle,
+                Worth::Protecting | Worth::Pinned => Class::Needed(worth),
+            };
+            (class, worth, entry.recent.swap(false, Relaxed), Arc::clone(key))
         };
         let mut ranked: Vec<_> = self.entries.iter().map(rank).collect();
-        let lowest = ranked.iter().map(|(rank, ..)| *rank).min();
-        ranked.retain(|(rank, ..)| Some(*rank) == lowest);
+        let lowest = ranked.iter().map(|(class, ..)| *class).min();
+        ranked.retain(|(class, ..)| Some(*class) == lowest);
         // The key breaks ties, so that a seeded run does not depend on the hash order.
         ranked.sort_unstable();
         ranked.truncate(batch);
@@ -142,6 +146,13 @@ impl<T: Evict> Table<T> {
         }
         ranked.len()
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    Idle,
+    InUse,
+    Needed(Worth),
 }
 
 // Keys may be credentials, so they stay out of this.
@@ -202,6 +213,27 @@ mod tests {
         }
         assert!(looks.get() < 10 * 10_000, "{} looks", looks.get());
         assert_eq!(table.all().iter().filter(|state| state.0 == Worth::Protecting).count(), 999);
+    }
+
+    #[test]
+    fn a_table_that_was_full_of_open_circuits_finds_them_once_they_are_over() {
+        struct Changing<'a>(&'a Cell<Worth>);
+        impl Evict for Changing<'_> {
+            fn worth(&self, _: Instant) -> Worth {
+                self.0.get()
+            }
+        }
+        let (table, old, new) =
+            (Keyed::new(80), Cell::new(Worth::Protecting), Cell::new(Worth::Healthy));
+        let add = |key: u32, worth| _ = table.get_or_create(&key.to_string(), || Changing(worth));
+        (100..178).for_each(|key| add(key, &old));
+        // The third of these sweeps, and finds two of its ten. Eight shortcuts follow the next key.
+        (200..203).for_each(|key| add(key, &new));
+        old.set(Worth::Healthy);
+        (203..212).for_each(|key| add(key, &new));
+        assert_eq!(table.all().len(), 80);
+        add(212, &new);
+        assert_eq!(table.all().len(), 71);
     }
 
     #[test]

@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use std::{io, time::Duration};
-//! use tower_keel_core::{Verdict, on_error, protocol::Classify};
+//! use tower_keel_core::{Verdict, VerdictKind, on_error, protocol::Classify};
 //!
 //! let protocol = on_error(|error: &io::Error| match error.kind() {
 //!     io::ErrorKind::ConnectionRefused => Verdict::unsent(),
@@ -15,7 +15,7 @@
 //! });
 //!
 //! let outcome: io::Result<()> = Err(io::ErrorKind::ConnectionRefused.into());
-//! assert_eq!(protocol.classify(&outcome), Verdict::unsent());
+//! assert_eq!(protocol.classify(&outcome).kind(), VerdictKind::Unsent);
 //! ```
 //!
 //! Applications use these items through the `tower-keel` crate.

@@ -6,7 +6,7 @@ use crate::chain;
 ///
 /// A client finds it in the error's source chain, with [`Rejected::find`]. A
 /// server's response carries it as an extension.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rejected {
     reason: RejectReason,
     retry_after: Duration,

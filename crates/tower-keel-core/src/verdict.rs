@@ -24,7 +24,8 @@ use crate::{Cause, RejectReason, Rejected, StopReason};
 /// let expired = Verdict::permanent().with_retryable(Retryable::Always);
 /// assert_eq!(expired.health(), Health::Healthy);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Not `PartialEq`: a 503's would differ from `transient()` by its cause.
+#[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Verdict {
     kind: VerdictKind,

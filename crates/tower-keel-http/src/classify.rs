@@ -110,5 +110,5 @@ impl Settings {
 }
 
 pub(crate) const fn status_cause(status: u16) -> Cause {
-    Cause::with_code("status", status)
+    Cause::new("status").with_code(status)
 }

@@ -47,6 +47,7 @@ pub mod internal {
     pub use crate::{
         body::SavedBody,
         head::Head,
+        reject::OnAnAxumRouteUseHttpServerNotHttpClient,
         transport::{CONNECT, judge_link, unknown, view},
     };
 }

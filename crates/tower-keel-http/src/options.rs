@@ -21,7 +21,7 @@ pub(crate) static IN_USE: AtomicBool = AtomicBool::new(false);
 ///
 /// reqwest hides its requests' extensions, so there use `attach`. With reqwest-middleware,
 /// use `with_extension`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RetryOptions {
     pub(crate) max_attempts: Option<NonZeroU32>,

@@ -1,5 +1,7 @@
 //! The answers that the layers give in place of the service's.
 
+use std::convert::Infallible;
+
 use http::{HeaderValue, Response, StatusCode, header::RETRY_AFTER};
 use tower_keel_core::{
     BoxError, DeadlineExceeded, Rejected,
@@ -51,6 +53,19 @@ impl<B, Bodies> Decline<Response<B>> for Http<Server, Bodies> {
     fn decline(&self, response: &mut Response<B>) {
         // `insert` would panic on a map that is full.
         let _ = response.headers_mut().try_insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+}
+
+/// A client's breaker on an axum route fails with "`Infallible: From<Box<dyn Error>>` is not
+/// satisfied". The compiler then lists the impls that there are, and this one's name is the advice.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum OnAnAxumRouteUseHttpServerNotHttpClient {}
+
+#[doc(hidden)]
+impl From<OnAnAxumRouteUseHttpServerNotHttpClient> for Infallible {
+    fn from(never: OnAnAxumRouteUseHttpServerNotHttpClient) -> Self {
+        match never {}
     }
 }
 

@@ -56,7 +56,7 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     #[inline]
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
-        let options = request.extensions().get().copied().unwrap_or_default();
+        let options = request.extensions().get().cloned().unwrap_or_default();
         let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
         Some(SavedRequest::new(Head::of(request), body, idempotent))

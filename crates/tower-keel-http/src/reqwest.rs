@@ -121,7 +121,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
-        let read = || with_extensions(request, |extensions| extensions.get().copied());
+        let read = || with_extensions(request, |extensions| extensions.get().cloned());
         let options = IN_USE.load(Relaxed).then(read).flatten().unwrap_or_default();
         let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
 

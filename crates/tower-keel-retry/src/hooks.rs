@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use tower_keel_core::{Cause, Summary, Verdict};
+use tower_keel_core::{Cause, Summary, Verdict, scope};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Notice<'a> {
@@ -29,7 +29,7 @@ impl Observers {
     }
 
     pub(crate) fn notify(&self, notice: Notice<'_>) {
-        self.0.iter().for_each(|observer| observer(notice));
+        scope::apart(|| self.0.iter().for_each(|observer| observer(notice)));
     }
 }
 
@@ -40,7 +40,7 @@ impl fmt::Debug for Observers {
 }
 
 /// An attempt that has ended.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Attempt {
     pub(crate) number: u32,
     pub(crate) verdict: Verdict,
@@ -82,7 +82,7 @@ impl Attempt {
 }
 
 /// A retry that is about to be slept for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct PlannedRetry {
     pub(crate) attempt: u32,
     pub(crate) verdict: Verdict,

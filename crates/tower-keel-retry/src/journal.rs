@@ -29,9 +29,9 @@ impl Journal {
             duration: self.attempt_began.elapsed(),
             delay: None,
         };
+        observers.notify(Notice::Attempted(&attempt));
         self.history.truncate(MAX_HISTORY - 1);
         self.history.push(attempt);
-        observers.notify(Notice::Attempted(&attempt));
     }
 
     pub(crate) fn hear(&mut self, observers: &Observers, event: Event<'_>) {

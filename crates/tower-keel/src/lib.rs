@@ -27,19 +27,22 @@
 //! [`AnyError`], [`on_error`] or [`classify_fn`] for any service, `http::Http`
 //! for HTTP, and `grpc::Grpc` for gRPC. [`Retrier`] does the same for closures.
 //!
+//! Examples that import from `tower_keel_core`, `tower_keel_retry` and so on work with the same
+//! names from this crate. `tower_keel_http` is `tower_keel::http`, and likewise for `grpc`.
+//!
 //! # Features
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `http` (default) | the `http` module |
 //! | `tracing` (default) | an event for each retry, give-up and transition |
-//! | `metrics` | counters, gauges and histograms through the `metrics` crate |
+//! | `metrics` | counters, gauges and histograms through `metrics` 0.25 |
 //! | `serde` | the `config` module: a whole stack from TOML, JSON or YAML |
-//! | `hyper` | the errors of hyper and hyper-util's client |
-//! | `reqwest` | reqwest's requests, responses and errors |
-//! | `reqwest-middleware` | `KeelMiddleware`, which runs a stack inside reqwest-middleware's client |
-//! | `grpc` | the `grpc` module, for tonic |
-//! | `axum` | axum's request body, and a key for each matched route |
+//! | `hyper` | the errors of hyper 1 and hyper-util's client |
+//! | `reqwest` | reqwest 0.13's requests, responses and errors |
+//! | `reqwest-middleware` | `KeelMiddleware`, which runs a stack inside reqwest-middleware 0.5's client |
+//! | `grpc` | the `grpc` module, for tonic 0.14 |
+//! | `axum` | axum 0.8's request body, and a key for each matched route |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

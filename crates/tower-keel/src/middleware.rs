@@ -71,7 +71,7 @@ where
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
         if let Some(options) = extensions.get::<RetryOptions>() {
-            options.attach(&mut request);
+            options.clone().attach(&mut request);
         }
         let latest = Mutex::new(None);
         let result = self.0.run(Rest { next, extensions, latest: &latest }, request).await;

@@ -52,7 +52,7 @@ where
         let (inner, permit) = match this.state.project() {
             StateProjection::Admitted { inner, permit } => (inner, permit),
             StateProjection::Rejected { rejected } => {
-                return Poll::Ready(this.protocol.reject(*rejected));
+                return Poll::Ready(this.protocol.reject(rejected.clone()));
             }
         };
         let Poll::Ready(outcome) = inner.poll(cx) else {

@@ -180,3 +180,68 @@ impl Watch {
         Finding::NotDown
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The default rule, and a clock in seconds.
+    struct Rig(Outage, Instant);
+
+    impl Rig {
+        fn new() -> Self {
+            Self(Outage::new(OutageRule::DEFAULT), Instant::now())
+        }
+
+        fn wait(&mut self, seconds: u64) -> bool {
+            self.1 += Duration::from_secs(seconds);
+            self.0.trips_by(self.1)
+        }
+
+        fn calls(&mut self, calls: usize, health: Health, took: u64) {
+            for _ in 0..calls {
+                let watch = self.0.admit(self.1);
+                self.0.record(self.1, watch, Outcome { health, took: Duration::from_secs(took) });
+            }
+        }
+    }
+
+    #[test]
+    fn twenty_failures_are_enough_only_once_a_brownout_is_five_seconds_past() {
+        for (since, trips) in [(5, false), (6, true)] {
+            let mut rig = Rig::new();
+            rig.calls(9, Health::Failure, 0);
+            rig.calls(3, Health::Healthy, 0);
+            rig.wait(1);
+            rig.wait(since);
+            rig.calls(21, Health::Failure, 0);
+            assert_eq!(rig.wait(1), trips);
+        }
+    }
+
+    #[test]
+    fn the_patience_that_a_slow_failure_gave_halves_with_the_next_watch() {
+        let mut rig = Rig::new();
+        rig.calls(1, Health::Failure, 100);
+        rig.calls(2, Health::Healthy, 0);
+        rig.wait(1);
+        rig.calls(1, Health::Failure, 0);
+        (0..20).for_each(|_| _ = rig.0.admit(rig.1));
+        rig.wait(30 + 2 * 50);
+        assert!(rig.0.is_watching());
+        rig.wait(1);
+        assert!(!rig.0.is_watching());
+    }
+
+    #[test]
+    fn a_stale_watch_ends_at_once_unless_a_call_is_out() {
+        for out in [0, 1] {
+            let mut rig = Rig::new();
+            rig.calls(101, Health::Failure, 0);
+            rig.calls(2, Health::Healthy, 0);
+            (0..out).for_each(|_| _ = rig.0.admit(rig.1));
+            assert!(!rig.wait(3));
+            assert_eq!(rig.0.is_watching(), out > 0);
+        }
+    }
+}

@@ -113,5 +113,10 @@ mod tests {
         deposit(50, start);
         deposit(1000, later);
         assert!((1000 - MAX_CREDIT..=1000).contains(&ratio.balance(later)));
+
+        // With 1,024 calls in the window, 16 are on credit.
+        let last = later + Duration::from_secs(10);
+        deposit(BUSY, last);
+        assert_eq!((0..100).filter(|_| ratio.deposit_on_credit()).count(), 16);
     }
 }

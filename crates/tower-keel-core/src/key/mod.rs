@@ -53,19 +53,21 @@ impl<Req, P: RequestHost<Req>> KeyOf<Req> for PerHost<P> {
 
     fn key_of(&self, request: &Req) -> Option<Key> {
         let host = self.0.host(request)?;
-        let mut key = Key::new();
-        key.0.push_str(host.scheme);
-        key.0.push_str("://");
-        key.0.push_str(host.name);
-        key.0.make_ascii_lowercase();
-        if let Some(port) = host.port {
-            let _ = write!(key.0, ":{port}");
-        }
-        Some(key)
+        Some(Key::written_by(|text| {
+            text.push_str(host.scheme);
+            text.push_str("://");
+            text.push_str(host.name);
+            text.make_ascii_lowercase();
+            if let Some(port) = host.port {
+                _ = write!(text, ":{port}");
+            }
+        }))
     }
 }
 
 /// One state for each result of a function, told apart by how they are displayed.
+///
+/// A key of over 256 bytes is kept, and shown, as its start and a hash.
 #[derive(Clone, Copy)]
 pub struct PerKey<F>(#[doc(hidden)] pub F);
 
@@ -73,10 +75,7 @@ impl<Req, K: fmt::Display, F: Fn(&Req) -> K> KeyOf<Req> for PerKey<F> {
     const KIND: KeyKind = KeyKind::Custom;
 
     fn key_of(&self, request: &Req) -> Option<Key> {
-        let mut key = Key::new();
-        // A string takes whatever it is given. If a `Display` fails, the key is what it wrote.
-        let _ = write!(key.0, "{}", (self.0)(request));
-        Some(key)
+        Some(Key::of((self.0)(request)))
     }
 }
 

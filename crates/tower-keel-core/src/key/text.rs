@@ -1,9 +1,18 @@
-use std::{cell::Cell, mem};
+use std::{
+    cell::Cell,
+    fmt::{Display, Write},
+    hash::{BuildHasher, RandomState},
+    mem,
+    sync::LazyLock,
+};
 
 /// The text of a key, in a buffer that the thread uses again, so a lookup allocates nothing.
 #[derive(Debug)]
-pub struct Key(pub(super) String);
+pub struct Key(String);
 
+/// A longer key is cut, and ends in a hash of the whole, so that a table's size is bounded.
+const MAX_LENGTH: usize = 256;
+const HASH_LENGTH: usize = "#0123456789abcdef".len();
 /// A larger buffer is not kept.
 const MAX_BUFFER: usize = 4096;
 
@@ -12,9 +21,29 @@ thread_local! {
 }
 
 impl Key {
+    /// The key that `value` displays as.
+    pub fn of(value: impl Display) -> Self {
+        // A string takes whatever it is given. If a `Display` fails, the key is what it wrote.
+        Self::written_by(|text| _ = write!(text, "{value}"))
+    }
+
     #[inline]
-    pub(super) fn new() -> Self {
-        Self(BUFFER.try_with(Cell::take).unwrap_or_default())
+    pub(super) fn written_by(write: impl FnOnce(&mut String)) -> Self {
+        let mut key = Self(BUFFER.try_with(Cell::take).unwrap_or_default());
+        write(&mut key.0);
+        if key.0.len() > MAX_LENGTH {
+            key.shorten();
+        }
+        key
+    }
+
+    #[cold]
+    fn shorten(&mut self) {
+        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let hash = SEED.hash_one(&self.0);
+        let cut = (0..=MAX_LENGTH - HASH_LENGTH).rfind(|&at| self.0.is_char_boundary(at));
+        self.0.truncate(cut.unwrap_or(0));
+        _ = write!(self.0, "#{hash:016x}");
     }
 
     /// The text.

@@ -3,6 +3,8 @@
 use crate::{Summary, Verdict, time::Instant};
 
 /// Judges the outcome of an attempt.
+///
+/// Do not wrap `Grpc` in a protocol of your own: its deadlines would be lost. Choose its codes.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't judge a `Result<{Res}, {Err}>`",
     note = "`Http` judges `http::Response`, and reqwest's with tower-keel's `reqwest` feature",

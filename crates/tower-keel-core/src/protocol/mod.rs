@@ -11,11 +11,12 @@
 //!
 //! [`AnyError`](crate::AnyError), [`on_error`](crate::on_error) and
 //! [`classify_fn`](crate::classify_fn) serve any service whose request is `Clone`. Write your own
-//! when only some requests are safe to repeat, or they are not `Clone`:
+//! when only some requests are safe to repeat, or they are not `Clone`. This one is for
+//! the retry. The breaker beneath can have another, such as `AnyError`.
 //!
 //! ```
 //! use std::io;
-//! use tower_keel_core::{Verdict, protocol::*};
+//! use tower_keel_core::{BoxError, Rejected, Verdict, protocol::*};
 //!
 //! enum Command {
 //!     Get(String),
@@ -25,12 +26,14 @@
 //! #[derive(Clone)]
 //! struct Store;
 //!
-//! impl Classify<u64, io::Error> for Store {
-//!     fn classify(&self, outcome: &io::Result<u64>) -> Verdict {
-//!         match outcome.as_ref().map_err(io::Error::kind) {
-//!             Ok(_) => Verdict::success(),
-//!             Err(io::ErrorKind::ConnectionRefused) => Verdict::unsent(),
-//!             Err(_) => Verdict::transient(),
+//! // Above a breaker the error is boxed.
+//! impl Classify<u64, BoxError> for Store {
+//!     fn classify(&self, outcome: &Result<u64, BoxError>) -> Verdict {
+//!         let Err(error) = outcome else { return Verdict::success() };
+//!         match (Rejected::find(&**error), error.downcast_ref().map(io::Error::kind)) {
+//!             (Some(rejected), _) => Verdict::refused(rejected),
+//!             (_, Some(io::ErrorKind::ConnectionRefused)) => Verdict::unsent(),
+//!             _ => Verdict::transient(),
 //!         }
 //!     }
 //! }

@@ -23,7 +23,7 @@ mod retry;
 mod signals;
 mod withdrawal;
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, mem, sync::Arc};
 
 pub use budget::BudgetScope;
 pub use limits::{Limits, deadline, expiring, expiry, time_left};
@@ -34,6 +34,7 @@ pub use withdrawal::Withdrawal;
 use crate::handle::Account;
 
 /// What budgets and retries know of each other. The other signals have cells of their own.
+#[derive(Default)]
 struct Scope {
     /// The budgets whose futures are being polled, outermost first.
     stacked: Vec<Arc<dyn Account>>,
@@ -70,6 +71,19 @@ thread_local! {
         let frame = Frame { mark: None, inherited_from: 0, own_from: 0 };
         RefCell::new(Scope { stacked: Vec::new(), offers: Vec::new(), frame, claims: 0 })
     };
+}
+
+/// Runs a hook of the user's, so that its own calls and the one under way don't see each other.
+pub fn apart(hook: impl FnOnce()) {
+    struct Restore(Scope, signals::Posted);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            with(|scope| mem::swap(scope, &mut self.0));
+            self.1.restore();
+        }
+    }
+    let _restore = Restore(with(mem::take), signals::Posted::now());
+    hook();
 }
 
 /// Runs `action` on this thread's scope, unless the thread is shutting down, or this is a call

@@ -35,6 +35,20 @@ pub(super) fn clear_rejection() {
     REJECTION.with(|rejection| rejection.set(None));
 }
 
+/// What has been posted for the layers above.
+pub(super) struct Posted(Option<Rejection>, bool);
+
+impl Posted {
+    pub(super) fn now() -> Self {
+        Self(REJECTION.get(), GAVE_UP.get())
+    }
+
+    pub(super) fn restore(&self) {
+        REJECTION.set(self.0);
+        GAVE_UP.set(self.1);
+    }
+}
+
 /// Runs `drop_loser`, which no breaker is to hold against the backend.
 pub fn discarding(drop_loser: impl FnOnce()) {
     struct Restore(bool);

@@ -40,7 +40,7 @@ const LEAST_TOKENS: f64 = 0.001;
 ///     "retryThrottling": { "maxTokens": 10, "tokenRatio": 0.1 }
 /// }"#
 /// .parse()?;
-/// let stack = tower::ServiceBuilder::new().layer(config.layer());
+/// let stack = tower::ServiceBuilder::new().layer(config.to_layer());
 /// # Ok::<(), tower_keel_grpc::ServiceConfigError>(())
 /// ```
 ///
@@ -56,7 +56,7 @@ impl ServiceConfig {
     /// The layer that does what the config says, for one server's channel.
     ///
     /// The layers of one parsed config share their throttling.
-    pub fn layer(&self) -> RetryLayer<Grpc> {
+    pub fn to_layer(&self) -> RetryLayer<Grpc> {
         let layer = RetryLayer::new(self.protocol.clone());
         match &self.throttling {
             Some(budget) => layer.budget(budget.clone()),

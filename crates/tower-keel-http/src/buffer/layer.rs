@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{fmt, sync::Arc, time::Duration};
 
 use http::{StatusCode, header::CONTENT_TYPE, response::Parts};
 use tower_layer::Layer;
@@ -19,23 +19,23 @@ use super::BufferResponse;
 /// let downloads = BufferResponseLayer::new(8 << 20);
 /// let error_bodies = BufferResponseLayer::new(16 << 10).only(|status| status.as_u16() >= 400);
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct BufferResponseLayer {
     pub(super) limit: usize,
     pub(super) error_wait: Duration,
-    only: fn(StatusCode) -> bool,
+    only: Option<Arc<dyn Fn(StatusCode) -> bool + Send + Sync>>,
 }
 
 impl BufferResponseLayer {
     /// Stops reading ahead once more than `limit` bytes have come.
     pub fn new(limit: usize) -> Self {
-        Self { limit, error_wait: Duration::from_secs(1), only: |_| true }
+        Self { limit, error_wait: Duration::from_secs(1), only: None }
     }
 
     /// Reads ahead only for the statuses that `filter` accepts.
-    pub fn only(mut self, filter: fn(StatusCode) -> bool) -> Self {
-        self.only = filter;
+    pub fn only(mut self, filter: impl Fn(StatusCode) -> bool + Send + Sync + 'static) -> Self {
+        self.only = Some(Arc::new(filter));
         self
     }
 
@@ -52,8 +52,14 @@ impl BufferResponseLayer {
             .headers
             .get(CONTENT_TYPE)
             .and_then(|kind| kind.as_bytes().get(..EVENT_STREAM.len()));
-        (self.only)(head.status)
+        self.only.as_ref().is_none_or(|only| only(head.status))
             && !kind.is_some_and(|kind| kind.eq_ignore_ascii_case(EVENT_STREAM))
+    }
+}
+
+impl fmt::Debug for BufferResponseLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BufferResponseLayer").field("limit", &self.limit).finish_non_exhaustive()
     }
 }
 
@@ -61,6 +67,6 @@ impl<S> Layer<S> for BufferResponseLayer {
     type Service = BufferResponse<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        BufferResponse { inner, layer: *self }
+        BufferResponse { inner, layer: self.clone() }
     }
 }

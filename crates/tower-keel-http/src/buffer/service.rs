@@ -32,6 +32,6 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        ResponseFuture::new(self.inner.call(request), self.layer)
+        ResponseFuture::new(self.inner.call(request), self.layer.clone())
     }
 }

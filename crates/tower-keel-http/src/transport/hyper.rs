@@ -73,7 +73,7 @@ fn judge_h2(error: &h2::Error) -> Verdict {
         Verdict::local().with_cause("request body")
     } else if let Some(reason) = error.reason().filter(|_| error.is_reset()) {
         let code = u16::try_from(u32::from(reason)).unwrap_or(u16::MAX);
-        Verdict::transient().with_cause(Cause::with_code("stream reset", code))
+        Verdict::transient().with_cause(Cause::new("stream reset").with_code(code))
     } else {
         connection_lost()
     }

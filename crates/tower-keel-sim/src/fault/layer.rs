@@ -1,4 +1,4 @@
-use std::{io, sync::Arc, time::Duration};
+use std::{fmt, io, sync::Arc, time::Duration};
 
 use tower_keel_core::{BoxError, ConfigError, random::Random};
 use tower_layer::Layer;
@@ -18,12 +18,12 @@ use crate::{Fault, check_share};
 /// let faults = FaultLayer::new(7).errors(0.2)?.hangs(0.01)?.latency(0.1, Duration::from_secs(2))?;
 /// # Ok::<(), tower_keel_sim::ConfigError>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct FaultLayer {
     pub(super) random: Arc<Random>,
     pub(super) errors: f64,
-    pub(super) error: fn() -> BoxError,
+    pub(super) error: Arc<dyn Fn() -> BoxError + Send + Sync>,
     pub(super) hangs: f64,
     pub(super) slow: f64,
     pub(super) delay: Duration,
@@ -32,8 +32,10 @@ pub struct FaultLayer {
 impl FaultLayer {
     /// A layer with no faults yet. Its clones and services draw from one stream.
     pub fn new(seed: u64) -> Self {
-        let (random, error) =
-            (Arc::new(Random::new(Some(seed))), || Fault::as_io(io::ErrorKind::ConnectionReset));
+        let (random, error) = (
+            Arc::new(Random::new(Some(seed))),
+            Arc::new(|| Fault::as_io(io::ErrorKind::ConnectionReset)),
+        );
         Self { random, errors: 0.0, error, hangs: 0.0, slow: 0.0, delay: Duration::ZERO }
     }
 
@@ -49,8 +51,8 @@ impl FaultLayer {
     }
 
     /// Fails with what `error` makes.
-    pub fn fail_with(mut self, error: fn() -> BoxError) -> Self {
-        self.error = error;
+    pub fn fail_with(mut self, error: impl Fn() -> BoxError + Send + Sync + 'static) -> Self {
+        self.error = Arc::new(error);
         self
     }
 
@@ -74,6 +76,12 @@ impl FaultLayer {
         check_share("latency", share)?;
         (self.slow, self.delay) = (share, delay);
         Ok(self)
+    }
+}
+
+impl fmt::Debug for FaultLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FaultLayer").finish_non_exhaustive()
     }
 }
 

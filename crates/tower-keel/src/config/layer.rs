@@ -17,7 +17,7 @@ use crate::{
     CircuitBreakerLayer, CooldownLayer, DeadlineLayer, HedgeLayer, RetryBudgetLayer, RetryLayer,
 };
 
-/// The layer that [`Config::layer`] returns.
+/// The layer that [`Config::to_layer`] returns.
 ///
 /// From the outside in: the call's deadline, budget, retry, cooldown, hedge, breaker, and
 /// the attempt's deadline. With overrides the stack depends on the request, so the service

@@ -31,17 +31,18 @@ use table::{Invalid, Table};
 ///     max_attempts = 3
 ///     base_delay = "250ms"
 ///
-///     [routes."/reports".retry]
-///     enabled = false
+///     [breaker]
+///     preset = "classic"
 /// "#)?;
 /// let service = ServiceBuilder::new()
-///     .layer(config.layer(AnyError))
+///     .layer(config.to_layer(AnyError))
 ///     .service_fn(async |n: u32| Ok::<_, std::io::Error>(n));
 /// # Ok::<(), toml::de::Error>(())
 /// ```
 ///
 /// What is left out takes its default, so an empty file gives the three default layers.
 /// Everything is checked as it is read, and an error names the key and what is allowed.
+/// `docs/configuration.md`, which comes with this crate's source, lists the keys.
 /// The layers of one `Config`, and of its clones, share their budgets and circuits.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -63,8 +64,8 @@ impl Config {
     }
 
     /// The layers, in the right order, as one. They are boxed, so the service, its futures
-    /// and its requests must be `Send` and `'static`.
-    pub fn layer<P: Clone, Req>(&self, protocol: P) -> ConfigLayer<P, Req> {
+    /// and its requests must be `Send` and `'static`. The protocol must be one of tower-keel's.
+    pub fn to_layer<P: Clone, Req>(&self, protocol: P) -> ConfigLayer<P, Req> {
         ConfigLayer::new(self, protocol)
     }
 
