@@ -132,3 +132,11 @@ async fn keys_have_their_own_balance_and_a_debt_outlives_a_flood_of_them() {
     }
     assert_eq!((budget.for_key(0).balance(), budget.for_key(1).balance()), (0, 2));
 }
+
+#[test]
+fn a_buckets_amounts_count_to_three_decimals() {
+    let balance = |capacity, cost| {
+        RetryBudget::token_bucket(capacity).retry_cost(cost).build().unwrap().balance()
+    };
+    assert_eq!([balance(0.0039, 0.0019), balance(1.001, 0.001)], [3, 1001]);
+}
