@@ -11,3 +11,4 @@ mod middleware;
 mod repeating;
 mod server;
 mod tiers;
+mod verdicts;
