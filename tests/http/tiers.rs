@@ -114,3 +114,22 @@ async fn only_an_idempotent_request_whose_body_has_gone_out_is_hedged() {
         assert_eq!(bodies.all(), vec!["data"; requests]);
     }
 }
+
+#[tokio::test]
+async fn a_retry_with_no_hooks_passes_on_a_signal_that_it_got_at_once() {
+    use tower::{Layer, ServiceExt, service_fn};
+    let answer =
+        |head: http::response::Builder| Ok::<_, Failure>(head.status(503).body(()).unwrap());
+    let backend = service_fn(async |_: http::Request<()>| {
+        answer(http::Response::builder().header("x-should-retry", "false"))
+    });
+    let handler = service_fn(async |request| {
+        tower_keel::RetryLayer::new(Http::client()).layer(backend).oneshot(request).await?;
+        answer(http::Response::builder())
+    });
+    let server = NoRetrySignalLayer::new(Http::server()).layer(handler);
+    assert_eq!(
+        server.oneshot(http::Request::new(())).await.unwrap().headers()["x-should-retry"],
+        "false"
+    );
+}
