@@ -6,7 +6,7 @@ use axum::{Router, body::Body, routing::get};
 use futures_util::{StreamExt, stream};
 use http::{HeaderName, Method};
 use support::{server::*, *};
-use tower::{Layer, ServiceExt};
+use tower::{Layer, ServiceExt, service_fn};
 use tower_keel::{DeadlineLayer, HedgeLayer, NoRetrySignalLayer, http::Http};
 
 const LEFT: HeaderName = HeaderName::from_static("x-time-left-ms");
@@ -117,7 +117,6 @@ async fn only_an_idempotent_request_whose_body_has_gone_out_is_hedged() {
 
 #[tokio::test]
 async fn a_retry_with_no_hooks_passes_on_a_signal_that_it_got_at_once() {
-    use tower::{Layer, ServiceExt, service_fn};
     let answer =
         |head: http::response::Builder| Ok::<_, Failure>(head.status(503).body(()).unwrap());
     let backend = service_fn(async |_: http::Request<()>| {
