@@ -206,3 +206,18 @@ async fn an_outage_at_10_000_calls_a_second_logs_only_transitions_at_the_default
             && loud.iter().all(|line| line.contains("changed state"))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_balance_is_metered_at_a_withdrawal_and_at_its_refund() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let shows = |retries| {
+        samples(&recorder).contains(&format!("keel_budget_balance{{layer=default}} {retries}"))
+    };
+    let layers = (RetryBudgetLayer::default(), RetryLayer::new(as_told()));
+    let mut call = Box::pin(layers.layer(puppet()).oneshot(FAIL));
+
+    assert!(futures_util::FutureExt::now_or_never(&mut call).is_none() && shows(9));
+    drop(call);
+    assert!(shows(10));
+}
