@@ -75,7 +75,8 @@ impl<P, B, M> Retrier<P, B, M> {
 
     /// Runs each attempt behind a `CircuitBreaker`, or behind one key's `Circuit`.
     ///
-    /// The error type becomes `BoxError`: a [`Rejected`](tower_keel_core::Rejected), or the closure's own error.
+    /// The error type becomes `BoxError`: a [`Rejected`](tower_keel_core::Rejected), or the
+    /// closure's own error.
     pub fn breaker<C: Breaker>(self, breaker: C) -> Retrier<P, C, M> {
         let Self { protocol, policy, budget, mode, .. } = self;
         Retrier { protocol, policy, budget, breaker, mode }
