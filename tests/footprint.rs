@@ -101,7 +101,8 @@ async fn futures_stay_small() {
         .layer(service_fn(|_: Request<()>| ready(Ok::<_, Fault>(Response::new(())))));
     let sizes = [size_of_val(&numbers.call(7)), size_of_val(&requests.call(eight_headers()))];
     println!("{sizes:?}");
-    assert!(sizes[0] <= 256 && sizes[1] <= 496);
+    let stopwatch = if cfg!(feature = "metrics") { 16 } else { 0 };
+    assert!(sizes[0] <= 256 + stopwatch && sizes[1] <= 496 + stopwatch);
 }
 
 #[tokio::test(start_paused = true)]
