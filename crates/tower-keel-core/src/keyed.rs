@@ -43,7 +43,7 @@ pub struct Keyed<T> {
 }
 
 struct Table<T> {
-    /// Seeded at random, and its order is never shown, so keys can't be picked to collide.
+    /// Seeded at random, and its order is never shown, so colliding keys are hard to pick.
     entries: HashMap<Arc<str>, Entry<T>>,
     newest: Option<Arc<str>>,
     /// How many more keys may take the newest's place, with no sweep.

@@ -65,7 +65,6 @@ impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
         let attempts = Attempts {
             attempt: Some(first),
             pause: None,
-
             spare,
             protocol,
             call,
