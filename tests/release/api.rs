@@ -1,4 +1,4 @@
-use std::{collections::HashSet, env, fs};
+use std::{collections::HashSet, env, fs, sync::LazyLock};
 
 use public_api::PublicItem;
 
@@ -37,23 +37,26 @@ fn features(name: &str) -> String {
     public.map(|(feature, implies)| format!("feature {feature} = {implies}\n")).collect()
 }
 
-#[test]
-#[ignore = "runs rustdoc"]
-fn the_public_api_is_as_listed() {
+/// Each crate's name, and its features and public items as they are now, one on a line.
+pub static LISTINGS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
     let mut rustdoc = cargo(checkout(), "doc --no-deps --all-features");
     rustdoc.args(crates().iter().map(|name| format!("--package={name}")));
     // Only this output format is unstable.
     run(rustdoc.env("RUSTC_BOOTSTRAP", "1").env("RUSTDOCFLAGS", "-Zunstable-options -wjson"));
+    crates().into_iter().map(|name| (name.clone(), features(&name) + &items(&name))).collect()
+});
 
+#[test]
+#[ignore = "runs rustdoc"]
+fn the_public_api_is_as_listed() {
     let mut changes = String::new();
-    for name in crates() {
-        let (path, actual) =
-            (checkout().join(format!("api/{name}.txt")), features(&name) + &items(&name));
+    for (name, actual) in &*LISTINGS {
+        let path = checkout().join(format!("api/{name}.txt"));
         if env::var_os("UPDATE_API").is_some() {
-            fs::write(&path, &actual).unwrap();
+            fs::write(&path, actual).unwrap();
         }
         let listed = fs::read_to_string(path).unwrap();
-        for (sign, these, others) in [('-', &listed, &actual), ('+', &actual, &listed)] {
+        for (sign, these, others) in [('-', &listed, actual), ('+', actual, &listed)] {
             let only_here =
                 these.lines().filter(|line| !others.lines().any(|other| other == *line));
             changes.extend(only_here.map(|line| format!("{sign} {line}\n")));

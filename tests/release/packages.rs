@@ -16,16 +16,12 @@ const README: &str = include_str!("../../README.md");
 /// As the README's manifest gives it.
 const SOURCE: &str = r#"path = "../tower-keel/crates/tower-keel""#;
 
-fn first_block(fence: &str) -> &'static str {
-    README.split(fence).nth(1).unwrap().split("```").next().unwrap()
-}
-
 /// Runs the example, with tower-keel from `source`, against a server that fails once.
 fn example_rides_out_a_blip(source: &str, patches: &str) {
-    let dependencies = first_block("```toml\n[dependencies]\n");
+    let dependencies = first_block(README, "```toml\n[dependencies]\n");
     assert!(dependencies.contains(SOURCE));
     let manifest = dependencies.replace(SOURCE, source) + patches;
-    let project = project(&manifest, first_block("```rust,no_run\n"));
+    let project = project(&manifest, first_block(README, "```rust,no_run\n"));
 
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());

@@ -32,8 +32,15 @@ pub fn cargo(folder: &Path, args: &str) -> Command {
 /// What `command` prints, if it succeeds.
 pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(output.status.success(), "{command:?}: {stdout}{stderr}");
+    stdout
+}
+
+/// The first code block of a Markdown `page` that opens with `fence`.
+pub fn first_block<'a>(page: &'a str, fence: &str) -> &'a str {
+    page.split(fence).nth(1).unwrap().split("```").next().unwrap()
 }
 
 /// A program whose manifest ends in `[dependencies]` and then `rest`.
