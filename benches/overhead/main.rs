@@ -40,7 +40,7 @@ fn row(name: &str, target: Option<f64>, ours: Contestant, theirs: Contestant) {
 
 fn main() -> ExitCode {
     // Run for the whole workspace, this gets the features that the examples turn on.
-    if tower_keel_core::telemetry::METERED {
+    if tower_keel_core::internal::telemetry::METERED {
         let alone = Command::new(env::var("CARGO").unwrap_or("cargo".into()))
             .args(["bench", "-p", "tower-keel-benches", "--"])
             .args(env::args().skip(1))

@@ -156,7 +156,7 @@ fn a_key_that_is_made_during_an_order_obeys_it() {
         let breaker = breaker(1, 1);
         let circuit = breaker.circuit("new");
         race(
-            move || tower_keel_core::handle::Breaker::admit(&circuit).is_ok(),
+            move || tower_keel_core::internal::breaker::Breaker::admit(&circuit).is_ok(),
             || breaker.force_open(),
         );
         assert_eq!(breaker.circuit("new").state(), ForcedOpen);

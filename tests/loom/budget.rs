@@ -1,10 +1,7 @@
 use std::sync::Arc;
 
 use tower_keel::{RetryBudget, Verdict};
-use tower_keel_core::{
-    handle::{Account, Budget, Pace},
-    scope::Withdrawal,
-};
+use tower_keel_core::internal::budget::{Account, Budget, Pace, Withdrawal};
 
 use crate::{model, race};
 

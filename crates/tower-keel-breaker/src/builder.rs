@@ -2,10 +2,12 @@ use std::time::Duration;
 
 use tower_keel_core::{
     ConfigError, Jitter,
-    backoff::{Backoff, Curve},
-    keyed::DEFAULT_MAX_KEYS,
-    rolling::Rolling,
-    telemetry::Naming,
+    internal::{
+        backoff::{Backoff, Curve},
+        keyed::DEFAULT_MAX_KEYS,
+        rolling::Rolling,
+        telemetry::Naming,
+    },
 };
 
 use crate::{

@@ -1,53 +1,242 @@
-//! Watching and controlling the circuit of one key.
+//! One circuit's machine, behind a lock that healthy traffic does not take.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt, mem,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
-use tower_keel_core::{Rejected, handle::Breaker, key::KeyKind};
+use tower_keel_core::{
+    RejectReason, Rejected,
+    internal::{
+        key::KeyKind,
+        keyed::{Evict, Worth},
+        random::Random,
+        scope,
+        sync::{
+            AtomicU64, Mutex,
+            Ordering::{Acquire, Release},
+            lock,
+        },
+        telemetry::{Event, Source},
+        time::Instant,
+    },
+};
 
-use crate::{CircuitBreaker, CircuitState, machine::Order, permit::Permit};
+use crate::{
+    CircuitState, Transition,
+    builder::Settings,
+    machine::{Context, Machine, Order, Ticket},
+    state::Change,
+    wakeups::Wakeups,
+};
 
-/// The circuit of one key of a [`CircuitBreaker`].
-#[derive(Clone)]
-pub struct Circuit {
-    pub(crate) breaker: CircuitBreaker,
-    // Looked up at each use, since the key's state may have been evicted in between.
-    pub(crate) key: Arc<str>,
+pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
+
+/// What the circuits of one breaker have in common.
+pub(crate) struct Common {
+    pub(crate) settings: Settings,
+    pub(crate) random: Random,
+    pub(crate) listeners: Mutex<Vec<Listener>>,
+    pub(crate) wakeups: Wakeups,
 }
 
-impl Circuit {
-    /// Its state.
-    pub fn state(&self) -> CircuitState {
-        self.breaker.state_of(&self.key)
+/// In `SharedCircuit::quiet`, the value that is no generation.
+const NOT_QUIET: u64 = u64::MAX;
+
+// Aligned, so that reading it does not contend with its reference count.
+#[repr(align(64))]
+pub(crate) struct SharedCircuit {
+    pub(crate) common: Arc<Common>,
+    pub(crate) key: Option<Arc<str>>,
+    source: Source,
+    /// The machine's `quiet_generation`, written only under its lock.
+    quiet: AtomicU64,
+    machine: Mutex<Machine>,
+}
+
+impl SharedCircuit {
+    pub(crate) fn new(
+        common: Arc<Common>,
+        key: Option<Arc<str>>,
+        key_kind: KeyKind,
+        order: Order,
+    ) -> Self {
+        let machine = Machine::new(order, &common.settings);
+        let quiet = AtomicU64::new(machine.quiet_generation().unwrap_or(NOT_QUIET));
+        let source =
+            common.settings.naming.keyed_source(key.as_deref().unwrap_or_default(), key_kind);
+        if order != Order::Reset {
+            source.emit(Event::CircuitCounted { state: machine.state().as_str(), exists: true });
+        }
+        Self { common, key, source, quiet, machine: Mutex::new(machine) }
     }
 
-    /// Rejects its calls until [`reset`](Self::reset).
-    pub fn force_open(&self) {
-        self.breaker.order_one(&self.key, Order::ForceOpen);
+    #[inline]
+    pub(crate) fn quiet_generation(&self) -> Option<u64> {
+        Some(self.quiet.load(Acquire)).filter(|&generation| generation != NOT_QUIET)
     }
 
-    /// Admits its calls until [`reset`](Self::reset).
-    pub fn force_closed(&self) {
-        self.breaker.order_one(&self.key, Order::ForceClosed);
+    pub(crate) fn state(&self) -> CircuitState {
+        self.step(|machine, _| machine.state())
     }
 
-    /// Closes it, forgets its failures and ends any forcing.
-    pub fn reset(&self) {
-        self.breaker.order_one(&self.key, Order::Reset);
+    /// Obeys an order to this circuit alone, or else the `standing` one. That is read under
+    /// the lock, since a listener or another thread may just have given a later one.
+    pub(crate) fn obey(&self, own: Option<Order>, standing: &Mutex<Order>) {
+        self.step(|machine, cx| {
+            let standing = *lock(standing);
+            let order = own.unwrap_or(standing);
+            machine.obey(order, cx.settings);
+            machine.pinned = order != standing;
+        });
+    }
+
+    /// Runs `step` on the machine, then announces what changed.
+    pub(crate) fn step<R>(&self, step: impl FnOnce(&mut Machine, Context<'_>) -> R) -> R {
+        let Common { settings, random, .. } = &*self.common;
+        let mut machine = lock(&self.machine);
+        let cx = Context { settings, random, now: Instant::now() };
+        machine.catch_up(cx);
+        let result = step(&mut machine, cx);
+        self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
+        let announces = !machine.changes.is_empty() && !mem::replace(&mut machine.announcing, true);
+        drop(machine);
+        if announces {
+            self.announce_changes();
+        }
+        result
+    }
+
+    /// One thread at a time does this, so listeners hear changes in order, also those
+    /// that they cause themselves. They run outside the lock.
+    fn announce_changes(&self) {
+        let next = || {
+            let mut machine = lock(&self.machine);
+            let change = machine.changes.pop_front();
+            machine.announcing = change.is_some();
+            change
+        };
+
+        // A listener is no caller's own, and a caller may be unwinding already. The panic
+        // hook has reported what is caught here.
+        let shielded = |tell: &dyn Fn()| _ = catch_unwind(AssertUnwindSafe(|| scope::apart(tell)));
+
+        while let Some(change @ Change { from, to, open_for }) = next() {
+            if self.key.is_none() {
+                self.common.wakeups.wake_all();
+            }
+            let (from, to) = (from.as_str(), to.as_str());
+            shielded(&|| self.source.emit(Event::CircuitChanged { from, to, open_for }));
+            let transition = Transition { key: self.key.clone(), change };
+            let listeners = lock(&self.common.listeners).clone();
+            listeners.iter().for_each(|listener| shielded(&|| listener(&transition)));
+        }
+    }
+
+    /// Lets a call in, or rejects it. One that is let in only because the breaker is
+    /// observing gets no ticket, so that the states are those of a real breaker.
+    pub(crate) fn admit(&self) -> Result<Option<Ticket>, Rejected> {
+        self.step(Machine::admit).map(Some).or_else(|wait| {
+            let rejected = self.announce_rejection(Rejected::new(RejectReason::CircuitOpen, wait));
+            if self.common.settings.observe_only { Ok(None) } else { Err(rejected) }
+        })
+    }
+
+    /// The rejection that a call would get now.
+    #[inline]
+    pub(crate) fn would_reject(&self) -> Option<Rejected> {
+        if self.quiet_generation().is_some() || self.common.settings.observe_only {
+            return None;
+        }
+        self.step(Machine::rejects_for).map(|wait| Rejected::new(RejectReason::CircuitOpen, wait))
+    }
+
+    pub(crate) fn announce_rejection(&self, rejected: Rejected) -> Rejected {
+        self.source
+            .emit(Event::CircuitRejected { observe_only: self.common.settings.observe_only });
+        rejected
     }
 }
 
-// The key may be a credential, so it stays out of this.
-impl fmt::Debug for Circuit {
+impl Drop for SharedCircuit {
+    fn drop(&mut self) {
+        let state = lock(&self.machine).state();
+        if state != CircuitState::Closed {
+            self.source.emit(Event::CircuitCounted { state: state.as_str(), exists: false });
+        }
+    }
+}
+
+impl Evict for SharedCircuit {
+    fn worth(&self, now: Instant) -> Worth {
+        lock(&self.machine).worth(now)
+    }
+}
+
+impl fmt::Debug for SharedCircuit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Circuit").finish_non_exhaustive()
+        f.debug_struct("SharedCircuit")
+            .field("settings", &self.common.settings)
+            .finish_non_exhaustive()
     }
 }
 
-#[doc(hidden)]
-impl Breaker for Circuit {
-    type Permit = Permit;
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
 
-    fn admit(&self) -> Result<Permit, Rejected> {
-        Permit::for_closure(self.breaker.keyed(&self.key, KeyKind::Custom))
+    use tokio::time::advance;
+    use tower_keel_core::{Health, Health::*, protocol::Side};
+
+    use super::*;
+    use crate::{CircuitBreaker, CircuitBreakerBuilder, Window, permit::Permit};
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn after(builder: CircuitBreakerBuilder, calls: &[Health]) -> Arc<SharedCircuit> {
+        let circuit = builder.build().unwrap().keyed("key", KeyKind::Custom);
+        for &health in calls {
+            Permit::request(Arc::clone(&circuit), Side::Client).unwrap().record(health);
+        }
+        circuit
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_healthy_circuit_takes_no_lock() {
+        let quiet = |circuit: &SharedCircuit| circuit.quiet_generation().is_some();
+        assert!(quiet(&after(CircuitBreaker::builder(), &[Healthy])));
+
+        let watched = after(CircuitBreaker::builder(), &[Failure, Healthy, Healthy]);
+        assert!(!quiet(&watched));
+        advance(SECOND).await;
+        assert!(watched.state() == CircuitState::Closed && quiet(&watched));
+
+        watched.obey(Some(Order::ForceClosed), &Mutex::new(Order::Reset));
+        assert!(quiet(&watched));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_circuit_is_worth_keeping_for_its_failures_until_they_are_old() {
+        let (default, worth) =
+            (CircuitBreaker::builder, |circuit: &SharedCircuit| circuit.worth(Instant::now()));
+        let rate = default().failure_rate(0.5, Window::Calls(9), 9);
+        for rule in [default(), default().consecutive_failures(2), rate] {
+            assert_eq!(worth(&after(rule.clone(), &[Healthy])), Worth::Healthy);
+            assert_eq!(worth(&after(rule, &[Failure])), Worth::Suspect);
+        }
+
+        let open_for = |seconds| {
+            after(default().consecutive_failures(1).open_for(seconds * SECOND), &[Failure])
+        };
+        let (brief, long) = (open_for(1), open_for(1000));
+        for (wait, expected) in [
+            (300, [Worth::Protecting; 2]),
+            (1, [Worth::Healthy, Worth::Protecting]),
+            (699, [Worth::Healthy; 2]),
+        ] {
+            advance(wait * SECOND).await;
+            assert_eq!([worth(&brief), worth(&long)], expected);
+        }
     }
 }

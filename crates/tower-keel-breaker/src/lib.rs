@@ -34,9 +34,9 @@ pub mod cooldown;
 pub mod defaults;
 
 mod builder;
-mod cell;
 mod circuit;
-mod handle;
+mod circuit_breaker;
+mod circuit_handle;
 mod machine;
 mod permit;
 mod probes;
@@ -46,9 +46,9 @@ mod wakeups;
 
 pub use breaker::layer::CircuitBreakerLayer;
 pub use builder::{CircuitBreakerBuilder, Window};
-pub use circuit::Circuit;
+pub use circuit_breaker::CircuitBreaker;
+pub use circuit_handle::Circuit;
 pub use cooldown::layer::CooldownLayer;
-pub use handle::CircuitBreaker;
 pub use state::{CircuitState, Transition};
 #[doc(no_inline)]
 pub use tower_keel_core::{AnyError, ConfigError, Rejected, Verdict, classify_fn, on_error};

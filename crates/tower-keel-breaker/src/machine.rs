@@ -4,9 +4,11 @@ use std::{collections::VecDeque, time::Duration};
 
 use tower_keel_core::{
     Health,
-    keyed::Worth,
-    random::Random,
-    time::{Instant, after},
+    internal::{
+        keyed::Worth,
+        random::Random,
+        time::{Instant, after},
+    },
 };
 
 use crate::{

@@ -1,13 +1,15 @@
-//! Leave for one call, which reports how the call ended even if it is dropped.
+//! Permission to send one attempt. It reports how the attempt ended, even if that is dropped.
 
 use std::{sync::Arc, time::Duration};
 
 use tower_keel_core::{
-    Health, RejectReason, Rejected, Verdict, handle, protocol::Side, scope, time::Instant,
+    Health, RejectReason, Rejected, Verdict,
+    internal::{breaker, scope, time::Instant},
+    protocol::Side,
 };
 
 use crate::{
-    cell::Cell,
+    circuit::SharedCircuit,
     machine::{Role, Ticket},
     trip::Outcome,
 };
@@ -15,7 +17,7 @@ use crate::{
 #[doc(hidden)]
 #[derive(Debug)]
 pub struct Permit {
-    cell: Arc<Cell>,
+    circuit: Arc<SharedCircuit>,
     /// Gone once the outcome is recorded.
     ticket: Option<Ticket>,
     started: Option<Instant>,
@@ -24,17 +26,17 @@ pub struct Permit {
 
 impl Permit {
     #[inline]
-    pub(crate) fn request(cell: Arc<Cell>, side: Side) -> Result<Self, Rejected> {
-        let (ticket, started) = match cell.quiet_generation() {
+    pub(crate) fn request(circuit: Arc<SharedCircuit>, side: Side) -> Result<Self, Rejected> {
+        let (ticket, started) = match circuit.quiet_generation() {
             Some(generation) => (Some(Ticket { generation, role: Role::Ordinary }), None),
-            None => (cell.admit()?, Some(Instant::now())),
+            None => (circuit.admit()?, Some(Instant::now())),
         };
-        Ok(Self { cell, ticket, started, side })
+        Ok(Self { circuit, ticket, started, side })
     }
 
     /// A closure may wait without ever being pending, so its clock starts at once.
-    pub(crate) fn for_closure(cell: Arc<Cell>) -> Result<Self, Rejected> {
-        let mut permit = Self::request(cell, Side::Client)?;
+    pub(crate) fn for_closure(circuit: Arc<SharedCircuit>) -> Result<Self, Rejected> {
+        let mut permit = Self::request(circuit, Side::Client)?;
         permit.start_clock();
         Ok(permit)
     }
@@ -48,7 +50,7 @@ impl Permit {
     #[inline]
     pub(crate) fn record(&mut self, health: Health) {
         let ordinary = self.ticket.as_ref().is_some_and(|ticket| ticket.role == Role::Ordinary);
-        if ordinary && health != Health::Failure && self.cell.quiet_generation().is_some() {
+        if ordinary && health != Health::Failure && self.circuit.quiet_generation().is_some() {
             self.ticket = None;
         } else {
             self.record_under_lock(health);
@@ -61,7 +63,7 @@ impl Permit {
         };
         let failed = health == Health::Failure;
         let outcome = Outcome { health, took: self.waited() };
-        let open_until = self.cell.step(|machine, cx| {
+        let open_until = self.circuit.step(|machine, cx| {
             machine.record(cx, ticket, outcome);
             machine.open_until(cx.now).filter(|_| failed && !cx.settings.observe_only)
         });
@@ -75,7 +77,7 @@ impl Permit {
         let timed_out = self.side == Side::Client
             && !std::thread::panicking()
             && !scope::is_discarding()
-            && (self.waited() >= self.cell.common.settings.abandoned_after
+            && (self.waited() >= self.circuit.common.settings.abandoned_after
                 || scope::expiry().is_some_and(|expiry| expiry <= Instant::now()));
         self.record(if timed_out { Health::Failure } else { Health::Unknown });
     }
@@ -85,7 +87,7 @@ impl Permit {
     }
 }
 
-impl handle::Permit for Permit {
+impl breaker::Permit for Permit {
     fn settle(mut self, verdict: &Verdict) {
         self.record(verdict.health());
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use tower_keel_core::time::{Instant, after};
+use tower_keel_core::internal::time::{Instant, after};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ProbeId(u64);

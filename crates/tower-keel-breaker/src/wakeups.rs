@@ -12,7 +12,7 @@ pub(crate) struct Wakeups {
     notify: Arc<Notify>,
     /// Stands for the atomic in `Notify`, which loom can't see.
     #[cfg(keel_loom)]
-    order: tower_keel_core::sync::AtomicU64,
+    order: tower_keel_core::internal::sync::AtomicU64,
 }
 
 impl Wakeups {
@@ -28,6 +28,6 @@ impl Wakeups {
 
     fn synchronize(&self) {
         #[cfg(keel_loom)]
-        self.order.fetch_add(1, tower_keel_core::sync::Ordering::AcqRel);
+        self.order.fetch_add(1, tower_keel_core::internal::sync::Ordering::AcqRel);
     }
 }

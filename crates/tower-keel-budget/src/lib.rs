@@ -25,16 +25,14 @@
 
 pub mod budget;
 
-mod bucket;
+mod account;
 mod builder;
-mod handle;
-mod ledger;
-mod ratio;
+mod retry_budget;
 
 pub use budget::layer::RetryBudgetLayer;
-pub use builder::RetryBudgetBuilder;
-pub use handle::RetryBudget;
 #[doc(hidden)]
-pub use ratio::DEFAULT_RATIO;
+pub use builder::DEFAULT_RATIO;
+pub use builder::RetryBudgetBuilder;
+pub use retry_budget::RetryBudget;
 #[doc(no_inline)]
 pub use tower_keel_core::ConfigError;

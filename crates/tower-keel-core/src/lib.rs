@@ -23,7 +23,6 @@
 pub mod key;
 pub mod protocol;
 
-mod accessors;
 mod cause;
 mod config_error;
 mod deadline_exceeded;
@@ -33,29 +32,8 @@ mod retry_error;
 mod summary;
 mod verdict;
 
-// Shared with the sibling crates, which pin this one's exact version. No part of the public API.
 #[doc(hidden)]
-pub mod backoff;
-#[doc(hidden)]
-pub mod chain;
-#[doc(hidden)]
-pub mod duration;
-#[doc(hidden)]
-pub mod handle;
-#[doc(hidden)]
-pub mod keyed;
-#[doc(hidden)]
-pub mod random;
-#[doc(hidden)]
-pub mod rolling;
-#[doc(hidden)]
-pub mod scope;
-#[doc(hidden)]
-pub mod sync;
-#[doc(hidden)]
-pub mod telemetry;
-#[doc(hidden)]
-pub mod time;
+pub mod internal;
 
 pub use cause::Cause;
 pub use config_error::ConfigError;
@@ -65,8 +43,6 @@ pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};
 pub use retry_error::RetryError;
 pub use summary::{StopReason, Summary};
-#[doc(hidden)]
-pub use verdict::Timing;
 pub use verdict::{Health, Retryable, Verdict, VerdictKind};
 
 /// A type-erased error, the same type as Tower's `BoxError`.

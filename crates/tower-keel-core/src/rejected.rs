@@ -1,6 +1,6 @@
 use std::{error::Error, fmt, time::Duration};
 
-use crate::chain;
+use crate::internal::chain;
 
 /// A local refusal: the request was not sent.
 ///

@@ -7,16 +7,11 @@ use crate::{BoxError, Summary};
 /// Returned after `detailed_errors`. Its [`source`](Error::source) is the original error.
 #[derive(Debug)]
 pub struct RetryError {
-    source: BoxError,
-    summary: Summary,
+    pub(crate) source: BoxError,
+    pub(crate) summary: Summary,
 }
 
 impl RetryError {
-    #[doc(hidden)]
-    pub fn new(source: BoxError, summary: Summary) -> Self {
-        Self { source, summary }
-    }
-
     /// How many attempts were made, how long was waited, and why there was no further one.
     pub fn summary(&self) -> Summary {
         self.summary

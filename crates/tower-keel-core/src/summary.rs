@@ -5,22 +5,12 @@ use crate::RejectReason;
 /// How a call went, over all its attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Summary {
-    attempts: u32,
-    waited: Duration,
-    reason: StopReason,
+    pub(crate) attempts: u32,
+    pub(crate) waited: Duration,
+    pub(crate) reason: StopReason,
 }
 
 impl Summary {
-    /// Of a call whose first attempt succeeded.
-    #[doc(hidden)]
-    pub const AT_ONCE: Self =
-        Self { attempts: 1, waited: Duration::ZERO, reason: StopReason::Succeeded };
-
-    #[doc(hidden)]
-    pub fn new(attempts: u32, waited: Duration, reason: StopReason) -> Self {
-        Self { attempts, waited, reason }
-    }
-
     /// The attempts made, including the first and one that a breaker rejected.
     pub fn attempts(&self) -> u32 {
         self.attempts

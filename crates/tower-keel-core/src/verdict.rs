@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Cause, RejectReason, Rejected, StopReason};
+use crate::{Cause, RejectReason, Rejected, internal::protocol::Timing};
 
 /// What one attempt's outcome means, to the retry, the breaker and the budget.
 ///
@@ -28,14 +28,14 @@ use crate::{Cause, RejectReason, Rejected, StopReason};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Verdict {
-    kind: VerdictKind,
-    retryable: Retryable,
+    pub(crate) kind: VerdictKind,
+    pub(crate) retryable: Retryable,
     health: Health,
     hint: Option<Duration>,
-    refusal: Option<RejectReason>,
+    pub(crate) refusal: Option<RejectReason>,
     cause: Cause,
-    timing: Timing,
-    note: u8,
+    pub(crate) timing: Timing,
+    pub(crate) note: u8,
 }
 
 /// The row of the [`Verdict`] table that a verdict started from.
@@ -84,17 +84,6 @@ pub enum Health {
     Failure,
     /// Nothing: the attempt is not counted.
     Unknown,
-}
-
-/// When the retry after a verdict is due. gRPC has two ways of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timing {
-    /// After the backoff or the hint, whichever is longer.
-    Backoff,
-    /// After exactly the hint, and the backoff starts over.
-    Exact,
-    /// At once, and counted against neither the attempts nor a budget.
-    Transparent,
 }
 
 impl Verdict {
@@ -206,41 +195,6 @@ impl Verdict {
     /// What happened. Unless one was set, this is the name of the kind.
     pub const fn cause(&self) -> Cause {
         self.cause
-    }
-}
-
-/// For the sibling crates.
-#[doc(hidden)]
-impl Verdict {
-    pub const fn with_timing(mut self, timing: Timing) -> Self {
-        self.timing = timing;
-        self
-    }
-
-    pub const fn timing(&self) -> Timing {
-        self.timing
-    }
-
-    /// Leaves a number for the same protocol's `review`.
-    pub const fn with_note(mut self, note: u8) -> Self {
-        self.note = note;
-        self
-    }
-
-    pub const fn note(&self) -> u8 {
-        self.note
-    }
-
-    /// Why this verdict ends a call whatever the policy, if it does.
-    #[inline]
-    pub fn ends_call(&self) -> Option<StopReason> {
-        Some(match (self.retryable, self.refusal) {
-            (Retryable::IfIdempotent | Retryable::Always, _) => return None,
-            (Retryable::Declined, _) => StopReason::Declined,
-            (_, Some(rejection)) => rejection.into(),
-            _ if self.kind == VerdictKind::Success => StopReason::Succeeded,
-            _ => StopReason::NotRetryable,
-        })
     }
 }
 

@@ -8,10 +8,13 @@ use prost::Message;
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 use tonic_types::pb;
 use tower_keel_core::{
-    Rejected, Retryable, Summary, Timing, Verdict, VerdictKind,
-    chain::{self, DynError},
+    Rejected, Retryable, Summary, Verdict, VerdictKind,
+    internal::{
+        chain::{self, DynError},
+        protocol::Timing,
+        time::Instant,
+    },
     protocol::Classify,
-    time::Instant,
 };
 use tower_keel_http::internal as transport;
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, num::NonZeroU32, sync::Arc, time::Duration}
 
 use http::{Request, Uri};
 use tonic::body::Body;
-use tower_keel_core::backoff::Backoff;
+use tower_keel_core::internal::backoff::Backoff;
 
 use crate::code::CodeSet;
 

@@ -6,7 +6,8 @@ use http::Response;
 use tonic::Status;
 use tower_keel_core::{
     BoxError, Rejected,
-    protocol::{Decline, Reject, Side},
+    internal::protocol::Decline,
+    protocol::{Reject, Side},
 };
 
 use crate::{Grpc, Server, classify::PUSHBACK, timeout};

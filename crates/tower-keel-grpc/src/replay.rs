@@ -5,8 +5,9 @@ use std::{fmt, mem, sync::Arc, time::Duration};
 use http::{HeaderName, Request};
 use tonic::body::Body;
 use tower_keel_core::{
-    Jitter, Retryable, Timing, Verdict,
-    protocol::{CallLimits, Host, Locate, NextAttempt, OwnBackoff, Repeatable, Replay},
+    Jitter, Retryable, Verdict,
+    internal::protocol::{Locate, OwnBackoff, Timing},
+    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay},
 };
 use tower_keel_http::internal::{Head, SavedBody};
 

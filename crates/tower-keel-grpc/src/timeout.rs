@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use tonic::Status;
-use tower_keel_core::{DeadlineExceeded, protocol::RequestTimeout};
+use tower_keel_core::{DeadlineExceeded, internal::protocol::RequestTimeout};
 
 use crate::{Grpc, Server};
 

@@ -4,7 +4,8 @@ use std::any::Any;
 
 use http::StatusCode;
 use tower_keel_core::{
-    Cause, Health, Rejected, Retryable, Summary, Verdict, chain,
+    Cause, Health, Rejected, Retryable, Summary, Verdict,
+    internal::chain,
     protocol::{Classify, Side},
 };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderMap, Request};
-use tower_keel_core::protocol::RequestTimeout;
+use tower_keel_core::internal::protocol::RequestTimeout;
 
 use crate::{Http, hint, protocol::Settings};
 

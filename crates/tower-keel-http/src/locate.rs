@@ -1,7 +1,10 @@
 //! Where a request is going.
 
 use http::Request;
-use tower_keel_core::protocol::{Host, Locate, RequestHost};
+use tower_keel_core::{
+    internal::protocol::Locate,
+    protocol::{Host, RequestHost},
+};
 
 use crate::{Client, Http, Server};
 

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use http::{HeaderValue, Response, StatusCode, header::RETRY_AFTER};
 use tower_keel_core::{
     BoxError, DeadlineExceeded, Rejected,
-    protocol::{Decline, Reject, Side},
+    internal::protocol::Decline,
+    protocol::{Reject, Side},
 };
 
 use crate::{Client, Http, Server, hint::SHOULD_RETRY};

@@ -14,7 +14,8 @@ use http_body::Body as _;
 use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
 use tower_keel_core::{
     Retryable, Verdict,
-    protocol::{CallLimits, Host, Locate, NextAttempt, Repeatable, Replay, RequestHost},
+    internal::protocol::Locate,
+    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, RequestHost},
 };
 
 use crate::{

@@ -8,11 +8,15 @@ use std::{
 
 use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
-    Health, StopReason, Summary, Timing, Verdict,
-    protocol::{CallLimits, NextAttempt, OwnBackoff, Repeatable},
-    scope::{self, Limits, Mark, Passed, RetryScope, Withdrawal},
-    telemetry::{self, Event, ResendSpan, Stopwatch},
-    time::{Instant, after, earliest},
+    Health, StopReason, Summary, Verdict,
+    internal::{
+        budget::Withdrawal,
+        protocol::{OwnBackoff, Timing},
+        scope::{self, Limits, Mark, Passed, RetryScope},
+        telemetry::{self, Event, ResendSpan, Stopwatch},
+        time::{Instant, after, earliest},
+    },
+    protocol::{CallLimits, NextAttempt, Repeatable},
 };
 
 use crate::{

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use tower_keel_core::{
-    Jitter, Retryable, StopReason, Timing, Verdict, VerdictKind,
-    handle::Pace,
-    protocol::{OwnBackoff, Repeatable},
-    scope::Rejection,
-    time::{Instant, after, scale},
+    Jitter, Retryable, StopReason, Verdict, VerdictKind,
+    internal::{
+        budget::Pace,
+        protocol::{OwnBackoff, Timing},
+        scope::Rejection,
+        time::{Instant, after, scale},
+    },
+    protocol::Repeatable,
 };
 
 use crate::{LongHint, policy::Rules};

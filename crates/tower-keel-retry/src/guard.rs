@@ -2,7 +2,7 @@
 
 use tower_keel_core::{
     Verdict,
-    handle::{Breaker, Permit},
+    internal::breaker::{Breaker, Permit},
     protocol::Reject,
 };
 

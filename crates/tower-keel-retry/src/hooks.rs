@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use tower_keel_core::{Cause, Summary, Verdict, scope};
+use tower_keel_core::{Cause, Summary, Verdict, internal::scope};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Notice<'a> {

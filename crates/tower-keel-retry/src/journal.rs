@@ -2,7 +2,10 @@
 
 use std::mem;
 
-use tower_keel_core::{Verdict, telemetry::Event, time::Instant};
+use tower_keel_core::{
+    Verdict,
+    internal::{telemetry::Event, time::Instant},
+};
 
 use crate::hooks::{Attempt, Notice, Observers, PlannedRetry, Report};
 

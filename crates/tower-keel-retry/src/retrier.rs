@@ -10,9 +10,12 @@ use std::{
 };
 
 use tower_keel_core::{
-    handle::{Account, Breaker, Budget, Permit},
+    internal::{
+        breaker::{Breaker, Permit},
+        budget::{Account, Budget},
+        scope::BudgetScope,
+    },
     protocol::{Classify, Repeatable},
-    scope::BudgetScope,
 };
 
 use crate::{

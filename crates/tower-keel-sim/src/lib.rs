@@ -22,6 +22,7 @@ pub mod fault;
 mod error;
 mod scenario;
 mod scripted;
+mod share;
 mod step;
 
 pub use error::Fault;
@@ -31,7 +32,3 @@ pub use scripted::Scripted;
 pub use step::{Step, StepFuture};
 #[doc(no_inline)]
 pub use tower_keel_core::ConfigError;
-
-fn check_share(setting: &'static str, share: f64) -> Result<(), ConfigError> {
-    ConfigError::unless((0.0..=1.0).contains(&share), setting, share, "a share from 0 to 1")
-}

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tower_keel_core::{
+use tower_keel_core::internal::{
     sync::{Mutex, lock},
     time::Instant,
 };

@@ -12,7 +12,7 @@ use std::{
 use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Middleware, Next};
-use tower_keel_core::sync::{Mutex, lock};
+use tower_keel_core::internal::sync::{Mutex, lock};
 use tower_layer::Layer;
 use tower_service::Service;
 

@@ -5,7 +5,8 @@ use std::{
 
 use tower_keel_core::{
     Rejected,
-    key::{KeyKind, KeyOf, Unkeyed},
+    internal::key::{KeyKind, KeyOf},
+    key::Unkeyed,
     protocol::{Classify, Reject},
 };
 use tower_service::Service;
@@ -52,9 +53,9 @@ where
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
         // A keyed circuit is not known until the request is.
-        let cell = (K::KIND == KeyKind::None).then(|| self.layer.breaker.unkeyed());
+        let circuit = (K::KIND == KeyKind::None).then(|| self.layer.breaker.unkeyed());
         loop {
-            self.foregone = cell.and_then(|cell| cell.would_reject());
+            self.foregone = circuit.and_then(|circuit| circuit.would_reject());
             if self.foregone.is_some() {
                 self.change = None;
                 // Gives back any capacity that an earlier poll reserved or queued for.
@@ -69,10 +70,10 @@ where
             // catches a change from just before the listening began.
             match &mut self.change {
                 Some(change) => ready!(change.as_mut().poll(cx)),
-                None if cell.is_none() => return Poll::Pending,
+                None if circuit.is_none() => return Poll::Pending,
                 None => {}
             }
-            self.change = cell.map(|cell| cell.common.wakeups.next());
+            self.change = circuit.map(|circuit| circuit.common.wakeups.next());
         }
     }
 
@@ -83,11 +84,11 @@ where
             let rejected = breaker.unkeyed().announce_rejection(rejected);
             return ResponseFuture::rejected(rejected, protocol.clone());
         }
-        let cell = match key.key_of(&request) {
+        let circuit = match key.key_of(&request) {
             Some(key) => breaker.keyed(key.as_str(), K::KIND),
             None => Arc::clone(breaker.unkeyed()),
         };
-        match Permit::request(cell, protocol.side()) {
+        match Permit::request(circuit, protocol.side()) {
             Ok(permit) => {
                 ResponseFuture::admitted(self.inner.call(request), permit, protocol.clone())
             }

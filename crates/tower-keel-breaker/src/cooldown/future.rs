@@ -10,10 +10,12 @@ use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
     Health, RejectReason, Rejected,
+    internal::{
+        scope,
+        telemetry::Event,
+        time::{Instant, after, scale},
+    },
     protocol::{Classify, Reject},
-    scope,
-    telemetry::Event,
-    time::{Instant, after, scale},
 };
 use tower_service::Service;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tower_keel_core::{
+use tower_keel_core::internal::{
     keyed::{Evict, Worth},
     sync::{AtomicBool, Mutex, Ordering::Relaxed, lock},
     telemetry::Source,

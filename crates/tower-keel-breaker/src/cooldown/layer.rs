@@ -2,9 +2,11 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use tower_keel_core::{
     ConfigError,
+    internal::{
+        keyed::{DEFAULT_MAX_KEYS, Keyed},
+        telemetry::Naming,
+    },
     key::{PerHost, PerKey, Unkeyed},
-    keyed::{DEFAULT_MAX_KEYS, Keyed},
-    telemetry::Naming,
 };
 use tower_layer::Layer;
 

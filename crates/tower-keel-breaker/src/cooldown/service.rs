@@ -4,7 +4,8 @@ use std::{
 };
 
 use tower_keel_core::{
-    key::{KeyOf, Unkeyed},
+    internal::key::KeyOf,
+    key::Unkeyed,
     protocol::{Classify, Reject},
 };
 use tower_service::Service;

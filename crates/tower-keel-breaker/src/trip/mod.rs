@@ -7,7 +7,7 @@ use std::time::Duration;
 
 pub(crate) use outage::{OutageRule, WatchId};
 pub(crate) use rate::RateRule;
-use tower_keel_core::{Health, time::Instant};
+use tower_keel_core::{Health, internal::time::Instant};
 
 use self::{outage::Outage, rate::Rate};
 

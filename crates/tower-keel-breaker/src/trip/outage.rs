@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_keel_core::{
     Health,
-    time::{Instant, after},
+    internal::time::{Instant, after},
 };
 
 use super::{Outcome, reaches};

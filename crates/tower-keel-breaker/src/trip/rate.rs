@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tower_keel_core::{
+use tower_keel_core::internal::{
     rolling::{Rolling, Tally},
     time::Instant,
 };

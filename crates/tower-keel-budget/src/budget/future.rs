@@ -4,7 +4,7 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
-use tower_keel_core::scope::BudgetScope;
+use tower_keel_core::internal::scope::BudgetScope;
 
 pin_project! {
     /// The future of [`RetryBudgetService`](super::RetryBudgetService).

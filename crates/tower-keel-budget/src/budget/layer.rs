@@ -1,9 +1,7 @@
 use std::fmt::Display;
 
 use tower_keel_core::key::{PerHost, PerKey, Unkeyed};
-use tower_layer::Layer;
 
-use super::RetryBudgetService;
 use crate::RetryBudget;
 
 /// Puts a [`RetryBudget`] in reach of a `RetryLayer` in the same stack.
@@ -54,13 +52,5 @@ impl<K> RetryBudgetLayer<K> {
 impl Default for RetryBudgetLayer {
     fn default() -> Self {
         Self::new(RetryBudget::default())
-    }
-}
-
-impl<S, K: Clone> Layer<S> for RetryBudgetLayer<K> {
-    type Service = RetryBudgetService<S, K>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        RetryBudgetService { inner, layer: self.clone() }
     }
 }

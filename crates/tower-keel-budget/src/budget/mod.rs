@@ -8,4 +8,4 @@ mod service;
 pub use future::ResponseFuture;
 pub use service::RetryBudgetService;
 
-pub use crate::{bucket::TokenBucket, ratio::Ratio};
+pub use crate::builder::{Ratio, TokenBucket};

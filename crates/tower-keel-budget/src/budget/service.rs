@@ -1,9 +1,13 @@
 use std::task::{Context, Poll};
 
 use tower_keel_core::{
-    key::{Key, KeyOf, Unkeyed},
-    scope::BudgetScope,
+    internal::{
+        key::{Key, KeyOf},
+        scope::BudgetScope,
+    },
+    key::Unkeyed,
 };
+use tower_layer::Layer;
 use tower_service::Service;
 
 use super::ResponseFuture;
@@ -13,8 +17,16 @@ use crate::RetryBudgetLayer;
 #[derive(Clone, Debug)]
 #[rustfmt::skip] // The compiler quotes the next line.
 pub struct RetryBudgetService<S, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
-    pub(super) inner: S,
-    pub(super) layer: RetryBudgetLayer<K>,
+    inner: S,
+    layer: RetryBudgetLayer<K>,
+}
+
+impl<S, K: Clone> Layer<S> for RetryBudgetLayer<K> {
+    type Service = RetryBudgetService<S, K>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        RetryBudgetService { inner, layer: self.clone() }
+    }
 }
 
 impl<S, K> RetryBudgetService<S, K> {

@@ -1,6 +1,6 @@
 //! Judging an outcome.
 
-use crate::{Summary, Verdict, time::Instant};
+use crate::{Summary, Verdict, internal::time::Instant};
 
 /// Judges the outcome of an attempt.
 ///

@@ -2,8 +2,11 @@
 
 use std::{any::Any, error::Error, fmt, marker::PhantomData};
 
-use super::{CallLimits, Classify, Host, Locate, NextAttempt, Reject, Repeatable, Replay};
-use crate::{BoxError, DeadlineExceeded, Rejected, Verdict, chain};
+use super::{CallLimits, Classify, Host, NextAttempt, Reject, Repeatable, Replay};
+use crate::{
+    BoxError, DeadlineExceeded, Rejected, Verdict,
+    internal::{chain, protocol::Locate},
+};
 
 /// The protocol under which every `Err` is transient and every `Ok` a success.
 ///

@@ -11,14 +11,6 @@ pub trait RequestHost<Req> {
     fn host<'r>(&self, request: &'r Req) -> Option<Host<'r>>;
 }
 
-/// Tells where a request is going as far as it is known, for a config's overrides.
-#[diagnostic::on_unimplemented(message = "`{Self}` can't be configured for a `{Req}`")]
-#[doc(hidden)]
-pub trait Locate<Req> {
-    /// The request's host, if it has one, and its path, which may be empty.
-    fn locate<'r>(&self, request: &'r Req) -> (Option<Host<'r>>, &'r str);
-}
-
 /// A scheme, host and port, borrowed from a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Host<'r> {
@@ -34,15 +26,8 @@ impl<'r> Host<'r> {
     pub fn new(scheme: &'r str, name: &'r str, port: Option<u16>) -> Self {
         Self { scheme, name, port: port.filter(|&port| port != default_port(scheme)) }
     }
-
-    /// Whether this is the host `name`, and on `port` if one is given.
-    #[doc(hidden)]
-    pub fn is(&self, name: &str, port: Option<u16>) -> bool {
-        let own_port = self.port.unwrap_or(default_port(self.scheme));
-        self.name.eq_ignore_ascii_case(name) && port.is_none_or(|port| port == own_port)
-    }
 }
 
-fn default_port(scheme: &str) -> u16 {
+pub(crate) fn default_port(scheme: &str) -> u16 {
     if scheme == "https" { 443 } else { 80 }
 }

@@ -64,17 +64,10 @@ mod classify;
 mod host;
 mod reject;
 mod replay;
-mod server;
 
 pub use classify::Classify;
 pub use generic::{ClassifyFn, OnError};
+pub(crate) use host::default_port;
 pub use host::{Host, RequestHost};
 pub use reject::{Reject, Side};
 pub use replay::{CallLimits, NextAttempt, Repeatable, Replay};
-
-#[doc(hidden)]
-pub use self::{
-    host::Locate,
-    replay::OwnBackoff,
-    server::{Decline, RequestTimeout},
-};

@@ -1,8 +1,8 @@
 //! Sending a request again.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{num::NonZeroU32, time::Duration};
 
-use crate::{Jitter, Verdict, backoff::Backoff};
+use crate::{Verdict, internal::protocol::OwnBackoff};
 
 /// Saves a request and produces it again.
 #[diagnostic::on_unimplemented(
@@ -50,7 +50,7 @@ pub trait Replay<Req, Res> {
 /// The limits of one call. They start as the policy's.
 #[derive(Clone, Debug)]
 pub struct CallLimits {
-    max_attempts: u32,
+    pub(crate) max_attempts: u32,
     /// Ends the call with [`Classify::expired`](super::Classify::expired).
     #[doc(hidden)]
     pub timeout: Option<Duration>,
@@ -58,27 +58,7 @@ pub struct CallLimits {
     pub backoff: Option<OwnBackoff>,
 }
 
-/// A protocol's say in the backoff.
-#[derive(Clone, Debug)]
-pub enum OwnBackoff {
-    /// Applies unless the policy was given a jitter or a delay of its own kind.
-    DefaultJitter(Jitter),
-    /// Takes the place of the policy's.
-    Whole(Arc<Backoff>),
-}
-
 impl CallLimits {
-    #[doc(hidden)]
-    pub fn new(max_attempts: u32) -> Self {
-        Self { max_attempts, timeout: None, backoff: None }
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.timeout.is_none() && self.backoff.is_none()
-    }
-
     /// The most attempts of this call. With 1, nothing needs to be saved.
     pub fn max_attempts(&self) -> u32 {
         self.max_attempts
@@ -93,16 +73,11 @@ impl CallLimits {
 /// The attempt that a request is being produced for.
 #[derive(Clone, Copy, Debug)]
 pub struct NextAttempt {
-    number: u32,
-    is_last: bool,
+    pub(crate) number: u32,
+    pub(crate) is_last: bool,
 }
 
 impl NextAttempt {
-    #[doc(hidden)]
-    pub fn new(number: u32, is_last: bool) -> Self {
-        Self { number, is_last }
-    }
-
     /// Its number: 2 for the first retry.
     pub fn number(&self) -> u32 {
         self.number

@@ -6,7 +6,7 @@ use std::{error::Error, fmt, num::NonZeroU32, str::FromStr, sync::Arc, time::Dur
 
 use field::Field;
 use tower_keel_budget::RetryBudget;
-use tower_keel_core::{
+use tower_keel_core::internal::{
     backoff::{Backoff, Curve},
     time::scale,
 };

@@ -13,7 +13,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::Empty;
 use tower_keel_core::{
     BoxError,
-    sync::{Mutex, lock},
+    internal::sync::{Mutex, lock},
 };
 
 use super::{

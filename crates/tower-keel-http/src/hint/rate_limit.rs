@@ -42,7 +42,7 @@ fn reset(value: &str, now: SystemTime) -> Option<Duration> {
     }
     match date::rfc3339(value).or_else(|| date::http_date(value)) {
         Some(time) => time.duration_since(now).ok(),
-        None => tower_keel_core::duration::parse(value),
+        None => tower_keel_core::internal::duration::parse(value),
     }
 }
 

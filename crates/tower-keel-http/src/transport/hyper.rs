@@ -5,7 +5,7 @@ use std::{any::Any, io};
 use hyper_util::client::legacy::Error as ClientError;
 use tower_keel_core::{
     Cause, Verdict,
-    chain::{self, DynError},
+    internal::chain::{self, DynError},
 };
 
 use super::{CONNECT, connection_lost};

@@ -8,7 +8,7 @@ use std::{any::Any, io};
 use http::StatusCode;
 use tower_keel_core::{
     Cause, Verdict,
-    chain::{self, DynError},
+    internal::chain::{self, DynError},
 };
 
 use crate::buffer::BodyCut;

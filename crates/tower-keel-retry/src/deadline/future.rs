@@ -7,8 +7,8 @@ use std::{
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower_keel_core::{
+    internal::scope,
     protocol::{Classify, Reject},
-    scope,
 };
 
 use crate::polling::poll_and_drop;

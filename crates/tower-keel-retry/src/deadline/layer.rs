@@ -1,6 +1,6 @@
 use std::{marker::PhantomData, time::Duration};
 
-use tower_keel_core::protocol::RequestTimeout;
+use tower_keel_core::internal::protocol::RequestTimeout;
 use tower_layer::Layer;
 
 use super::Deadline;

@@ -1,9 +1,11 @@
 use std::task::{Context, Poll};
 
 use tower_keel_core::{
+    internal::{
+        scope,
+        time::{Instant, after},
+    },
     protocol::{Classify, Reject},
-    scope,
-    time::{Instant, after},
 };
 use tower_service::Service;
 

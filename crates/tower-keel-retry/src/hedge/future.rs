@@ -11,10 +11,12 @@ use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     Health, Retryable, Verdict, VerdictKind,
-    handle::Pace,
+    internal::{
+        budget::{Pace, Withdrawal},
+        scope::{self, Mark, Passed, RetryScope},
+        telemetry::{Event, ResendSpan, Source},
+    },
     protocol::{Classify, NextAttempt, Replay},
-    scope::{self, Mark, Passed, RetryScope, Withdrawal},
-    telemetry::{Event, ResendSpan, Source},
 };
 use tower_service::Service;
 

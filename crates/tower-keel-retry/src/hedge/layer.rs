@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use tower_keel_core::telemetry::{Naming, Source};
+use tower_keel_core::internal::telemetry::{Naming, Source};
 use tower_layer::Layer;
 
 use super::Hedge;

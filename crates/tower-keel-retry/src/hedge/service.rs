@@ -4,8 +4,8 @@ use std::{
 };
 
 use tower_keel_core::{
+    internal::scope,
     protocol::{CallLimits, Classify, Repeatable, Replay},
-    scope,
 };
 use tower_service::Service;
 

@@ -7,8 +7,8 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_keel_core::{
     Health,
-    protocol::{Classify, Decline},
-    scope,
+    internal::{protocol::Decline, scope},
+    protocol::Classify,
 };
 
 pin_project! {

@@ -1,6 +1,6 @@
 use std::task::{Context, Poll};
 
-use tower_keel_core::protocol::{Classify, Decline};
+use tower_keel_core::{internal::protocol::Decline, protocol::Classify};
 use tower_service::Service;
 
 use super::ResponseFuture;

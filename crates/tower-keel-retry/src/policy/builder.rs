@@ -2,9 +2,11 @@ use std::{sync::Arc, time::Duration};
 
 use tower_keel_core::{
     ConfigError, Jitter,
-    backoff::{Backoff, Curve},
-    random::Random,
-    telemetry::Naming,
+    internal::{
+        backoff::{Backoff, Curve},
+        random::Random,
+        telemetry::Naming,
+    },
 };
 
 use super::{LongHint, RetryPolicy, Rules};

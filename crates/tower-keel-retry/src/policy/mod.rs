@@ -10,10 +10,8 @@ use std::{
 
 pub use builder::RetryPolicyBuilder;
 use tower_keel_core::{
-    backoff::Backoff,
-    protocol::{CallLimits, OwnBackoff},
-    random::Random,
-    telemetry::Source,
+    internal::{backoff::Backoff, protocol::OwnBackoff, random::Random, telemetry::Source},
+    protocol::CallLimits,
 };
 
 /// How often to retry, how long to wait, and whom to tell. Cheap to clone.

@@ -10,8 +10,8 @@ use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     StopReason, Summary, Verdict,
+    internal::scope::{self, BudgetScope},
     protocol::{Classify, Repeatable, Replay},
-    scope::{self, BudgetScope},
 };
 use tower_service::Service;
 

@@ -1,6 +1,6 @@
 use std::{marker::PhantomData, sync::Arc};
 
-use tower_keel_core::handle::{Account, Budget};
+use tower_keel_core::internal::budget::{Account, Budget};
 use tower_layer::Layer;
 
 use super::Retry;

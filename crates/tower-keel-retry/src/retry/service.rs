@@ -5,8 +5,8 @@ use std::{
 
 use tower_keel_core::{
     StopReason, Summary,
+    internal::scope::{self, BudgetScope},
     protocol::{Classify, Replay},
-    scope::{self, BudgetScope},
 };
 use tower_service::Service;
 

@@ -1,10 +1,8 @@
 use std::{fmt, io, sync::Arc, time::Duration};
 
-use tower_keel_core::{BoxError, ConfigError, random::Random};
-use tower_layer::Layer;
+use tower_keel_core::{BoxError, ConfigError, internal::random::Random};
 
-use super::FaultService;
-use crate::{Fault, check_share};
+use crate::{Fault, share::check_share};
 
 /// Makes a share of the attempts fail, hang or take longer. The same seed gives the same faults.
 ///
@@ -82,13 +80,5 @@ impl FaultLayer {
 impl fmt::Debug for FaultLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FaultLayer").finish_non_exhaustive()
-    }
-}
-
-impl<S: Clone> Layer<S> for FaultLayer {
-    type Service = FaultService<S>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        FaultService { inner, layer: self.clone() }
     }
 }

@@ -4,6 +4,7 @@ use std::{
 };
 
 use tower_keel_core::BoxError;
+use tower_layer::Layer;
 use tower_service::Service;
 
 use super::ResponseFuture;
@@ -12,8 +13,16 @@ use crate::{FaultLayer, Step};
 /// The service that a [`FaultLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct FaultService<S> {
-    pub(super) inner: S,
-    pub(super) layer: FaultLayer,
+    inner: S,
+    layer: FaultLayer,
+}
+
+impl<S: Clone> Layer<S> for FaultLayer {
+    type Service = FaultService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        FaultService { inner, layer: self.clone() }
+    }
 }
 
 impl<S> FaultService<S> {

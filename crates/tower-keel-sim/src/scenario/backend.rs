@@ -10,13 +10,18 @@ use std::{
 use http::{Request, Response, StatusCode, header::RETRY_AFTER};
 use tower_keel_core::{
     BoxError,
-    random::Random,
-    sync::{Mutex, lock},
-    time::Instant,
+    internal::{
+        random::Random,
+        sync::{Mutex, lock},
+        time::Instant,
+    },
 };
 use tower_service::Service;
 
-use super::{Scenario, Trouble, report::Record};
+use super::{
+    report::Record,
+    settings::{Scenario, Trouble},
+};
 use crate::{Fault, Step, StepFuture};
 
 type Answer = Step<Response<String>, BoxError>;
@@ -24,10 +29,6 @@ type Answer = Step<Response<String>, BoxError>;
 /// The service that a [`Scenario`] puts beneath the stack.
 #[derive(Clone, Debug)]
 pub struct Backend(pub(super) Arc<Mutex<Model>>);
-
-/// The extension by which an attempt is traced to its call.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct CallId(pub(super) usize);
 
 #[derive(Debug)]
 pub(super) struct Model {

@@ -2,10 +2,14 @@
 
 use std::{fmt, time::Duration};
 
-use super::{Scenario, backend::CallId};
+use super::settings::Scenario;
 
 /// A second counts as recovered from this share of successes on.
 const RECOVERED: f64 = 0.99;
+
+/// The extension by which an attempt is traced to its call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CallId(pub(super) usize);
 
 #[derive(Debug, Default)]
 pub(super) struct Record {

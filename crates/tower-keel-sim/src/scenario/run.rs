@@ -9,17 +9,51 @@ use tokio::{
     time::{sleep_until, timeout},
 };
 use tower_keel_core::{
-    random::{Random, seed_this_thread},
-    sync::lock,
-    time::scale,
+    ConfigError,
+    internal::{
+        random::{Random, seed_this_thread},
+        sync::lock,
+        time::scale,
+    },
 };
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Arrivals, Backend, Report, Scenario, backend::CallId};
+use super::{
+    backend::Backend,
+    report::{CallId, Report},
+    settings::{Arrivals, Scenario},
+};
+
+impl Scenario {
+    /// Runs the layer that `stack` makes through the scenario, on a runtime of its own.
+    ///
+    /// The same `seed` gives the same report. It also seeds the tower-keel layers that
+    /// `stack` makes; other sources of randomness are yours to seed.
+    ///
+    /// # Errors
+    ///
+    /// If a figure is out of range, or the run would have over ten million calls.
+    ///
+    /// # Panics
+    ///
+    /// If the stack does.
+    pub fn run<L, S, B: 'static>(
+        &self,
+        seed: u64,
+        stack: impl Fn() -> L + Send,
+    ) -> Result<Report, ConfigError>
+    where
+        L: Layer<Backend, Service = S>,
+        S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
+    {
+        self.check()?;
+        Ok(on_own_thread(self, seed, stack))
+    }
+}
 
 /// A thread of its own, so that a run can be started from inside another runtime.
-pub(super) fn on_own_thread<L, S, B: 'static>(
+fn on_own_thread<L, S, B: 'static>(
     scenario: &Scenario,
     seed: u64,
     stack: impl Fn() -> L + Send,

@@ -4,8 +4,9 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use tower::{Layer, Service, ServiceExt, service_fn, util::BoxCloneSyncService as Boxed};
 use tower_keel_core::{
+    internal::protocol::Locate,
     key::PerHost,
-    protocol::{Classify, Host, Locate, Reject, Replay, RequestHost},
+    protocol::{Classify, Host, Reject, Replay, RequestHost},
 };
 
 use super::{

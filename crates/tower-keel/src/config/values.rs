@@ -12,7 +12,7 @@ type Result<T> = std::result::Result<T, &'static str>;
 pub(super) fn duration(value: &Value) -> Result<Duration> {
     value
         .as_str()
-        .and_then(tower_keel_core::duration::parse)
+        .and_then(tower_keel_core::internal::duration::parse)
         .ok_or(r#"a duration with a unit, such as "250ms", "1.5s" or "2m""#)
 }
 

@@ -1,0 +1,78 @@
+//! Retries as a share of the first attempts in a rolling window.
+
+use std::time::Duration;
+
+use tower_keel_core::{ConfigError, internal::rolling::Rolling};
+
+use super::RetryBudgetBuilder;
+use crate::{
+    RetryBudget,
+    account::{RatioTerms, Terms},
+};
+
+#[doc(hidden)]
+pub const DEFAULT_RATIO: f64 = 0.1;
+
+/// The kind of a [`RetryBudget::ratio`]'s builder.
+#[derive(Clone, Copy, Debug)]
+pub struct Ratio(RatioTerms);
+
+impl RetryBudget {
+    /// Allows `ratio` retries for each first attempt in a rolling window, plus a
+    /// reserve. From 0 to 1,000; `0.1` is 10%.
+    ///
+    /// A throttled attempt that waits as long as the server asked costs this budget
+    /// nothing, since the server has paced it.
+    pub fn ratio(ratio: f64) -> RetryBudgetBuilder<Ratio> {
+        RetryBudgetBuilder::new(Ratio(RatioTerms {
+            ratio,
+            window: Duration::from_secs(10),
+            reserve: 10,
+            min_calls: 0,
+        }))
+    }
+}
+
+/// Retries of 10% of the calls in the last 10 s, plus 10.
+impl Default for RetryBudget {
+    fn default() -> Self {
+        let builder = Self::ratio(DEFAULT_RATIO);
+        let terms = Terms::Ratio(builder.kind.0);
+        builder.assemble(terms)
+    }
+}
+
+impl RetryBudgetBuilder<Ratio> {
+    /// How long calls and retries count. At least 1 ms; 10 s by default.
+    ///
+    /// The window moves in steps of a twentieth. From 1,024 calls in it, up to 255 of them may
+    /// age out early, which spares most calls a look at the clock.
+    pub fn window(mut self, window: Duration) -> Self {
+        self.kind.0.window = window;
+        self
+    }
+
+    /// Retries allowed in each window on top of the ratio, for low traffic. 10 by default.
+    pub fn reserve(mut self, retries: u32) -> Self {
+        self.kind.0.reserve = retries;
+        self
+    }
+
+    /// Allows every retry while the window holds fewer calls than this. 0 by default.
+    pub fn min_calls(mut self, calls: u32) -> Self {
+        self.kind.0.min_calls = calls;
+        self
+    }
+
+    /// Checks the settings and makes the budget.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range.
+    pub fn build(self) -> Result<RetryBudget, ConfigError> {
+        let terms @ RatioTerms { ratio, window, .. } = self.kind.0;
+        ConfigError::unless((0.0..=1000.0).contains(&ratio), "ratio", ratio, "from 0 to 1000")?;
+        Rolling::check_window("window", window)?;
+        self.build_on(Terms::Ratio(terms))
+    }
+}

@@ -1,0 +1,112 @@
+//! What the sibling crates may do with the public types.
+
+use std::{fmt, time::Duration};
+
+use crate::{
+    BoxError, ConfigError, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind,
+    internal::protocol::Timing,
+    protocol::{CallLimits, Host, NextAttempt, default_port},
+};
+
+#[doc(hidden)]
+impl CallLimits {
+    pub fn new(max_attempts: u32) -> Self {
+        Self { max_attempts, timeout: None, backoff: None }
+    }
+
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.timeout.is_none() && self.backoff.is_none()
+    }
+}
+
+#[doc(hidden)]
+impl ConfigError {
+    pub fn unless(
+        valid: bool,
+        setting: &'static str,
+        value: impl fmt::Debug,
+        allowed: impl fmt::Display,
+    ) -> Result<(), Self> {
+        if valid {
+            return Ok(());
+        }
+        Err(Self { setting, value: format!("{value:?}"), allowed: allowed.to_string() })
+    }
+
+    pub fn if_none(setting: &'static str, count: u64) -> Result<(), Self> {
+        Self::unless(count > 0, setting, count, "at least 1")
+    }
+
+    pub fn if_zero(setting: &'static str, time: Duration) -> Result<(), Self> {
+        Self::unless(!time.is_zero(), setting, time, "longer than zero")
+    }
+}
+
+#[doc(hidden)]
+impl Host<'_> {
+    /// Whether this is the host `name`, and on `port` if one is given.
+    pub fn is(&self, name: &str, port: Option<u16>) -> bool {
+        let own_port = self.port.unwrap_or(default_port(self.scheme));
+        self.name.eq_ignore_ascii_case(name) && port.is_none_or(|port| port == own_port)
+    }
+}
+
+#[doc(hidden)]
+impl NextAttempt {
+    pub fn new(number: u32, is_last: bool) -> Self {
+        Self { number, is_last }
+    }
+}
+
+#[doc(hidden)]
+impl RetryError {
+    pub fn new(source: BoxError, summary: Summary) -> Self {
+        Self { source, summary }
+    }
+}
+
+#[doc(hidden)]
+impl Summary {
+    /// Of a call whose first attempt succeeded.
+    pub const AT_ONCE: Self =
+        Self { attempts: 1, waited: Duration::ZERO, reason: StopReason::Succeeded };
+
+    pub fn new(attempts: u32, waited: Duration, reason: StopReason) -> Self {
+        Self { attempts, waited, reason }
+    }
+}
+
+#[doc(hidden)]
+impl Verdict {
+    pub const fn with_timing(mut self, timing: Timing) -> Self {
+        self.timing = timing;
+        self
+    }
+
+    pub const fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    /// Leaves a number for the same protocol's `review`.
+    pub const fn with_note(mut self, note: u8) -> Self {
+        self.note = note;
+        self
+    }
+
+    pub const fn note(&self) -> u8 {
+        self.note
+    }
+
+    /// Why this verdict ends a call whatever the policy, if it does.
+    #[inline]
+    pub fn ends_call(&self) -> Option<StopReason> {
+        Some(match (self.retryable, self.refusal) {
+            (Retryable::IfIdempotent | Retryable::Always, _) => return None,
+            (Retryable::Declined, _) => StopReason::Declined,
+            (_, Some(rejection)) => rejection.into(),
+            _ if self.kind == VerdictKind::Success => StopReason::Succeeded,
+            _ => StopReason::NotRetryable,
+        })
+    }
+}

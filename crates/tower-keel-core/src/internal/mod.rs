@@ -1,0 +1,19 @@
+//! What the sibling crates share. They pin this crate's exact version, so none of it is public API.
+
+pub mod backoff;
+pub mod breaker;
+pub mod budget;
+pub mod chain;
+pub mod duration;
+pub mod key;
+pub mod keyed;
+pub mod protocol;
+pub mod random;
+pub mod rolling;
+pub mod scope;
+pub mod sync;
+pub mod telemetry;
+pub mod time;
+
+mod accessors;
+mod methods;

@@ -1,0 +1,119 @@
+//! The one stream of events. The layers emit them, and only this module knows `tracing` and `metrics`.
+//!
+//! An event holds numbers and constants, never text of a request or of an error.
+
+#[cfg(feature = "metrics")]
+mod metrics;
+mod source;
+#[cfg(feature = "tracing")]
+mod tracing;
+
+use std::time::Duration;
+
+pub use source::{Naming, Source};
+
+use crate::{Health, StopReason, Summary, Verdict, internal::time::Instant};
+
+/// Whether events that come with every call are of use to anybody.
+pub const METERED: bool = cfg!(feature = "metrics");
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    AttemptBegan {
+        after_delay: Option<Duration>,
+    },
+    Retrying {
+        attempt: u32,
+        verdict: &'a Verdict,
+        delay: Duration,
+    },
+    Finished {
+        summary: Summary,
+        verdict: Option<&'a Verdict>,
+        elapsed: Option<Duration>,
+    },
+    CircuitChanged {
+        from: &'static str,
+        to: &'static str,
+        open_for: Option<Duration>,
+    },
+    /// A circuit was made in, or forgotten in, this state.
+    CircuitCounted {
+        state: &'static str,
+        exists: bool,
+    },
+    CircuitRejected {
+        observe_only: bool,
+    },
+    BudgetBalance(u64),
+    BudgetDenied,
+    HedgeSent,
+    HedgeWon,
+    CooldownWaited(Duration),
+    CooldownRejected,
+}
+
+impl Source {
+    #[inline]
+    pub fn emit(&self, event: Event<'_>) {
+        #[cfg(feature = "tracing")]
+        tracing::log(self, event);
+        #[cfg(feature = "metrics")]
+        metrics::record(self, event);
+        let _ = event;
+    }
+}
+
+/// Whether a call ended on a failure that it could not get over. A plain "no" is none.
+pub fn gave_up(reason: StopReason, verdict: Option<&Verdict>) -> bool {
+    match reason {
+        StopReason::Succeeded | StopReason::Cancelled => false,
+        StopReason::NotRetryable => {
+            verdict.is_none_or(|verdict| verdict.health() != Health::Healthy)
+        }
+        _ => true,
+    }
+}
+
+/// Times a call, if there are metrics to time it for.
+#[derive(Clone, Copy, Debug)]
+pub struct Stopwatch([Instant; METERED as usize]);
+
+impl Stopwatch {
+    #[inline]
+    pub fn start() -> Self {
+        Self(std::array::from_fn(|_| Instant::now()))
+    }
+
+    pub fn elapsed(&self) -> Option<Duration> {
+        self.0.first().map(Instant::elapsed)
+    }
+}
+
+/// The span of an attempt after the first. The default is no span.
+#[derive(Debug, Default)]
+pub struct ResendSpan(#[cfg(feature = "tracing")] Option<::tracing::Span>);
+
+impl ResendSpan {
+    pub fn new(resend_count: u32) -> Self {
+        let _ = resend_count;
+        Self(
+            #[cfg(feature = "tracing")]
+            Some(tracing::resend_span(resend_count)),
+        )
+    }
+
+    /// The span is current until the result is dropped.
+    pub fn enter(&self) -> impl Sized {
+        (
+            self,
+            #[cfg(feature = "tracing")]
+            self.0.as_ref().map(::tracing::Span::enter),
+        )
+    }
+
+    pub fn in_scope<R>(&self, action: impl FnOnce() -> R) -> R {
+        let _entered = self.enter();
+        action()
+    }
+}

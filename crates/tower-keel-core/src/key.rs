@@ -1,0 +1,29 @@
+//! How a layer divides its state among requests.
+//!
+//! These types appear in a layer's signature after `per_host` or `per_key`.
+
+use std::fmt;
+
+/// All requests share one state.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Unkeyed;
+
+/// One state for each scheme, host and port.
+///
+/// The key is in lower case and leaves out a default port: `https://example.com`,
+/// `http://127.0.0.1:8080`.
+#[derive(Clone, Copy, Debug)]
+pub struct PerHost<P>(#[doc(hidden)] pub P);
+
+/// One state for each result of a function, told apart by how they are displayed.
+///
+/// A key of over 256 bytes is kept, and shown, as its start and a hash.
+#[derive(Clone, Copy)]
+pub struct PerKey<F>(#[doc(hidden)] pub F);
+
+impl<F> fmt::Debug for PerKey<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PerKey").finish_non_exhaustive()
+    }
+}
