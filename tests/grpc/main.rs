@@ -7,3 +7,4 @@ mod server;
 mod service_config;
 mod tiers;
 mod timing;
+mod wrapped;

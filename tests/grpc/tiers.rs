@@ -6,7 +6,7 @@ use support::{server::*, *};
 use tokio::time::Instant;
 use tonic::{Code, Request, Status, body::Body};
 use tower::{Layer, service_fn};
-use tower_keel::{DeadlineLayer, HedgeLayer, NoRetrySignalLayer, grpc::Grpc};
+use tower_keel::{CooldownLayer, DeadlineLayer, HedgeLayer, NoRetrySignalLayer, grpc::Grpc};
 use tower_keel_sim::Step;
 
 use crate::echo::*;
@@ -88,4 +88,49 @@ async fn only_the_named_methods_are_hedged() {
         let start = Instant::now();
         assert_eq!((code_of(&hedged, path).await, start.elapsed()), (Code::Ok, took));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_keeps_to_the_requests_timeout_under_a_longer_deadline() {
+    let (start, server) = (Instant::now(), Echo::new(|_| Step::hang()));
+    let hedge = HedgeLayer::new(Grpc::client().idempotent("test.Echo"), ms(400));
+    let channel = (DeadlineLayer::new(Grpc::client(), secs(10)), hedge).layer(server.backend());
+    let mut request = Request::new(String::new());
+    request.set_timeout(secs(1));
+
+    let status = unary(&channel, UNARY, request).await.unwrap_err();
+    assert_eq!(
+        server.header("grpc-timeout"),
+        ["1000000u", "600000u"].map(|left| Some(left.into()))
+    );
+    assert_eq!((status.code(), start.elapsed()), (Code::DeadlineExceeded, secs(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn previous_attempts_count_the_copies_of_a_hedge() {
+    let server = Echo::new(|_| pushback(Code::Unavailable, &[]).after(secs(2)));
+    let protocol = Grpc::client().idempotent("test.Echo");
+    let twice = retry(protocol.clone()).policy(quick().max_attempts(2).build().unwrap());
+    code_of(&(twice, HedgeLayer::new(protocol, secs(1))).layer(server.backend()), UNARY).await;
+    assert_eq!(
+        server.header("grpc-previous-rpc-attempts"),
+        [None, Some("1".into()), Some("2".into()), Some("3".into())]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_cooldown_the_timeout_is_what_is_left_then() {
+    let server =
+        Echo::new(
+            |n| if n == 1 { pushback(Code::ResourceExhausted, &["9000"]) } else { Step::ok(()) },
+        );
+    let channel =
+        (retry(Grpc::client()), CooldownLayer::new(Grpc::client())).layer(server.backend());
+    assert_eq!(code_of(&channel, UNARY).await, Code::ResourceExhausted);
+    let mut request = Request::new("hi".into());
+    request.set_timeout(secs(10));
+
+    assert_eq!(unary(&channel, UNARY, request).await.unwrap(), "hi");
+    assert_eq!(server.header("grpc-timeout")[1].as_deref(), Some("1000000u"));
+    assert_eq!(server.header("grpc-previous-rpc-attempts"), [None, None]);
 }

@@ -87,7 +87,7 @@ async fn only_a_failure_after_a_call_that_gave_up_carries_the_signal() {
 }
 
 #[tokio::test]
-async fn only_an_idempotent_request_whose_body_has_gone_out_is_hedged() {
+async fn only_an_idempotent_request_is_hedged_once_its_body_has_gone_out() {
     let slow_body = || {
         let late = stream::once(async { tokio::time::sleep(ms(400)).await })
             .map(|()| Ok::<_, Infallible>("ta"));
@@ -96,7 +96,7 @@ async fn only_an_idempotent_request_whose_body_has_gone_out_is_hedged() {
     for (method, body, requests) in [
         (Method::PUT, Body::from("data"), 2),
         (Method::POST, Body::from("data"), 1),
-        (Method::PUT, slow_body(), 1),
+        (Method::PUT, slow_body(), 2),
     ] {
         let bodies = Notes::default();
         let notes = bodies.clone();

@@ -1,8 +1,9 @@
+use futures_util::FutureExt;
 use http::{Request, Response};
 use support::*;
-use tower::{BoxError, Layer, Service};
+use tower::{BoxError, Layer, Service, limit::ConcurrencyLimit};
 use tower_keel::{DeadlineExceeded, Rejected, config::Config, http::Http};
-use tower_keel_sim::{Scripted, Step};
+use tower_keel_sim::{Fault, Scripted, Step};
 
 fn config(toml: &str) -> Config {
     toml::from_str(toml).unwrap()
@@ -250,4 +251,36 @@ fn the_manuals_file_is_valid() {
     let page = include_str!("../../docs/configuration.md");
     let file = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     assert!(file.contains("[retry]") && toml::from_str::<Config>(file).is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_circuit_that_all_calls_share_fails_fast_over_a_saturated_service() {
+    async fn fails_fast<S: Service<Request<()>, Error = BoxError> + Clone>(service: S) -> bool {
+        let get = || Request::get("http://api.test/").body(()).unwrap();
+        // The first call opens the circuit, and meanwhile others take all the capacity.
+        let first = tokio::time::timeout(secs(2), send(&service, get())).await;
+        tokio::time::sleep(secs(2)).await;
+        let second = send(&service, get()).now_or_never();
+        first.is_ok()
+            && second.is_some_and(|result| result.is_err_and(|error| error.is::<Rejected>()))
+    }
+    let backend = || {
+        let backend =
+            Scripted::new([Step::<Response<()>, _>::err(Fault).after(secs(1)), Step::hang()]);
+        let backend = ConcurrencyLimit::new(backend, 1);
+        let other = backend.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(ms(1)).await;
+            send(&other, Request::new(())).await
+        });
+        backend
+    };
+    let file = |more: &str| {
+        config(&format!("[breaker]\nconsecutive_failures = 1\nopen_for = '1h'\n{more}"))
+    };
+    for more in ["per_host = false", "per_host = false\n[routes.'/other'.retry]"] {
+        assert!(fails_fast(file(more).to_layer(Http::client()).layer(backend())).await, "{more}");
+    }
+    // This protocol knows no hosts.
+    assert!(fails_fast(file("").to_layer(tower_keel::AnyError).layer(backend())).await);
 }

@@ -1,9 +1,10 @@
+use futures_util::FutureExt;
 use support::*;
 use tokio::time::Instant;
-use tower::{Layer, ServiceExt};
+use tower::{Layer, ServiceExt, service_fn};
 use tower_keel::{
     CircuitBreaker, CircuitBreakerLayer, CircuitState, CooldownLayer, DeadlineExceeded,
-    DeadlineLayer, Rejected, RetryLayer, Verdict,
+    DeadlineLayer, Rejected, Retrier, RetryLayer, Verdict, apart,
 };
 use tower_keel_sim::Scripted;
 
@@ -89,4 +90,51 @@ async fn the_longest_limit_overflows_nothing() {
         .oneshot(OK.after(secs(9)))
         .await
         .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_calls_of_a_hook_or_listener_are_apart_from_a_deadline_that_has_expired() {
+    let attempts = Notes::default();
+    let notes = attempts.clone();
+    let own_call = move || {
+        let retrier = Retrier::new(as_told()).policy(quick().fixed_delay(secs(0)).build().unwrap());
+        let fail = || Err::<(), _>(Failure(Verdict::transient()));
+        notes.add(retrier.detailed_errors().run_blocking(fail).unwrap_err().summary().attempts());
+    };
+    let [on_finish, listener, delay] = [(); 3].map(|()| own_call.clone());
+    let breaker = CircuitBreaker::classic(1, secs(9), 1).unwrap();
+    breaker.on_transition(move |_| listener());
+    let deadline = || DeadlineLayer::new(as_told(), secs(1));
+
+    let retry = every_second().policy(quick().on_finish(move |_| on_finish()).build().unwrap());
+    let guard = CircuitBreakerLayer::new(as_told()).breaker(breaker);
+    (deadline(), retry, guard).layer(puppet()).oneshot(HANG).await.unwrap_err();
+    let retry =
+        every_second().policy(quick().custom_delay(move |_| (delay(), ms(1)).1).build().unwrap());
+    (deadline(), retry).layer(puppet()).oneshot(FAIL.after(secs(1))).await.unwrap_err();
+    assert_eq!(attempts.all(), [4; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_future_that_is_apart_keeps_to_no_callers_deadline() {
+    let backend = Scripted::new([FAIL.after(ms(100)), OK]);
+    let refresh = every_second().layer(backend.clone()).oneshot(());
+    let refresh = apart(refresh).shared();
+    let caller = |limit| {
+        DeadlineLayer::new(as_told(), limit).layer(service_fn(|()| refresh.clone())).oneshot(())
+    };
+
+    let (hasty, patient) = tokio::join!(biased; caller(ms(500)), async {
+        tokio::time::sleep(ms(200)).await;
+        caller(secs(9)).await
+    });
+    assert!(hasty.unwrap_err().is::<DeadlineExceeded>() && patient.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_that_drops_a_future_that_is_apart_is_no_failure_of_its_backend() {
+    let rig = Rig::over(CircuitBreaker::classic(1, secs(9), 1).unwrap());
+    let service = service_fn(|()| apart(send(&rig.service, HANG)));
+    DeadlineLayer::new(as_told(), ms(5)).layer(service).oneshot(()).await.unwrap_err();
+    assert_eq!(rig.breaker.state(), CircuitState::Closed);
 }

@@ -11,12 +11,16 @@ mod deadline;
 mod drops;
 mod hedge;
 mod models;
+mod nesting;
+mod notices;
 mod panics;
+mod random_stacks;
 mod readiness;
 mod retry;
 mod retry_hooks;
 mod scope;
 mod settings;
+mod stamps;
 #[cfg(feature = "metrics")]
 mod telemetry;
 mod types;

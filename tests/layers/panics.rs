@@ -126,13 +126,16 @@ async fn a_listener_that_panics_while_a_call_does_aborts_nothing() {
 fn the_order_that_a_listener_gives_during_another_holds_for_every_circuit() {
     let breaker = touchy();
     ["a", "b"].iter().for_each(|key| breaker.circuit(key).reset());
-    let (handle, armed) = (breaker.clone(), AtomicBool::new(true));
-    breaker.on_transition(move |_| {
-        if armed.swap(false, Relaxed) {
+    let (handle, heard) = (breaker.clone(), Notes::default());
+    let notes = heard.clone();
+    breaker.on_transition(move |change| {
+        if notes.add(change.to()) == 1 {
             handle.reset();
         }
     });
     breaker.force_open();
+    // The first order reached one circuit. For the others, the later one had taken its place.
+    assert_eq!(heard.all(), [ForcedOpen, Closed]);
     assert_eq!(["a", "b", "new"].map(|key| breaker.circuit(key).state()), [Closed; 3]);
     assert_eq!(breaker.state(), Closed);
 }

@@ -213,3 +213,20 @@ async fn a_single_attempt_is_exhausted_and_copies_nothing() {
     assert_eq!(service.oneshot(Precious).await, Err(Fault));
     assert_eq!(reasons.all(), [StopReason::Exhausted]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cause_is_only_a_label() {
+    use http::{Request, Response};
+    use tower_keel::{Cause, http::Http};
+
+    let conflict = Cause::new("status").with_code(409);
+    for (status, cause, attempts) in [(409, Cause::new("in progress"), 4), (400, conflict, 1)] {
+        let protocol =
+            Http::client().classify_response(move |_, verdict| verdict.with_cause(cause));
+        let response = Response::builder().status(status).body(()).unwrap();
+        let backend = Scripted::<_, Failure>::new([tower_keel_sim::Step::ok(response)]);
+        let request = Request::post("/").header("idempotency-key", "k").body(()).unwrap();
+        server::retry(protocol).layer(backend.clone()).oneshot(request).await.unwrap();
+        assert_eq!(backend.attempts(), attempts);
+    }
+}

@@ -199,18 +199,6 @@ async fn a_retry_that_is_due_after_the_open_time_goes_ahead() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn open_until_lasts_for_one_poll() {
-    let other = stack().layer(trips_at_once(secs(30))).service(puppet());
-    let backend = Scripted::new([FAIL.after(ms(5))]);
-    let service = stack().layer(retry(4)).service_fn(async |()| {
-        let _ = send(&other, FAIL).await;
-        send(&backend, ()).await
-    });
-    service.oneshot(()).await.unwrap_err();
-    assert_eq!(backend.attempts(), 4);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_rejection_is_not_retried_even_from_another_task() {
     let breaker = CircuitBreakerLayer::new(as_told());
     breaker.handle().force_open();

@@ -3,6 +3,7 @@
 pub mod h2;
 pub mod log;
 pub mod server;
+pub mod stacks;
 
 mod rig;
 

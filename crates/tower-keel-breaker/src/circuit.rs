@@ -4,6 +4,7 @@ use std::{
     fmt, mem,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    time::Duration,
 };
 
 use tower_keel_core::{
@@ -41,7 +42,7 @@ pub(crate) struct Common {
     pub(crate) wakeups: Wakeups,
 }
 
-/// In `SharedCircuit::quiet`, the value that is no generation.
+/// The value of `SharedCircuit::quiet` while calls must take the lock.
 const NOT_QUIET: u64 = u64::MAX;
 
 // Aligned, so that reading it does not contend with its reference count.
@@ -81,8 +82,8 @@ impl SharedCircuit {
         self.step(|machine, _| machine.state())
     }
 
-    /// Obeys an order to this circuit alone, or else the `standing` one. That is read under
-    /// the lock, since a listener or another thread may just have given a later one.
+    /// Obeys an operator's order to this circuit alone, or else the one to the whole breaker. The
+    /// `standing` order is read under the lock, since a later one may just have replaced it.
     pub(crate) fn obey(&self, own: Option<Order>, standing: &Mutex<Order>) {
         self.step(|machine, cx| {
             let standing = *lock(standing);
@@ -118,9 +119,10 @@ impl SharedCircuit {
             change
         };
 
-        // A listener is no caller's own, and a caller may be unwinding already. The panic
-        // hook has reported what is caught here.
-        let shielded = |tell: &dyn Fn()| _ = catch_unwind(AssertUnwindSafe(|| scope::apart(tell)));
+        // A listener's panic must not fail the call that happened to cause the change, which may
+        // itself be unwinding. The panic hook has already reported it.
+        let shielded =
+            |tell: &dyn Fn()| _ = catch_unwind(AssertUnwindSafe(|| scope::set_aside(tell)));
 
         while let Some(change @ Change { from, to, open_for }) = next() {
             if self.key.is_none() {
@@ -138,24 +140,24 @@ impl SharedCircuit {
     /// observing gets no ticket, so that the states are those of a real breaker.
     pub(crate) fn admit(&self) -> Result<Option<Ticket>, Rejected> {
         self.step(Machine::admit).map(Some).or_else(|wait| {
-            let rejected = self.announce_rejection(Rejected::new(RejectReason::CircuitOpen, wait));
+            let rejected = self.announce_rejection(wait);
             if self.common.settings.observe_only { Ok(None) } else { Err(rejected) }
         })
     }
 
-    /// The rejection that a call would get now.
+    /// When to come back, if a call would be rejected now.
     #[inline]
-    pub(crate) fn would_reject(&self) -> Option<Rejected> {
+    pub(crate) fn would_reject(&self) -> Option<Duration> {
         if self.quiet_generation().is_some() || self.common.settings.observe_only {
             return None;
         }
-        self.step(Machine::rejects_for).map(|wait| Rejected::new(RejectReason::CircuitOpen, wait))
+        self.step(Machine::rejects_for)
     }
 
-    pub(crate) fn announce_rejection(&self, rejected: Rejected) -> Rejected {
+    pub(crate) fn announce_rejection(&self, wait: Duration) -> Rejected {
         self.source
             .emit(Event::CircuitRejected { observe_only: self.common.settings.observe_only });
-        rejected
+        Rejected::new(RejectReason::CircuitOpen, wait)
     }
 }
 
@@ -184,8 +186,6 @@ impl fmt::Debug for SharedCircuit {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use tokio::time::advance;
     use tower_keel_core::{Health, Health::*, protocol::Side};
 

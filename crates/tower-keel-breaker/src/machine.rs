@@ -41,7 +41,7 @@ pub(crate) enum Order {
 /// What an admitted call brings back with its outcome.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
-    /// A result counts only in the state that admitted its call.
+    /// Counts the changes of state. A result counts only in the state that admitted its call.
     pub(crate) generation: u64,
     pub(crate) role: Role,
 }
@@ -110,7 +110,8 @@ impl Machine {
         }
     }
 
-    /// The generation, if calls can be admitted and succeed without the machine's knowing.
+    /// The generation, if the circuit is *quiet*: admitting a call and its success would change
+    /// nothing, so neither needs the lock.
     pub(crate) fn quiet_generation(&self) -> Option<u64> {
         let quiet = match &self.phase {
             Phase::Closed(evidence) => evidence.is_quiet(),

@@ -4,7 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use tower_keel_core::{
     Health, RejectReason, Rejected, Verdict,
-    internal::{breaker, scope, time::Instant},
+    internal::{
+        breaker,
+        scope::{self, Caller, Notice, Recipient},
+        time::Instant,
+    },
     protocol::Side,
 };
 
@@ -22,28 +26,32 @@ pub struct Permit {
     ticket: Option<Ticket>,
     started: Option<Instant>,
     side: Side,
+    /// Who is told when this attempt's failure leaves the circuit open.
+    sender: Recipient,
 }
 
 impl Permit {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn request(circuit: Arc<SharedCircuit>, side: Side) -> Result<Self, Rejected> {
         let (ticket, started) = match circuit.quiet_generation() {
             Some(generation) => (Some(Ticket { generation, role: Role::Ordinary }), None),
             None => (circuit.admit()?, Some(Instant::now())),
         };
-        Ok(Self { circuit, ticket, started, side })
+        Ok(Self { circuit, ticket, started, side, sender: Recipient::Unlocated(Caller::current()) })
     }
 
     /// A closure may wait without ever being pending, so its clock starts at once.
     pub(crate) fn for_closure(circuit: Arc<SharedCircuit>) -> Result<Self, Rejected> {
         let mut permit = Self::request(circuit, Side::Client)?;
-        permit.start_clock();
+        permit.sender = Recipient::Unlocated(Caller::Layer);
+        permit.begin_waiting();
         Ok(permit)
     }
 
-    /// Put off until the call has to wait, so that one that does not reads no clock.
+    /// Notes what a drop will need to know. A call that never waits is spared that.
     #[inline]
-    pub(crate) fn start_clock(&mut self) {
+    pub(crate) fn begin_waiting(&mut self) {
+        self.sender.locate();
         self.started.get_or_insert_with(Instant::now);
     }
 
@@ -68,7 +76,7 @@ impl Permit {
             machine.open_until(cx.now).filter(|_| failed && !cx.settings.observe_only)
         });
         if let Some(until) = open_until {
-            scope::post_rejection(until, RejectReason::CircuitOpen);
+            self.sender.post(Notice { until, reason: RejectReason::CircuitOpen });
         }
     }
 

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use tower_keel_core::internal::time::{Instant, after};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ProbeId(u64);
+pub(crate) struct ProbeId(u32);
 
 #[derive(Debug)]
 pub(crate) struct Probes {
@@ -13,7 +13,7 @@ pub(crate) struct Probes {
     needed: u32,
     /// The probes that hold a place and until when, oldest first.
     out: VecDeque<(ProbeId, Instant)>,
-    admitted: u64,
+    admitted: u32,
 }
 
 impl Probes {
@@ -33,7 +33,7 @@ impl Probes {
     }
 
     pub(crate) fn admit(&mut self, now: Instant, timeout: Duration) -> ProbeId {
-        self.admitted += 1;
+        self.admitted = self.admitted.wrapping_add(1);
         self.out.push_back((ProbeId(self.admitted), after(now, timeout)));
         ProbeId(self.admitted)
     }

@@ -23,6 +23,7 @@
 pub mod key;
 pub mod protocol;
 
+mod apart;
 mod cause;
 mod config_error;
 mod deadline_exceeded;
@@ -35,6 +36,7 @@ mod verdict;
 #[doc(hidden)]
 pub mod internal;
 
+pub use apart::apart;
 pub use cause::Cause;
 pub use config_error::ConfigError;
 pub use deadline_exceeded::DeadlineExceeded;

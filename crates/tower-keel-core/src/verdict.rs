@@ -35,7 +35,7 @@ pub struct Verdict {
     pub(crate) refusal: Option<RejectReason>,
     cause: Cause,
     pub(crate) timing: Timing,
-    pub(crate) note: u8,
+    pub(crate) note: u16,
 }
 
 /// The row of the [`Verdict`] table that a verdict started from.

@@ -8,20 +8,20 @@ use prost::Message;
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 use tonic_types::pb;
 use tower_keel_core::{
-    Rejected, Retryable, Summary, Verdict, VerdictKind,
+    Rejected, Retryable, Summary, Verdict,
     internal::{
         chain::{self, DynError},
         protocol::Timing,
-        time::Instant,
+        scope,
     },
     protocol::Classify,
 };
-use tower_keel_http::internal as transport;
+use tower_keel_http::internal::{self as transport, Fault};
 
 use crate::{
     Grpc, Server,
     code::{self, CodeSet},
-    expiring_body,
+    expiring_body, timeout,
 };
 
 pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
@@ -33,23 +33,33 @@ impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
         decide(judge(outcome), self.settings.other_methods.codes)
     }
 
+    // The timeout is applied here, since this is a method that every wrapper of `Grpc` can forward.
     fn annotate(&self, outcome: &mut Result<Response<B>, Err>, summary: Summary) {
-        if let Ok(response) = outcome {
+        let time_left = scope::time_left();
+        // The channel and the server were told the deadline too, and report it in other words.
+        if time_left == Some(Duration::ZERO)
+            && matches!(noted_code(&judge(outcome)), Code::Cancelled | Code::DeadlineExceeded)
+        {
+            *outcome = Ok(timeout::expired().into_http());
+        }
+        let Ok(response) = outcome else { return };
+        if let Some(time_left) = time_left {
+            Classify::<_, Err>::limit_body(self, response, time_left);
+        }
+        if summary != Summary::AT_ONCE {
             response.extensions_mut().insert(summary);
         }
     }
 
     // A response, since the channel's error type can't be made here.
-    fn expired(&self, with: Option<&Verdict>) -> Option<Result<Response<B>, Err>> {
-        let by_deadline =
-            |verdict| matches!(noted_code(verdict), Code::Cancelled | Code::DeadlineExceeded);
-        with.is_none_or(by_deadline).then(|| Ok(crate::timeout::expired().into_http()))
+    fn expired(&self) -> Option<Result<Response<B>, Err>> {
+        Some(Ok(timeout::expired().into_http()))
     }
 
-    fn limit_body(&self, response: &mut Response<B>, expiry: Instant) {
+    fn limit_body(&self, response: &mut Response<B>, time_left: Duration) {
         // Only tonic's own body can be wrapped without changing its type.
         if let Some(body) = <dyn Any>::downcast_mut(response.body_mut()) {
-            expiring_body::wrap(body, expiry);
+            expiring_body::wrap(body, time_left);
         }
     }
 }
@@ -74,7 +84,7 @@ fn noted_code(verdict: &Verdict) -> Code {
 
 /// A verdict with no code noted is `OK` to `decide`, and so is never retried.
 fn counting_as(code: Code, verdict: Verdict) -> Verdict {
-    verdict.with_note(code as u8)
+    verdict.with_note(code as u16)
 }
 
 fn judge<B, Err: 'static>(outcome: &Result<Response<B>, Err>) -> Verdict {
@@ -147,19 +157,16 @@ fn judge_link(link: &DynError) -> Option<Verdict> {
     if link.is::<TimeoutExpired>() {
         return Some(of_code(Code::DeadlineExceeded));
     }
-    if link.is::<ConnectError>() {
-        return Some(counting_as(Code::Unavailable, transport::judge_connect(link)));
-    }
-    let verdict = transport::judge_link(link)?;
-    Some(match (verdict.kind(), verdict.cause().code()) {
-        (VerdictKind::Transient, Some(reset)) => {
-            of_code(code::from_reset(reset)).with_cause(verdict.cause())
-        }
-        // The server refused the stream unseen. A failed connect is left to the policy.
-        (VerdictKind::Unsent, _) if verdict.cause() != transport::CONNECT => {
-            counting_as(Code::Unavailable, verdict).with_timing(Timing::Transparent)
-        }
-        (VerdictKind::Unsent | VerdictKind::Transient, _) => {
+    let fault = match link.is::<ConnectError>() {
+        true => transport::judge_connect(link),
+        false => transport::judge_link(link)?,
+    };
+    let verdict = fault.verdict();
+    Some(match fault {
+        Fault::Reset(reason) => of_code(code::from_reset(reason)).with_cause(verdict.cause()),
+        // A6's transparent retry. A failed connect is left to the policy.
+        Fault::Unseen(_) => counting_as(Code::Unavailable, verdict).with_timing(Timing::InPlace),
+        _ if link.is::<ConnectError>() || verdict.retryable() != Retryable::Never => {
             counting_as(Code::Unavailable, verdict)
         }
         _ => verdict,

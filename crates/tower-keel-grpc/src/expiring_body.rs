@@ -4,15 +4,15 @@ use std::{
     mem,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep};
 use tonic::{Status, body::Body};
 
-pub(crate) fn wrap(body: &mut Body, expiry: Instant) {
-    *body =
-        Body::new(ExpiringBody { inner: mem::take(body), timer: Box::pin(sleep_until(expiry)) });
+pub(crate) fn wrap(body: &mut Body, time_left: Duration) {
+    *body = Body::new(ExpiringBody { inner: mem::take(body), timer: Box::pin(sleep(time_left)) });
 }
 
 struct ExpiringBody {

@@ -1,6 +1,6 @@
 //! Saving a call and sending it again.
 
-use std::{fmt, mem, sync::Arc, time::Duration};
+use std::{fmt, mem, sync::Arc, task::Waker, time::Duration};
 
 use http::{HeaderName, Request};
 use tonic::body::Body;
@@ -9,7 +9,7 @@ use tower_keel_core::{
     internal::protocol::{Locate, OwnBackoff, Timing},
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay},
 };
-use tower_keel_http::internal::{Head, SavedBody};
+use tower_keel_http::internal::{Head, SavedBody, attempt_number};
 
 use crate::{Grpc, classify::decide, code::CodeSet, timeout};
 
@@ -20,6 +20,7 @@ pub struct SavedCall {
     head: Head,
     body: SavedBody,
     codes: CodeSet,
+    has_service_config: bool,
     retried_transparently: bool,
 }
 
@@ -36,30 +37,40 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         if let Some(attempts) = rules.max_attempts {
             limits.set_max_attempts(attempts);
         }
-        limits.timeout = timeout::read(request.headers()).into_iter().chain(rules.timeout).min();
-        limits.backoff = Some(match &rules.backoff {
+        limits.own.timeout =
+            timeout::read(request.headers()).into_iter().chain(rules.timeout).min();
+        limits.own.carries_deadline = true;
+        limits.own.backoff = Some(match &rules.backoff {
             Some(backoff) => OwnBackoff::Whole(Arc::clone(backoff)),
             None => OwnBackoff::DefaultJitter(JITTER),
         });
+        // This starts the count that the saved head and the layers beneath share.
+        attempt_number(request.extensions_mut(), None);
         let body = SavedBody::record(request.body_mut(), self.settings.replay_limit, Body::new);
         Some(SavedCall {
             head: Head::of(request),
             body,
             codes: rules.codes,
+            has_service_config: rules.backoff.is_some(),
             retried_transparently: false,
         })
     }
 
     fn pass_on_deadline(&self, request: &mut Request<Body>, time_left: Duration) {
-        timeout::write(request.headers_mut(), time_left);
+        let own = timeout::read(request.headers()).unwrap_or(time_left);
+        timeout::write(request.headers_mut(), own.min(time_left));
     }
 
     fn review(&self, saved: &mut SavedCall, _: Option<&Res>, verdict: Verdict) -> Verdict {
         match verdict.timing() {
-            Timing::Transparent if !mem::replace(&mut saved.retried_transparently, true) => {
+            Timing::InPlace if !mem::replace(&mut saved.retried_transparently, true) => {
                 verdict.with_retryable(Retryable::Always)
             }
-            Timing::Transparent => decide(verdict.with_timing(Timing::Backoff), saved.codes),
+            Timing::InPlace => decide(verdict.with_timing(Timing::Backoff), saved.codes),
+            // A6 sets no limit to a pushback.
+            Timing::Exact if saved.has_service_config => {
+                decide(verdict.with_timing(Timing::ExactHoweverLong), saved.codes)
+            }
             _ => decide(verdict, saved.codes),
         }
     }
@@ -76,13 +87,18 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         saved.body.is_complete()
     }
 
+    fn wake_on_overlap(&self, saved: &SavedCall, waker: &Waker) {
+        saved.body.wake_when_complete(waker);
+    }
+
     fn replay(&self, saved: &mut SavedCall, next: NextAttempt) -> Option<Request<Body>> {
-        let mut head = saved.head.clone();
-        let previous = next.number().saturating_sub(1 + u32::from(saved.retried_transparently));
+        let mut request = saved.head.clone().with_body(saved.body.replay(Body::new)?);
+        let previous = attempt_number(request.extensions_mut(), Some(next)).saturating_sub(1);
         if previous > 0 {
-            head.headers.try_insert(PREVIOUS_ATTEMPTS, previous.into()).ok()?;
+            // `insert` would panic on a map that is full.
+            let _ = request.headers_mut().try_insert(PREVIOUS_ATTEMPTS, previous.into());
         }
-        Some(head.with_body(saved.body.replay(Body::new)?))
+        Some(request)
     }
 }
 

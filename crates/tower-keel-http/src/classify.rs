@@ -88,7 +88,7 @@ impl Settings {
             Retryable::Never => Retryable::IfIdempotent,
             usual => usual,
         };
-        verdict.with_retryable(retryable).with_cause(status_cause(status))
+        verdict.with_retryable(retryable).with_cause(status_cause(status)).with_note(status)
     }
 
     fn judge_error(&self, error: &dyn Any, side: Side) -> Verdict {
@@ -110,6 +110,6 @@ impl Settings {
     }
 }
 
-pub(crate) const fn status_cause(status: u16) -> Cause {
+const fn status_cause(status: u16) -> Cause {
     Cause::new("status").with_code(status)
 }

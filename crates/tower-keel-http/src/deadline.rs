@@ -16,6 +16,9 @@ impl<S, Bodies, B> RequestTimeout<Request<B>> for Http<S, Bodies> {
 impl Settings {
     pub(crate) fn write_deadline(&self, headers: &mut HeaderMap, time_left: Duration) {
         if let Some(name) = &self.deadline_header {
+            // The request may have come with less.
+            let time_left =
+                hint::milliseconds_in(headers, name).map_or(time_left, |own| own.min(time_left));
             let millis = u64::try_from(time_left.as_millis()).unwrap_or(u64::MAX);
             // `insert` would panic on a map that is full.
             let _ = headers.try_insert(name, millis.into());

@@ -30,6 +30,7 @@ mod head;
 mod hint;
 mod locate;
 mod message;
+mod numbering;
 mod options;
 mod protocol;
 mod reject;
@@ -47,8 +48,9 @@ pub mod internal {
     pub use crate::{
         body::SavedBody,
         head::Head,
+        numbering::attempt_number,
         reject::OnAnAxumRouteUseHttpServerNotHttpClient,
-        transport::{CONNECT, judge_link, unknown, view},
+        transport::{Fault, judge_link, unknown, view},
     };
 }
 

@@ -20,6 +20,8 @@ impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
 }
 
 impl<B, Bodies> Locate<Request<B>> for Http<Client, Bodies> {
+    const HAS_HOSTS: bool = true;
+
     fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
         (self.host(request), request.uri().path())
     }

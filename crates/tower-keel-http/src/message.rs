@@ -1,4 +1,4 @@
-//! One view of the `http` crate's responses and reqwest's.
+//! One view of the `http` crate's messages and reqwest's.
 
 use std::fmt;
 
@@ -41,6 +41,22 @@ impl<'a> ResponseHead<'a> {
 impl fmt::Debug for ResponseHead<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseHead").field("status", &self.status).finish_non_exhaustive()
+    }
+}
+
+pub(crate) trait HttpRequest {
+    fn headers_mut(&mut self) -> &mut HeaderMap;
+
+    fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R;
+}
+
+impl<B> HttpRequest for http::Request<B> {
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
+    }
+
+    fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R {
+        action(self.extensions_mut())
     }
 }
 

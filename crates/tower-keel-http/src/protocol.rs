@@ -143,7 +143,8 @@ impl<S, B> Http<S, B> {
         self.with(|settings| settings.generate_keys = true)
     }
 
-    /// Sends the number of each attempt, counted from 1, in the header `name`.
+    /// Sends the number of each attempt, counted from 1, in the header `name`. A hedge's copies
+    /// count too, if the hedge has this protocol.
     pub fn attempt_header(self, name: HeaderName) -> Self {
         self.with(|settings| settings.attempt_header = Some(name))
     }
@@ -151,7 +152,8 @@ impl<S, B> Http<S, B> {
     /// Names the header that carries a deadline, as the milliseconds that are left.
     ///
     /// A client's retry sends it with each attempt of a call that is under a
-    /// `DeadlineLayer`. A server's `DeadlineLayer` reads it after `honor_caller`.
+    /// `DeadlineLayer`, and never raises a value that the request came with.
+    /// A server's `DeadlineLayer` reads it after `honor_caller`.
     pub fn deadline_header(self, name: HeaderName) -> Self {
         self.with(|settings| settings.deadline_header = Some(name))
     }

@@ -1,10 +1,11 @@
 //! Saving a request and sending it again.
 
-use std::time::Duration;
+use std::{task::Waker, time::Duration};
 
 use http::{HeaderMap, HeaderValue, Method, Request};
 use tower_keel_core::{
     Verdict,
+    internal::scope,
     protocol::{CallLimits, NextAttempt, Repeatable, Replay},
 };
 
@@ -12,6 +13,8 @@ use crate::{
     Http, RetryOptions,
     body::BodyReplay,
     head::Head,
+    message::HttpRequest,
+    numbering::attempt_number,
     protocol::Settings,
     saved::{IDEMPOTENCY_KEY, Idempotent, SavedRequest, has_key},
 };
@@ -34,18 +37,21 @@ impl Settings {
             // With no room for it, the request is simply not repeated.
             let _ = key.map(|key| headers.try_insert(&IDEMPOTENCY_KEY, key));
         }
-        self.number_attempt(headers, 1);
         if let Some(attempts) = options.max_attempts {
             limits.set_max_attempts(attempts);
         }
-        (limits.max_attempts() > 1).then_some(Idempotent(idempotent || self.repeat_any_method))
+        limits.own.carries_deadline = self.deadline_header.is_some() && scope::expiry().is_some();
+        (limits.max_attempts() > 1 || limits.own.carries_deadline)
+            .then_some(Idempotent(idempotent || self.repeat_any_method))
     }
 
+    /// Writes the `attempt_header`, if there is one.
     #[inline]
-    pub(crate) fn number_attempt(&self, headers: &mut HeaderMap, number: u32) {
+    pub(crate) fn number_attempt(&self, request: &mut impl HttpRequest, next: Option<NextAttempt>) {
         if let Some(name) = &self.attempt_header {
+            let number = request.with_extensions(|extensions| attempt_number(extensions, next));
             // `insert` would panic on a map that is full.
-            let _ = headers.try_insert(name, number.into());
+            let _ = request.headers_mut().try_insert(name, number.into());
         }
     }
 }
@@ -57,6 +63,7 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
         let options = request.extensions().get().cloned().unwrap_or_default();
+        settings.number_attempt(request, None);
         let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
         Some(SavedRequest::new(Head::of(request), body, idempotent))
@@ -70,6 +77,10 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
         Bodies::can_overlap(&saved.body)
     }
 
+    fn wake_on_overlap(&self, saved: &Self::Saved, waker: &Waker) {
+        Bodies::wake_on_overlap(&saved.body, waker);
+    }
+
     fn review(&self, saved: &mut Self::Saved, _: Option<&Res>, verdict: Verdict) -> Verdict {
         saved.review(verdict)
     }
@@ -79,8 +90,8 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {
-        let mut head = saved.head_for(next)?;
-        self.settings().number_attempt(&mut head.headers, next.number());
-        Some(head.with_body(Bodies::replay(&saved.body)?))
+        let mut request = saved.head_for(next)?.with_body(Bodies::replay(&saved.body)?);
+        self.settings().number_attempt(&mut request, Some(next));
+        Some(request)
     }
 }

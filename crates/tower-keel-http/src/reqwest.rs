@@ -22,7 +22,7 @@ use crate::{
     Http, Replayable, ResponseHead, RetryOptions,
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
-    message::HttpResponse,
+    message::{HttpRequest, HttpResponse},
     options::IN_USE,
     saved::{SavedHead, SavedRequest},
 };
@@ -99,6 +99,12 @@ impl Replayable for Body {
         }
     }
 
+    fn wake_on_overlap(saved: &Self::Saved, waker: &Waker) {
+        if let SavedReqwestBody::Streamed(stream) = saved {
+            stream.wake_when_complete(waker);
+        }
+    }
+
     fn replay(saved: &Self::Saved) -> Option<Self> {
         match saved {
             SavedReqwestBody::InMemory(bytes) => Some(bytes.clone().into()),
@@ -122,8 +128,9 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
-        let read = || with_extensions(request, |extensions| extensions.get().cloned());
+        let read = || request.with_extensions(|extensions| extensions.get().cloned());
         let options = IN_USE.load(Relaxed).then(read).flatten().unwrap_or_default();
+        settings.number_attempt(request, None);
         let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
 
         // `try_clone` gives up on a streamed body, so the head is copied without one.
@@ -145,6 +152,10 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
         saved.body.as_ref().is_none_or(Body::can_overlap)
     }
 
+    fn wake_on_overlap(&self, saved: &Self::Saved, waker: &Waker) {
+        saved.body.iter().for_each(|body| Body::wake_on_overlap(body, waker));
+    }
+
     fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {
         // After a redirect, "not processed" speaks of the last hop and not of the first.
         if verdict.retryable() == Retryable::Always
@@ -162,7 +173,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request> {
         let mut request = saved.head_for(next)?;
-        self.settings().number_attempt(request.headers_mut(), next.number());
+        self.settings().number_attempt(&mut request, Some(next));
         if let Some(body) = &saved.body {
             *request.body_mut() = Some(Body::replay(body)?);
         }
@@ -184,6 +195,8 @@ impl RequestHost<Request> for Http {
 }
 
 impl Locate<Request> for Http {
+    const HAS_HOSTS: bool = true;
+
     fn locate<'r>(&self, request: &'r Request) -> (Option<Host<'r>>, &'r str) {
         (self.host(request), request.url().path())
     }
@@ -192,21 +205,27 @@ impl Locate<Request> for Http {
 impl RetryOptions {
     /// Gives these options to a request of reqwest's.
     pub fn attach(self, request: &mut Request) {
-        with_extensions(request, |extensions| extensions.insert(self));
+        request.with_extensions(|extensions| extensions.insert(self));
     }
 }
 
-/// reqwest shows a request's extensions only to a conversion into `http::Request`. That
-/// could fail on the URL and would change it and the body, so those two stay behind.
-fn with_extensions<R>(request: &mut Request, action: impl FnOnce(&mut Extensions) -> R) -> R {
-    const CONVERTS: &str = "the stand-in is both a URL and a URI";
-    static STAND_IN: LazyLock<Url> = LazyLock::new(|| "a://b".parse().expect(CONVERTS));
+impl HttpRequest for Request {
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
+    }
 
-    let mut real = mem::replace(request, Request::new(Method::GET, STAND_IN.clone()));
-    let (url, body) = (mem::replace(real.url_mut(), STAND_IN.clone()), real.body_mut().take());
-    let mut opened = http::Request::<Body>::try_from(real).expect(CONVERTS);
-    let result = action(opened.extensions_mut());
-    *request = opened.try_into().expect(CONVERTS);
-    (*request.url_mut(), *request.body_mut()) = (url, body);
-    result
+    /// reqwest shows a request's extensions only to a conversion into `http::Request`. That
+    /// could fail on the URL and would change it and the body, so those two stay behind.
+    fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R {
+        const CONVERTS: &str = "the stand-in is both a URL and a URI";
+        static STAND_IN: LazyLock<Url> = LazyLock::new(|| "a://b".parse().expect(CONVERTS));
+
+        let mut real = mem::replace(self, Request::new(Method::GET, STAND_IN.clone()));
+        let (url, body) = (mem::replace(real.url_mut(), STAND_IN.clone()), real.body_mut().take());
+        let mut opened = http::Request::<Body>::try_from(real).expect(CONVERTS);
+        let result = action(opened.extensions_mut());
+        *self = opened.try_into().expect(CONVERTS);
+        (*self.url_mut(), *self.body_mut()) = (url, body);
+        result
+    }
 }

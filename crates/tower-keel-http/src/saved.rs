@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, StatusCode};
 use tower_keel_core::{
     Retryable, Verdict,
     protocol::{NextAttempt, Repeatable},
 };
 
-use crate::{classify::status_cause, head::Head};
+use crate::head::Head;
 
 pub(crate) static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -67,7 +67,7 @@ impl<H: SavedHead, B> SavedRequest<H, B> {
     /// With a key, 409 means that an earlier attempt is still running.
     pub(crate) fn review(&self, verdict: Verdict) -> Verdict {
         let conflict =
-            verdict.cause() == status_cause(409) && verdict.retryable() == Retryable::Never;
+            StatusCode::CONFLICT == verdict.note() && verdict.retryable() == Retryable::Never;
         if conflict && self.has_key() { verdict.with_retryable(Retryable::Always) } else { verdict }
     }
 

@@ -7,7 +7,7 @@ use tower_keel_core::{
     internal::{
         budget::Pace,
         protocol::{OwnBackoff, Timing},
-        scope::Rejection,
+        scope::Notice,
         time::{Instant, after, scale},
     },
     protocol::Repeatable,
@@ -18,24 +18,26 @@ use crate::{LongHint, policy::Rules};
 /// Callers who were given one hint wake up over this multiple of it.
 const HINT_SPREAD: f64 = 1.2;
 
-/// All that bears on the decision, besides the policy.
+/// All that bears on the decision, besides the policy and the budget.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Situation {
+pub(crate) struct Situation<'a> {
     pub(crate) verdict: Verdict,
     pub(crate) repeatable: Repeatable,
     pub(crate) attempts_left: u32,
     pub(crate) streak: Streak,
+    pub(crate) own_backoff: Option<&'a OwnBackoff>,
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
-    pub(crate) rejection: Option<Rejection>,
+    pub(crate) notice: Option<Notice>,
 }
 
-/// A retry that lacks only the budget's consent.
+/// When a retry goes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     pub(crate) delay: Duration,
     pub(crate) streak: Streak,
-    pub(crate) pace: Pace,
+    /// `None` if the budgets are not asked.
+    pace: Option<Pace>,
 }
 
 /// How far the backoff has come.
@@ -46,74 +48,73 @@ pub(crate) struct Streak {
     last: Option<Duration>,
 }
 
-/// Plans the attempt after a retryable outcome.
+/// Plans the attempt after a retryable outcome, and has `pay` ask the budgets for it.
 pub(crate) fn plan(
     rules: &Rules,
-    own_backoff: Option<&OwnBackoff>,
-    situation: &Situation,
+    situation: &Situation<'_>,
+    pay: impl FnOnce(Pace) -> bool,
 ) -> Result<Plan, StopReason> {
-    let Situation { verdict, repeatable, attempts_left, now, deadline, rejection, .. } = *situation;
+    let Situation { verdict, repeatable, attempts_left, now, deadline, notice, .. } = *situation;
 
+    // 1. Can the request be sent again, and is that safe?
     if repeatable == Repeatable::No {
         return Err(StopReason::NotReplayable);
     }
     if repeatable != Repeatable::Idempotent && verdict.retryable() != Retryable::Always {
         return Err(StopReason::UnsafeToRepeat);
     }
-    let plan = if verdict.timing() == Timing::Transparent {
-        Plan { delay: Duration::ZERO, streak: situation.streak, pace: Pace::Client }
-    } else if attempts_left == 0 {
+    // 2. Are attempts left?
+    if attempts_left == 0 {
         return Err(StopReason::Exhausted);
-    } else {
-        choose_delay(rules, own_backoff, situation)?
-    };
-
+    }
+    // 3. Is the server's hint within `max_hint`?
+    let plan = choose_delay(rules, situation).ok_or(StopReason::HintTooLong)?;
+    // 4. Does the delay end before the deadline?
     let due = after(now, plan.delay);
     if deadline.is_some_and(|deadline| due >= deadline) {
         return Err(StopReason::Deadline);
     }
-    if let Some(rejection) = rejection.filter(|rejection| due < rejection.until) {
-        return Err(rejection.reason.into());
+    // 5. Will the circuit have stopped being open by then?
+    if let Some(notice) = notice.filter(|notice| due < notice.until) {
+        return Err(notice.reason.into());
+    }
+    // 6. Does the budget grant it?
+    if !plan.pace.is_none_or(pay) {
+        return Err(StopReason::BudgetSpent);
     }
     Ok(plan)
 }
 
-fn choose_delay(
-    rules: &Rules,
-    own_backoff: Option<&OwnBackoff>,
-    situation: &Situation,
-) -> Result<Plan, StopReason> {
-    let (Rules { settings, random, .. }, Situation { verdict, streak, .. }) = (rules, situation);
-    let exact = verdict.timing() == Timing::Exact;
-    let backoff = rules.backoff(own_backoff);
-    // A protocol that brings the whole backoff has its own rules for exact waits too.
-    let unlimited = exact && matches!(own_backoff, Some(OwnBackoff::Whole(_)));
-    let (least, pace) = match verdict.hint() {
-        None => (Duration::ZERO, Pace::Client),
-        Some(hint) if hint > settings.max_hint && !unlimited => match settings.long_hint {
-            LongHint::GiveUp => return Err(StopReason::HintTooLong),
-            LongHint::WaitLimit => (settings.max_hint, Pace::Client),
-        },
-        Some(hint) => {
-            let latest = if exact || backoff.jitter == Jitter::None {
-                hint
-            } else {
-                spread(hint, situation)
-            };
-            let throttled = verdict.kind() == VerdictKind::Throttled;
-            (random.between(hint, latest), if throttled { Pace::Server } else { Pace::Client })
-        }
+/// `None` if the hint is too long.
+fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
+    let Situation { verdict, streak, .. } = *situation;
+    let hint = verdict.hint().unwrap_or_default();
+    let least = match (verdict.timing(), rules.settings.long_hint) {
+        (Timing::InPlace, _) => return Some(Plan { delay: Duration::ZERO, streak, pace: None }),
+        (Timing::ExactHoweverLong, _) => hint,
+        (_, LongHint::GiveUp) if hint > rules.settings.max_hint => return None,
+        _ => hint.min(rules.settings.max_hint),
     };
-    if exact {
-        return Ok(Plan { delay: least, streak: Streak::default(), pace });
+    let followed = !hint.is_zero() && least == hint;
+    let throttled = verdict.kind() == VerdictKind::Throttled;
+    let pace = Some(if followed && throttled { Pace::Server } else { Pace::Client });
+    if verdict.timing() != Timing::Backoff {
+        return Some(Plan { delay: least, streak: Streak::default(), pace });
     }
+
+    let backoff = rules.backoff(situation.own_backoff);
+    let least = match backoff.jitter {
+        _ if !followed => least,
+        Jitter::None => hint,
+        _ => rules.random.between(hint, spread(hint, situation)),
+    };
     let steps = streak.steps.saturating_add(1);
-    let delay = backoff.delay(steps, streak.last, random);
-    Ok(Plan { delay: delay.max(least), streak: Streak { steps, last: Some(delay) }, pace })
+    let delay = backoff.delay(steps, streak.last, &rules.random);
+    Some(Plan { delay: delay.max(least), streak: Streak { steps, last: Some(delay) }, pace })
 }
 
-/// The spread alone must not cost a retry that the hint leaves time for.
-fn spread(hint: Duration, situation: &Situation) -> Duration {
+/// The latest that a caller wakes up after `hint`. That alone must not take it past its deadline.
+fn spread(hint: Duration, situation: &Situation<'_>) -> Duration {
     let left = situation.deadline.map(|deadline| deadline.saturating_duration_since(situation.now));
     scale(hint, HINT_SPREAD)
         .min(left.map_or(Duration::MAX, |left| hint.saturating_add(left.saturating_sub(hint) / 2)))

@@ -6,8 +6,8 @@ use tower_keel_core::{
     protocol::Reject,
 };
 
-/// An attempt's outcome and the verdict on it.
-pub(crate) type Judged<T, E> = (Verdict, Result<T, E>);
+/// A closure's outcome and the verdict on it.
+pub(crate) type Ran<T, E> = (Verdict, Result<T, E>);
 
 /// Chooses a [`Retrier`](crate::Retrier)'s error type: the closure's own with
 /// [`NoBreaker`], and the protocol's with a breaker.
@@ -17,7 +17,7 @@ pub trait Guard<P, T, E> {
 
     type Permit: Permit;
 
-    fn admit(&self, protocol: &P) -> Result<Self::Permit, Judged<T, Self::Error>>;
+    fn admit(&self, protocol: &P) -> Result<Self::Permit, Ran<T, Self::Error>>;
 
     fn pass_error(protocol: &P, error: E) -> Self::Error;
 }
@@ -36,7 +36,7 @@ impl<P, T, E> Guard<P, T, E> for NoBreaker {
     type Error = E;
     type Permit = Self;
 
-    fn admit(&self, _: &P) -> Result<Self, Judged<T, E>> {
+    fn admit(&self, _: &P) -> Result<Self, Ran<T, E>> {
         Ok(Self)
     }
 
@@ -49,7 +49,7 @@ impl<B: Breaker, P: Reject<T, E>, T, E> Guard<P, T, E> for B {
     type Error = P::Error;
     type Permit = B::Permit;
 
-    fn admit(&self, protocol: &P) -> Result<B::Permit, Judged<T, P::Error>> {
+    fn admit(&self, protocol: &P) -> Result<B::Permit, Ran<T, P::Error>> {
         Breaker::admit(self)
             .map_err(|rejected| (Verdict::refused(&rejected), protocol.reject(rejected)))
     }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use tower_keel_core::{Cause, Summary, Verdict, internal::scope};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Notice<'a> {
+pub(crate) enum News<'a> {
     Started,
     Attempted(&'a Attempt),
     Planned(&'a PlannedRetry),
@@ -13,13 +13,13 @@ pub(crate) enum Notice<'a> {
     Finished(&'a Report),
 }
 
-type Observer = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
+type Observer = Arc<dyn Fn(News<'_>) + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Observers(Vec<Observer>);
 
 impl Observers {
-    pub(crate) fn add(&mut self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) {
+    pub(crate) fn add(&mut self, observer: impl Fn(News<'_>) + Send + Sync + 'static) {
         self.0.push(Arc::new(observer));
     }
 
@@ -28,8 +28,8 @@ impl Observers {
         self.0.is_empty()
     }
 
-    pub(crate) fn notify(&self, notice: Notice<'_>) {
-        scope::apart(|| self.0.iter().for_each(|observer| observer(notice)));
+    pub(crate) fn notify(&self, news: News<'_>) {
+        scope::set_aside(|| self.0.iter().for_each(|observer| observer(news)));
     }
 }
 

@@ -7,7 +7,7 @@ use tower_keel_core::{
     internal::{telemetry::Event, time::Instant},
 };
 
-use crate::hooks::{Attempt, Notice, Observers, PlannedRetry, Report};
+use crate::hooks::{Attempt, News, Observers, PlannedRetry, Report};
 
 /// A call that retries without limit must not grow without limit.
 const MAX_HISTORY: usize = 1024;
@@ -32,23 +32,23 @@ impl Journal {
             duration: self.attempt_began.elapsed(),
             delay: None,
         };
-        observers.notify(Notice::Attempted(&attempt));
+        observers.notify(News::Attempted(&attempt));
         self.history.truncate(MAX_HISTORY - 1);
         self.history.push(attempt);
     }
 
     pub(crate) fn hear(&mut self, observers: &Observers, event: Event<'_>) {
         match event {
-            Event::AttemptBegan { after_delay: None } => observers.notify(Notice::Started),
+            Event::AttemptBegan { after_delay: None } => observers.notify(News::Started),
             Event::AttemptBegan { after_delay: Some(delay) } => {
                 self.attempt_began = Instant::now();
-                observers.notify(Notice::Resumed { delay });
+                observers.notify(News::Resumed { delay });
             }
             Event::Retrying { attempt, verdict, delay } => {
                 if let Some(attempt) = self.history.last_mut() {
                     attempt.delay = Some(delay);
                 }
-                observers.notify(Notice::Planned(&PlannedRetry {
+                observers.notify(News::Planned(&PlannedRetry {
                     attempt,
                     verdict: *verdict,
                     delay,
@@ -56,7 +56,7 @@ impl Journal {
             }
             Event::Finished { summary, .. } => {
                 let (elapsed, history) = (self.call_began.elapsed(), mem::take(&mut self.history));
-                observers.notify(Notice::Finished(&Report { summary, elapsed, history }));
+                observers.notify(News::Finished(&Report { summary, elapsed, history }));
             }
             _ => {}
         }

@@ -28,6 +28,7 @@ pub mod hedge;
 pub mod no_retry_signal;
 pub mod retry;
 
+mod attempt;
 mod call;
 mod decision;
 mod error;

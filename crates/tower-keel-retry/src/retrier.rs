@@ -10,19 +10,21 @@ use std::{
 };
 
 use tower_keel_core::{
+    AnyError,
     internal::{
         breaker::{Breaker, Permit},
         budget::{Account, Budget},
-        scope::BudgetScope,
+        scope::{BudgetScope, Caller, Role},
     },
-    protocol::{Classify, Repeatable},
+    protocol::Classify,
 };
 
 use crate::{
     RetryPolicy,
+    attempt::Sender,
     call::Call,
     error::{DetailedError, ErrorMode, OriginalError},
-    guard::{Guard, Judged, NoBreaker},
+    guard::{Guard, NoBreaker, Ran},
 };
 
 /// Runs a closure under a [`RetryPolicy`], with no Tower service.
@@ -146,8 +148,8 @@ impl<P, B, M> Retrier<P, B, M> {
         B: Guard<P, T, E, Permit = Pass, Error = Guarded>,
         M: ErrorMode<Guarded, Error = Out>,
     {
+        let (mut budget, mut call, mut sender) = self.start();
         let mut attempts = pin!(async {
-            let mut call = Call::start(self.policy.clone(), self.policy.limits());
             loop {
                 let mut attempt = pin!(async {
                     let permit = match self.breaker.admit(&self.protocol) {
@@ -157,9 +159,11 @@ impl<P, B, M> Retrier<P, B, M> {
                     let (state, outcome) = operation(state).await;
                     (state, self.judge(permit, outcome))
                 });
-                let judged;
-                (state, judged) = poll_fn(|cx| call.enter(|| attempt.as_mut().poll(cx))).await;
-                let delay = match conclude::<_, _, M>(&mut call, judged) {
+                let ran;
+                (state, ran) =
+                    poll_fn(|cx| sender.enter(&mut call.attempt, || attempt.as_mut().poll(cx)))
+                        .await;
+                let delay = match conclude::<_, _, M>(&mut call, &mut sender, ran) {
                     Continue(delay) => delay,
                     Break(result) => return result,
                 };
@@ -167,8 +171,11 @@ impl<P, B, M> Retrier<P, B, M> {
                 call.resume();
             }
         });
-        let mut budget = self.budget.clone().map(BudgetScope::new);
-        poll_fn(|cx| BudgetScope::enter_any(&mut budget, || attempts.as_mut().poll(cx))).await
+        poll_fn(|cx| {
+            let _entered = budget.enter();
+            attempts.as_mut().poll(cx)
+        })
+        .await
     }
 
     /// As [`run`](Self::run), but puts the thread to sleep. It needs no runtime.
@@ -185,23 +192,31 @@ impl<P, B, M> Retrier<P, B, M> {
         B: Guard<P, T, E>,
         M: ErrorMode<B::Error>,
     {
-        let mut call = Call::start(self.policy.clone(), self.policy.limits());
-        BudgetScope::enter_any(&mut self.budget.clone().map(BudgetScope::new), || {
-            loop {
-                let judged = call.enter(|| match self.breaker.admit(&self.protocol) {
+        let (mut budget, mut call, mut sender) = self.start();
+        let _entered = budget.enter();
+        loop {
+            let ran =
+                sender.enter(&mut call.attempt, || match self.breaker.admit(&self.protocol) {
                     Ok(permit) => self.judge(permit, operation()),
                     Err(refused) => refused,
                 });
-                match conclude::<_, _, M>(&mut call, judged) {
-                    Continue(delay) => std::thread::sleep(delay),
-                    Break(result) => return result,
-                }
-                call.resume();
+            match conclude::<_, _, M>(&mut call, &mut sender, ran) {
+                Continue(delay) => std::thread::sleep(delay),
+                Break(result) => return result,
             }
-        })
+            call.resume();
+        }
     }
 
-    fn judge<T, E>(&self, permit: B::Permit, outcome: Result<T, E>) -> Judged<T, B::Error>
+    fn start(&self) -> (BudgetScope, Call, Rerun) {
+        let budget = BudgetScope::new(self.budget.clone(), Caller::current());
+        let caller = if self.budget.is_some() { Caller::Layer } else { Caller::current() };
+        let mut limits = self.policy.limits();
+        let sender = Sender::save::<(), ()>(Role::Retry, caller, AnyError, &mut (), &mut limits);
+        (budget, Call::start(self.policy.clone(), &limits), sender)
+    }
+
+    fn judge<T, E>(&self, permit: B::Permit, outcome: Result<T, E>) -> Ran<T, B::Error>
     where
         P: Classify<T, E>,
         B: Guard<P, T, E>,
@@ -212,13 +227,21 @@ impl<P, B, M> Retrier<P, B, M> {
     }
 }
 
+/// To a sender, a closure is a request with nothing in it, which can always be sent again.
+type Rerun = Sender<AnyError, Option<()>>;
+
 /// The delay before the next attempt, or else the call's result.
 fn conclude<T, E, M: ErrorMode<E>>(
     call: &mut Call,
-    (verdict, outcome): Judged<T, E>,
+    sender: &mut Rerun,
+    (verdict, outcome): Ran<T, E>,
 ) -> ControlFlow<Result<T, M::Error>, Duration> {
-    match call.conclude(verdict, Repeatable::Idempotent, |_| Some(())) {
-        Ok(((), delay)) => Continue(delay),
-        Err(summary) => Break(outcome.map_err(|error| M::wrap(error, summary))),
+    let judged = call.attempt.judged(outcome, verdict);
+    match call.conclude::<AnyError, (), T, E>(sender, &judged) {
+        Continue(((), delay)) => Continue(delay),
+        Break(summary) => {
+            sender.pass_up(&judged);
+            Break(judged.outcome.map_err(|error| M::wrap(error, summary)))
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use tower_keel_core::StopReason;
 
-use crate::hooks::Notice;
+use crate::hooks::News;
 
 /// Running totals of the policies that were given this handle. Clones share them.
 ///
@@ -72,22 +72,22 @@ impl RetryStats {
         Duration::from_micros(self.0.waited_micros.load(Relaxed))
     }
 
-    pub(crate) fn count(&self, notice: Notice<'_>) {
+    pub(crate) fn count(&self, news: News<'_>) {
         let totals = &*self.0;
-        let counter = match notice {
-            Notice::Started => &totals.calls,
-            Notice::Resumed { delay } => {
+        let counter = match news {
+            News::Started => &totals.calls,
+            News::Resumed { delay } => {
                 let micros = u64::try_from(delay.as_micros()).unwrap_or(u64::MAX);
                 let add = |sum: u64| Some(sum.saturating_add(micros));
                 let _ = totals.waited_micros.fetch_update(Relaxed, Relaxed, add);
                 &totals.retries
             }
-            Notice::Finished(report) => match report.summary.reason() {
+            News::Finished(report) => match report.summary.reason() {
                 StopReason::Succeeded => &totals.successes,
                 StopReason::Cancelled => return,
                 _ => &totals.failures,
             },
-            Notice::Attempted(_) | Notice::Planned(_) => return,
+            News::Attempted(_) | News::Planned(_) => return,
         };
         counter.fetch_add(1, Relaxed);
     }

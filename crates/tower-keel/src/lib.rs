@@ -62,8 +62,8 @@ pub use tower_keel_breaker::{
 pub use tower_keel_budget::{RetryBudget, RetryBudgetBuilder, RetryBudgetLayer, budget};
 pub use tower_keel_core::{
     AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, RejectReason,
-    Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind, classify_fn, key,
-    on_error, protocol,
+    Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind, apart, classify_fn,
+    key, on_error, protocol,
 };
 #[cfg(feature = "grpc")]
 #[doc(inline)]

@@ -56,7 +56,7 @@ where
             }
         };
         let Poll::Ready(outcome) = inner.poll(cx) else {
-            permit.start_clock();
+            permit.begin_waiting();
             return Poll::Pending;
         };
         permit.record(this.protocol.classify(&outcome).health());

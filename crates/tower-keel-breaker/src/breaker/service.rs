@@ -1,10 +1,10 @@
 use std::{
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use tower_keel_core::{
-    Rejected,
     internal::key::{KeyKind, KeyOf},
     key::Unkeyed,
     protocol::{Classify, Reject},
@@ -20,15 +20,16 @@ use crate::{CircuitBreakerLayer, permit::Permit, wakeups::Wakeup};
 pub struct CircuitBreakerService<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     inner: S,
     layer: CircuitBreakerLayer<P, K>,
-    /// Set when `poll_ready` did not ask the inner service, which then can't be called.
-    foregone: Option<Rejected>,
+    /// When to come back, if `poll_ready` found the circuit open. The inner service was then not
+    /// asked, so the next call must be rejected even if the circuit has closed since.
+    rejecting_for: Option<Duration>,
     /// Set while `poll_ready` waits for the inner service.
     change: Option<Wakeup>,
 }
 
 impl<S, P, K> CircuitBreakerService<S, P, K> {
     pub(super) fn new(inner: S, layer: CircuitBreakerLayer<P, K>) -> Self {
-        Self { inner, layer, foregone: None, change: None }
+        Self { inner, layer, rejecting_for: None, change: None }
     }
 
     tower_keel_core::inner_accessors!(S);
@@ -54,17 +55,15 @@ where
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
         // A keyed circuit is not known until the request is.
         let circuit = (K::KIND == KeyKind::None).then(|| self.layer.breaker.unkeyed());
-        loop {
-            self.foregone = circuit.and_then(|circuit| circuit.would_reject());
-            if self.foregone.is_some() {
-                self.change = None;
+        let ready = loop {
+            self.rejecting_for = circuit.and_then(|circuit| circuit.would_reject());
+            if self.rejecting_for.is_some() {
                 // Gives back any capacity that an earlier poll reserved or queued for.
                 self.inner = self.inner.clone();
-                return Poll::Ready(Ok(()));
+                break Ok(());
             }
             if let Poll::Ready(ready) = self.inner.poll_ready(cx) {
-                self.change = None;
-                return Poll::Ready(ready.map_err(|error| self.layer.protocol.pass_error(error)));
+                break ready;
             }
             // The circuit may open before the inner service is ready. Going round again
             // catches a change from just before the listening began.
@@ -74,14 +73,16 @@ where
                 None => {}
             }
             self.change = circuit.map(|circuit| circuit.common.wakeups.next());
-        }
+        };
+        drop(self.change.take());
+        Poll::Ready(ready.map_err(|error| self.layer.protocol.pass_error(error)))
     }
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { protocol, key, breaker } = &self.layer;
-        if let Some(rejected) = self.foregone.take() {
-            let rejected = breaker.unkeyed().announce_rejection(rejected);
+        if let Some(wait) = self.rejecting_for.take() {
+            let rejected = breaker.unkeyed().announce_rejection(wait);
             return ResponseFuture::rejected(rejected, protocol.clone());
         }
         let circuit = match key.key_of(&request) {

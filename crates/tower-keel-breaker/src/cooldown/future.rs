@@ -11,7 +11,7 @@ use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
     Health, RejectReason, Rejected,
     internal::{
-        scope,
+        scope::{self, Caller, Notice, Recipient},
         telemetry::Event,
         time::{Instant, after, scale},
     },
@@ -30,6 +30,7 @@ pin_project! {
         hold: Arc<Hold>,
         protocol: P,
         max_wait: Duration,
+        sender: Recipient,
     }
 }
 
@@ -37,10 +38,12 @@ pin_project! {
 pub(super) struct Held<S, Req> {
     service: S,
     request: Req,
+    caller: Caller,
     since: Instant,
     limit: Instant,
     sleep: Option<Pin<Box<Sleep>>>,
     newcomer: bool,
+    slept: bool,
     pauses: u32,
 }
 
@@ -56,23 +59,38 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
         Self {
             service,
             request,
+            caller: Caller::current(),
             since,
             limit: after(since, max_wait),
             sleep: None,
             newcomer: true,
+            slept: false,
             pauses: 0,
         }
     }
 
-    fn poll_release(&mut self, hold: &Hold, cx: &mut Context<'_>) -> Poll<Release<S::Error>> {
+    fn poll_release(
+        &mut self,
+        hold: &Hold,
+        sender: &mut Recipient,
+        cx: &mut Context<'_>,
+    ) -> Poll<Release<S::Error>> {
         loop {
             if let Some(sleep) = &mut self.sleep {
                 ready!(sleep.as_mut().poll(cx));
-                self.sleep = None;
+                (self.sleep, self.slept) = (None, true);
             }
             // Asked again on every wake-up, since another answer may have begun a new pause.
             let now = Instant::now();
-            let Some(place) = hold.join(now, mem::take(&mut self.newcomer)) else {
+            let newcomer = mem::take(&mut self.newcomer) && !sender.has_resent();
+            let Some(place) = hold.join(now, newcomer) else {
+                if mem::take(&mut self.slept) {
+                    hold.source.emit(Event::CooldownWaited(now - self.since));
+                    if scope::expiry().is_some() && sender.ask_to_resend() {
+                        cx.waker().wake_by_ref();
+                        return Poll::Pending;
+                    }
+                }
                 return self
                     .service
                     .poll_ready(cx)
@@ -100,7 +118,14 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
 
 impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
     pub(super) fn sent(sent: F, hold: Arc<Hold>, protocol: P, max_wait: Duration) -> Self {
-        Self { held: None, sent: Some(sent), hold, protocol, max_wait }
+        Self {
+            held: None,
+            sent: Some(sent),
+            hold,
+            protocol,
+            max_wait,
+            sender: Recipient::Unlocated(Caller::current()),
+        }
     }
 
     pub(super) fn held(
@@ -109,7 +134,14 @@ impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
         protocol: P,
         max_wait: Duration,
     ) -> Self {
-        Self { held: Some(Box::new(held)), sent: None, hold, protocol, max_wait }
+        Self {
+            held: Some(Box::new(held)),
+            sent: None,
+            hold,
+            protocol,
+            max_wait,
+            sender: Recipient::Unlocated(Caller::current()),
+        }
     }
 }
 
@@ -124,10 +156,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(held) = this.held {
-            match ready!(held.poll_release(this.hold, cx)) {
-                Release::Ready if held.pauses > 0 => {
-                    this.hold.source.emit(Event::CooldownWaited(held.since.elapsed()))
-                }
+            match ready!(held.poll_release(this.hold, this.sender, cx)) {
                 Release::Ready => {}
                 Release::NotReady(error) => {
                     return Poll::Ready(Err(this.protocol.pass_error(error)));
@@ -139,8 +168,8 @@ where
             }
         }
         if let Some(held) = this.held.take() {
-            let Held { mut service, request, .. } = *held;
-            this.sent.set(Some(service.call(request)));
+            let Held { mut service, request, caller, .. } = *held;
+            this.sent.set(Some(caller.call(|| service.call(request))));
         }
 
         let outcome =
@@ -150,7 +179,8 @@ where
             let (now, max_wait) = (Instant::now(), *this.max_wait);
             let pause = this.hold.extend(now, hint) - now;
             // A retry above need not sleep for an attempt that would be rejected.
-            scope::post_rejection(now + pause.saturating_sub(max_wait), RejectReason::Cooldown);
+            let until = now + pause.saturating_sub(max_wait);
+            this.sender.post(Notice { until, reason: RejectReason::Cooldown });
         }
         Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
     }

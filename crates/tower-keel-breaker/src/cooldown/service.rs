@@ -1,4 +1,5 @@
 use std::{
+    mem,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -55,10 +56,10 @@ where
                 *max_wait,
             );
         }
-        // Dropping the ready instance gives back its capacity for the length of the wait.
-        self.inner = self.inner.clone();
+        // The call gives this instance's capacity back if it does have to wait.
+        let unready = self.inner.clone();
         ResponseFuture::held(
-            Held::new(self.inner.clone(), request, *max_wait),
+            Held::new(mem::replace(&mut self.inner, unready), request, *max_wait),
             hold,
             protocol.clone(),
             *max_wait,

@@ -1,4 +1,15 @@
-//! The default rule: a failure starts a watch on the calls that are admitted next.
+//! The default trip rule, which tells a backend that is down from one that is merely unwell.
+//!
+//! A *watch* is a sample of calls. A failure starts one, if none is on, and it takes the calls that
+//! are admitted next: all those of the rule's `span`, and more until it has `min_calls`. Sampling by
+//! when calls begin keeps fast failures from outvoting slow successes. Once its span is over:
+//!
+//! 1. If so many have succeeded that the failures can't reach the `rate`, the watch ends.
+//! 2. If the sample is full, and its failures reach the rate and are recent, the circuit opens.
+//! 3. Otherwise the watch waits for the calls that are still out, but not for ever.
+//!
+//! A small sample can't tell 90% failing from 100%. So a success in the watch, or in one that has
+//! just ended, makes it take a larger one.
 
 use std::time::Duration;
 
@@ -40,7 +51,7 @@ impl OutageRule {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct WatchId(u64);
+pub(crate) struct WatchId(u32);
 
 #[derive(Debug)]
 pub(super) struct Outage {
@@ -113,7 +124,7 @@ impl Outage {
         let down = self.trips_by(now);
         if outcome.health == Health::Failure {
             if self.watch.is_none() {
-                self.id.0 += 1;
+                self.id.0 = self.id.0.wrapping_add(1);
                 let unwell = self.found_unwell.is_some_and(|found| now <= after(found, UNWELL_FOR));
                 self.watch = Some(Watch::start(&self.rule, now, unwell));
                 self.slowest_failure /= 2;

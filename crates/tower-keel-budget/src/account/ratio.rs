@@ -97,7 +97,7 @@ impl RatioAccount {
     fn settled(&self) -> MutexGuard<'_, Book> {
         let mut book = lock(&self.book);
         if let Some((granted, then)) = book.granted.take() {
-            // Whoever took the credit below zero is on the way to the lock, to count itself.
+            // A deposit that found no credit left takes the lock, and is counted there.
             let unused = u64::try_from(self.credit.swap(0, Relaxed)).unwrap_or(0);
             book.window.add(then, Tally { total: granted - unused, marked: 0 });
         }

@@ -27,6 +27,7 @@ impl<F: Future> Future for ResponseFuture<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.budget.enter(|| this.inner.poll(cx))
+        let _entered = this.budget.enter();
+        this.inner.poll(cx)
     }
 }

@@ -3,7 +3,7 @@ use std::task::{Context, Poll};
 use tower_keel_core::{
     internal::{
         key::{Key, KeyOf},
-        scope::BudgetScope,
+        scope::{BudgetScope, Caller},
     },
     key::Unkeyed,
 };
@@ -47,6 +47,9 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for RetryBudgetService<S,
         let RetryBudgetLayer { budget, key } = &self.layer;
         // The key is dropped here, so that a keyed layer beneath can use its buffer.
         let ledger = budget.ledger(key.key_of(&request).as_ref().map(Key::as_str), K::KIND);
-        ResponseFuture::new(self.inner.call(request), BudgetScope::new(ledger))
+        let caller = Caller::current();
+        Caller::Layer.call(|| {
+            ResponseFuture::new(self.inner.call(request), BudgetScope::new(Some(ledger), caller))
+        })
     }
 }

@@ -15,7 +15,9 @@ pub const DEFAULT_RATIO: f64 = 0.1;
 
 /// The kind of a [`RetryBudget::ratio`]'s builder.
 #[derive(Clone, Copy, Debug)]
-pub struct Ratio(RatioTerms);
+pub struct Ratio {
+    terms: RatioTerms,
+}
 
 impl RetryBudget {
     /// Allows `ratio` retries for each first attempt in a rolling window, plus a
@@ -24,12 +26,9 @@ impl RetryBudget {
     /// A throttled attempt that waits as long as the server asked costs this budget
     /// nothing, since the server has paced it.
     pub fn ratio(ratio: f64) -> RetryBudgetBuilder<Ratio> {
-        RetryBudgetBuilder::new(Ratio(RatioTerms {
-            ratio,
-            window: Duration::from_secs(10),
-            reserve: 10,
-            min_calls: 0,
-        }))
+        let terms =
+            RatioTerms { ratio, window: Duration::from_secs(10), reserve: 10, min_calls: 0 };
+        RetryBudgetBuilder::new(Ratio { terms })
     }
 }
 
@@ -37,7 +36,7 @@ impl RetryBudget {
 impl Default for RetryBudget {
     fn default() -> Self {
         let builder = Self::ratio(DEFAULT_RATIO);
-        let terms = Terms::Ratio(builder.kind.0);
+        let terms = Terms::Ratio(builder.kind.terms);
         builder.assemble(terms)
     }
 }
@@ -48,19 +47,19 @@ impl RetryBudgetBuilder<Ratio> {
     /// The window moves in steps of a twentieth. From 1,024 calls in it, up to 255 of them may
     /// age out early, which spares most calls a look at the clock.
     pub fn window(mut self, window: Duration) -> Self {
-        self.kind.0.window = window;
+        self.kind.terms.window = window;
         self
     }
 
     /// Retries allowed in each window on top of the ratio, for low traffic. 10 by default.
     pub fn reserve(mut self, retries: u32) -> Self {
-        self.kind.0.reserve = retries;
+        self.kind.terms.reserve = retries;
         self
     }
 
     /// Allows every retry while the window holds fewer calls than this. 0 by default.
     pub fn min_calls(mut self, calls: u32) -> Self {
-        self.kind.0.min_calls = calls;
+        self.kind.terms.min_calls = calls;
         self
     }
 
@@ -70,7 +69,7 @@ impl RetryBudgetBuilder<Ratio> {
     ///
     /// If a setting is out of range.
     pub fn build(self) -> Result<RetryBudget, ConfigError> {
-        let terms @ RatioTerms { ratio, window, .. } = self.kind.0;
+        let terms @ RatioTerms { ratio, window, .. } = self.kind.terms;
         ConfigError::unless((0.0..=1000.0).contains(&ratio), "ratio", ratio, "from 0 to 1000")?;
         Rolling::check_window("window", window)?;
         self.build_on(Terms::Ratio(terms))

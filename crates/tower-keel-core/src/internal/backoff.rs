@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
     Jitter,
-    internal::{random::Random, time::scale},
+    internal::{random::Random, scope::set_aside, time::scale},
 };
 
 /// The delay before jitter, by the number of the retry, counted from 1.
@@ -67,7 +67,7 @@ impl Curve {
             Self::Exponential { base, factor } => {
                 scale(*base, factor.powf(f64::from(retry.saturating_sub(1))))
             }
-            Self::Custom(delay) => delay(retry),
+            Self::Custom(delay) => set_aside(|| delay(retry)),
         }
     }
 }

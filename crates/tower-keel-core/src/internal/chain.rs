@@ -60,5 +60,5 @@ pub fn timeout(error: &DynError) -> Option<Verdict> {
                 || link.is::<tower::timeout::error::Elapsed>()
                 || link.is::<tokio::time::error::Elapsed>()
         })
-        .then(|| Verdict::transient().with_cause("timeout"))
+        .then(Verdict::timeout)
 }

@@ -46,7 +46,7 @@ struct Table<T> {
     /// Seeded at random, and its order is never shown, so colliding keys are hard to pick.
     entries: HashMap<Arc<str>, Entry<T>>,
     newest: Option<Arc<str>>,
-    /// How many more keys may take the newest's place, with no sweep.
+    /// After a sweep that freed little, this many new keys each replace the one before them.
     shortcuts: usize,
 }
 
@@ -126,7 +126,7 @@ impl<T: Evict> Table<T> {
         let rank = |(key, entry): (&Arc<str>, &Entry<T>)| {
             let worth = entry.state.worth(now);
             let class = match worth {
-                // What a call that is out will report would be lost.
+                // A call in flight holds it, and that call's outcome would be lost.
                 Worth::Healthy | Worth::Suspect if Arc::strong_count(&entry.state) > 1 => {
                     Class::InUse
                 }

@@ -4,19 +4,15 @@ use std::{fmt, time::Duration};
 
 use crate::{
     BoxError, ConfigError, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind,
-    internal::protocol::Timing,
+    internal::protocol::{Terms, Timing},
     protocol::{CallLimits, Host, NextAttempt, default_port},
 };
 
 #[doc(hidden)]
 impl CallLimits {
-    pub fn new(max_attempts: u32) -> Self {
-        Self { max_attempts, timeout: None, backoff: None }
-    }
-
     #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.timeout.is_none() && self.backoff.is_none()
+    pub fn new(max_attempts: u32) -> Self {
+        Self { max_attempts, own: Terms::default() }
     }
 }
 
@@ -55,7 +51,16 @@ impl Host<'_> {
 #[doc(hidden)]
 impl NextAttempt {
     pub fn new(number: u32, is_last: bool) -> Self {
-        Self { number, is_last }
+        Self { number, is_last, in_place: false }
+    }
+
+    /// Sets whether it takes the place of an attempt that the server never saw.
+    pub fn with_in_place(self, in_place: bool) -> Self {
+        Self { in_place, ..self }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.in_place
     }
 }
 
@@ -79,6 +84,15 @@ impl Summary {
 
 #[doc(hidden)]
 impl Verdict {
+    pub fn timeout() -> Self {
+        Self::transient().with_cause("timeout")
+    }
+
+    /// Whether the attempt counts against the limit on attempts, and for the budgets.
+    pub fn counts(&self) -> bool {
+        self.timing != Timing::InPlace
+    }
+
     pub const fn with_timing(mut self, timing: Timing) -> Self {
         self.timing = timing;
         self
@@ -88,14 +102,19 @@ impl Verdict {
         self.timing
     }
 
-    /// Leaves a number for the same protocol's `review`.
-    pub const fn with_note(mut self, note: u8) -> Self {
+    /// Leaves a status for the same protocol's `review`. The cause is only a label, which users change.
+    pub const fn with_note(mut self, note: u16) -> Self {
         self.note = note;
         self
     }
 
-    pub const fn note(&self) -> u8 {
+    pub const fn note(&self) -> u16 {
         self.note
+    }
+
+    #[inline]
+    pub fn is_success(&self) -> bool {
+        self.kind == VerdictKind::Success && self.retryable == Retryable::Never
     }
 
     /// Why this verdict ends a call whatever the policy, if it does.

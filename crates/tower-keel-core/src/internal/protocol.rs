@@ -9,6 +9,7 @@ use crate::{Jitter, internal::backoff::Backoff, protocol::Host};
     message = "`{Self}` can't read a deadline from a `{Req}`",
     note = "`honor_caller` works with `Http::server()` and `Grpc::server()`"
 )]
+#[doc(hidden)]
 pub trait RequestTimeout<Req> {
     /// How long the caller will wait for an answer to `request`.
     fn timeout(&self, request: &Req) -> Option<Duration>;
@@ -19,6 +20,7 @@ pub trait RequestTimeout<Req> {
     message = "`{Self}` can't put a no-retry signal on a `{Res}`",
     note = "`NoRetrySignalLayer` works with `Http::server()` and `Grpc::server()`"
 )]
+#[doc(hidden)]
 pub trait Decline<Res> {
     /// Marks the failed `response` as not worth a retry.
     fn decline(&self, response: &mut Res);
@@ -26,9 +28,25 @@ pub trait Decline<Res> {
 
 /// Tells where a request is going as far as it is known, for a config's overrides.
 #[diagnostic::on_unimplemented(message = "`{Self}` can't be configured for a `{Req}`")]
+#[doc(hidden)]
 pub trait Locate<Req> {
+    /// Whether any request has a host.
+    const HAS_HOSTS: bool = false;
+
     /// The request's host, if it has one, and its path, which may be empty.
     fn locate<'r>(&self, request: &'r Req) -> (Option<Host<'r>>, &'r str);
+}
+
+/// What `CallLimits` holds besides the number of attempts.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    /// The policy's limit on waiting.
+    pub max_elapsed: Option<Duration>,
+    /// The request's own timeout, which ends the call with `Classify::expired`.
+    pub timeout: Option<Duration>,
+    /// The request tells the server how much time is left, and can be made again to tell it anew.
+    pub carries_deadline: bool,
+    pub backoff: Option<OwnBackoff>,
 }
 
 /// A protocol's say in the backoff.
@@ -40,13 +58,15 @@ pub enum OwnBackoff {
     Whole(Arc<Backoff>),
 }
 
-/// When the retry after a verdict is due. gRPC has two ways of its own.
+/// When the retry after a verdict is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
     /// After the backoff or the hint, whichever is longer.
     Backoff,
     /// After exactly the hint, and the backoff starts over.
     Exact,
-    /// At once, and counted against neither the attempts nor a budget.
-    Transparent,
+    /// The same, even if the hint is above the policy's `max_hint`.
+    ExactHoweverLong,
+    /// At once, in place of an attempt that the server never saw. That one does not count.
+    InPlace,
 }

@@ -67,7 +67,7 @@ impl Rolling {
     fn advance(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(*self.origin.get_or_insert(now));
         let target = u64::try_from(elapsed.as_nanos() / self.slot_nanos).unwrap_or(u64::MAX);
-        // A caller may bring a `now` that it read before another's later one.
+        // Two threads may read the clock in one order, and get here in the other.
         let steps = target.saturating_sub(self.current);
         for step in 1..=steps.min(SLOTS) {
             let expired = std::mem::take(&mut self.slots[index(self.current + step)]);

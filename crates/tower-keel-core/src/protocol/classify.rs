@@ -1,10 +1,12 @@
 //! Judging an outcome.
 
-use crate::{Summary, Verdict, internal::time::Instant};
+use std::time::Duration;
+
+use crate::{Summary, Verdict};
 
 /// Judges the outcome of an attempt.
 ///
-/// Do not wrap `Grpc` in a protocol of your own: its deadlines would be lost. Choose its codes.
+/// A protocol that wraps another forwards every method, the provided ones too.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't judge a `Result<{Res}, {Err}>`",
     note = "`Http` judges `http::Response`, and reqwest's with tower-keel's `reqwest` feature",
@@ -18,22 +20,22 @@ pub trait Classify<Res, Err> {
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict;
 
     /// Lets the final outcome of a call carry its `summary`. A retry calls this unless
-    /// the first attempt succeeded.
+    /// the first attempt succeeded. `Grpc` also applies the request's timeout to the outcome here, so
+    /// with such a timeout, a retry or hedge always calls it.
     fn annotate(&self, outcome: &mut Result<Res, Err>, summary: Summary) {
         let _ = (outcome, summary);
     }
 
-    /// The outcome of a call whose time is up. If an attempt has come back `with` a verdict,
-    /// only where that is the deadline's doing.
-    #[doc(hidden)]
-    fn expired(&self, with: Option<&Verdict>) -> Option<Result<Res, Err>> {
-        let _ = with;
+    /// The outcome of a call that its request's own timeout cuts off. Only `Grpc` has those.
+    ///
+    /// With `None` the call goes on, until the service keeps to the timeout that it was told, as
+    /// tonic's `Channel` does.
+    fn expired(&self) -> Option<Result<Res, Err>> {
         None
     }
 
-    /// Makes the rest of a response keep to the timeout in its request.
-    #[doc(hidden)]
-    fn limit_body(&self, response: &mut Res, expiry: Instant) {
-        let _ = (response, expiry);
+    /// Makes the rest of `response` fail once `time_left` has passed. A `DeadlineLayer` calls this.
+    fn limit_body(&self, response: &mut Res, time_left: Duration) {
+        let _ = (response, time_left);
     }
 }

@@ -1,8 +1,8 @@
 //! Sending a request again.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{num::NonZeroU32, task::Waker, time::Duration};
 
-use crate::{Verdict, internal::protocol::OwnBackoff};
+use crate::{Verdict, internal::protocol::Terms};
 
 /// Saves a request and produces it again.
 #[diagnostic::on_unimplemented(
@@ -20,7 +20,7 @@ pub trait Replay<Req, Res> {
     fn save(&self, request: &mut Req, limits: &mut CallLimits) -> Option<Self::Saved>;
 
     /// Tells the server how much time the call has left, just before an attempt is sent.
-    /// This is called only if the call has a deadline.
+    /// This is called only if the call has a deadline, and by each retry and hedge on the way down.
     fn pass_on_deadline(&self, request: &mut Req, time_left: Duration) {
         let _ = (request, time_left);
     }
@@ -35,9 +35,17 @@ pub trait Replay<Req, Res> {
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable;
 
     /// Whether a copy could be sent while the attempt before is still out, as a hedge is.
+    /// A hedge that gets `false` asks again every 25 ms.
     fn can_overlap(&self, saved: &Self::Saved) -> bool {
         let _ = saved;
         true
+    }
+
+    /// Wakes `waker` when [`can_overlap`](Self::can_overlap) may have changed, which spares a hedge
+    /// the wait for its next look.
+    #[doc(hidden)]
+    fn wake_on_overlap(&self, saved: &Self::Saved, waker: &Waker) {
+        let _ = (saved, waker);
     }
 
     /// The request for the `next` attempt.
@@ -51,11 +59,8 @@ pub trait Replay<Req, Res> {
 #[derive(Clone, Debug)]
 pub struct CallLimits {
     pub(crate) max_attempts: u32,
-    /// Ends the call with [`Classify::expired`](super::Classify::expired).
     #[doc(hidden)]
-    pub timeout: Option<Duration>,
-    #[doc(hidden)]
-    pub backoff: Option<OwnBackoff>,
+    pub own: Terms,
 }
 
 impl CallLimits {
@@ -75,6 +80,7 @@ impl CallLimits {
 pub struct NextAttempt {
     pub(crate) number: u32,
     pub(crate) is_last: bool,
+    pub(crate) in_place: bool,
 }
 
 impl NextAttempt {

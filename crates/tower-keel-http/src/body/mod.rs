@@ -4,6 +4,8 @@ mod erased;
 mod replay_body;
 mod tape;
 
+use std::task::Waker;
+
 use bytes::Bytes;
 pub(crate) use erased::Erased;
 use http_body_util::{
@@ -42,6 +44,9 @@ pub trait Replayable: Sized {
         let _ = saved;
         true
     }
+
+    #[doc(hidden)]
+    fn wake_on_overlap(_: &Self::Saved, _: &Waker) {}
 
     /// The body for another attempt, unless it is no longer intact.
     fn replay(saved: &Self::Saved) -> Option<Self>;
@@ -83,6 +88,10 @@ macro_rules! replay_by_recording {
                 saved.is_complete()
             }
 
+            fn wake_on_overlap(saved: &Self::Saved, waker: &std::task::Waker) {
+                saved.wake_when_complete(waker);
+            }
+
             fn replay(saved: &Self::Saved) -> Option<Self> {
                 saved.replay($wrap)
             }
@@ -118,6 +127,8 @@ pub trait BodyReplay<B> {
         true
     }
 
+    fn wake_on_overlap(_: &Self::Saved, _: &Waker) {}
+
     fn replay(saved: &Self::Saved) -> Option<B>;
 }
 
@@ -134,6 +145,10 @@ impl<B: Replayable> BodyReplay<B> for KnownBodies {
 
     fn can_overlap(saved: &B::Saved) -> bool {
         B::can_overlap(saved)
+    }
+
+    fn wake_on_overlap(saved: &B::Saved, waker: &Waker) {
+        B::wake_on_overlap(saved, waker);
     }
 
     fn replay(saved: &B::Saved) -> Option<B> {

@@ -5,7 +5,7 @@ use std::{
     fmt, mem,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
@@ -88,6 +88,9 @@ impl Body for ReplayBody {
             None => ready!(tape.poll_source(cx)).transpose()?,
         };
         this.ended = this.backlog.is_empty() && tape.has_ended();
+        let waiting = tape.has_ended().then(|| tape.on_end.take()).flatten();
+        drop(tape);
+        waiting.into_iter().for_each(Waker::wake);
         if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
             this.remaining = less(&this.remaining, data.len() as u64);
         }
@@ -155,6 +158,13 @@ impl SavedBody {
     /// Whether the body has been read to its end.
     pub fn is_complete(&self) -> bool {
         self.tape.as_ref().is_none_or(|tape| lock(tape).has_ended())
+    }
+
+    /// Wakes `waker` once it has been.
+    pub fn wake_when_complete(&self, waker: &Waker) {
+        if let Some(tape) = &self.tape {
+            lock(tape).on_end = Some(waker.clone());
+        }
     }
 
     /// A body that starts from the beginning. The one before it fails from now on.

@@ -26,6 +26,8 @@ pub(super) struct Tape {
     turn: Turn,
     /// Of the reader whose turn it is, while it waits for the source.
     waker: Option<Waker>,
+    /// Of a hedge that waits for the source to end.
+    pub(super) on_end: Option<Waker>,
 }
 
 enum State {
@@ -61,6 +63,7 @@ impl Tape {
             record: record_up_to.map(|limit| Record { limit, ..Record::default() }),
             turn: Turn::default(),
             waker: None,
+            on_end: None,
         }
     }
 

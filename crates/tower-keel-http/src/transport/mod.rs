@@ -13,8 +13,32 @@ use tower_keel_core::{
 
 use crate::buffer::BodyCut;
 
-/// The cause of an attempt that found nobody to connect to.
-pub const CONNECT: Cause = Cause::new("connect");
+/// What a transport error comes to. gRPC has rules of its own for the first three.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// There was nobody to connect to.
+    Connect,
+    /// There was a connection, but the server did not take the request.
+    Unseen(Cause),
+    /// The stream was reset, with this HTTP/2 error code.
+    Reset(u16),
+    /// Any other.
+    Other(Verdict),
+}
+
+impl Fault {
+    /// What it means in HTTP.
+    pub fn verdict(self) -> Verdict {
+        match self {
+            Self::Connect => Verdict::unsent().with_cause("connect"),
+            Self::Unseen(cause) => Verdict::unsent().with_cause(cause),
+            Self::Reset(code) => {
+                Verdict::transient().with_cause(Cause::new("stream reset").with_code(code))
+            }
+            Self::Other(verdict) => verdict,
+        }
+    }
+}
 
 /// `value` as an error, if it is boxed or of a known type.
 pub fn view(value: &dyn Any) -> Option<&DynError> {
@@ -41,6 +65,7 @@ pub(crate) fn status_of(_: &DynError) -> Option<StatusCode> {
 pub(crate) fn judge(error: &DynError) -> Verdict {
     chain::links(error)
         .find_map(judge_link)
+        .map(Fault::verdict)
         .or_else(|| chain::timeout(error))
         .unwrap_or_else(unknown)
 }
@@ -50,19 +75,19 @@ pub fn unknown() -> Verdict {
     Verdict::broken().with_cause("unknown error")
 }
 
-/// The verdict of one link of a source chain, if it has one.
-pub fn judge_link(link: &DynError) -> Option<Verdict> {
+/// What one link of a source chain says, if anything.
+pub fn judge_link(link: &DynError) -> Option<Fault> {
     // The response had begun, so whatever the cause says, the server saw the request.
     if link.is::<BodyCut>() {
-        return Some(Verdict::transient().with_cause("response body cut"));
+        return Some(Fault::Other(Verdict::transient().with_cause("response body cut")));
     }
     #[cfg(feature = "reqwest")]
     if let Some(error) = link.downcast_ref() {
-        return judge_reqwest(error);
+        return judge_reqwest(error).map(Fault::Other);
     }
     #[cfg(feature = "hyper")]
-    if let Some(verdict) = hyper::judge_link(link) {
-        return Some(verdict);
+    if let Some(fault) = hyper::judge_link(link) {
+        return Some(fault);
     }
     judge_io(link.downcast_ref()?)
 }
@@ -74,17 +99,17 @@ fn judge_reqwest(error: &reqwest::Error) -> Option<Verdict> {
     } else if error.is_redirect() {
         Some(Verdict::permanent().with_cause("redirect"))
     } else if error.is_timeout() && hyper::is_absent_from(error) {
-        Some(Verdict::transient().with_cause("timeout"))
+        Some(Verdict::timeout())
     } else {
         None
     }
 }
 
-fn judge_io(error: &io::Error) -> Option<Verdict> {
+fn judge_io(error: &io::Error) -> Option<Fault> {
     use io::ErrorKind as Kind;
     Some(match error.kind() {
-        Kind::ConnectionRefused => Verdict::unsent().with_cause(CONNECT),
-        Kind::TimedOut => Verdict::transient().with_cause("timeout"),
+        Kind::ConnectionRefused => Fault::Connect,
+        Kind::TimedOut => Fault::Other(Verdict::timeout()),
         Kind::ConnectionReset
         | Kind::ConnectionAborted
         | Kind::NotConnected
@@ -97,6 +122,6 @@ fn judge_io(error: &io::Error) -> Option<Verdict> {
     })
 }
 
-fn connection_lost() -> Verdict {
-    Verdict::transient().with_cause("connection lost")
+fn connection_lost() -> Fault {
+    Fault::Other(Verdict::transient().with_cause("connection lost"))
 }

@@ -42,7 +42,10 @@ where
         scope::expiring(this.timer.deadline(), || {
             if let Poll::Ready(mut outcome) = poll_and_drop(this.inner.as_mut(), cx) {
                 if let Ok(response) = &mut outcome {
-                    this.protocol.limit_body(response, this.timer.deadline());
+                    this.protocol.limit_body(
+                        response,
+                        this.timer.deadline().saturating_duration_since(Instant::now()),
+                    );
                 }
                 return Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)));
             }

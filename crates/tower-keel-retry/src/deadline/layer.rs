@@ -13,7 +13,8 @@ use super::Deadline;
 /// [`DeadlineExceeded`](tower_keel_core::DeadlineExceeded); an HTTP server answers 504.
 ///
 /// The server is told what is left by a retry or hedge beneath this layer, and not by the layer
-/// itself. A gRPC client's deadline also covers the response; an HTTP body is not covered.
+/// itself. Work that is not the call's own belongs in [`apart`](tower_keel_core::apart).
+/// A gRPC client's deadline also covers the response; an HTTP body is not covered.
 ///
 /// ```
 /// use std::{io, time::Duration};

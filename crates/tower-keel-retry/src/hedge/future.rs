@@ -1,6 +1,7 @@
 use std::{
     fmt,
     marker::PhantomData,
+    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -10,69 +11,57 @@ use std::{
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
-    Health, Retryable, Verdict, VerdictKind,
+    Health, Retryable, Summary, Verdict, VerdictKind,
     internal::{
-        budget::{Pace, Withdrawal},
-        scope::{self, Mark, Passed, RetryScope},
-        telemetry::{Event, ResendSpan, Source},
+        budget::Pace,
+        scope::{self, Returned},
+        telemetry::{Event, Source},
     },
-    protocol::{Classify, NextAttempt, Replay},
+    protocol::{Classify, Repeatable, Replay},
 };
 use tower_service::Service;
 
-use crate::polling::poll_and_drop;
+use crate::attempt::{Attempt, Judged, Sender};
+
+/// A protocol of the user's wakes nobody when its request has gone out, so it is asked this often.
+const RECHECK: Duration = Duration::from_millis(25);
 
 pin_project! {
     /// The future of [`Hedge`](super::Hedge).
     pub struct ResponseFuture<S, P, Req, Saved, F, Out> {
         #[pin]
-        first: Option<F>,
-        // Boxed, since few calls have one.
-        copy: Option<SentCopy<F>>,
-        // There until the copy is sent, or is known never to be.
-        spare: Option<Spare<S>>,
-        saved: Option<Saved>,
+        first: Option<InFlight<S, F>>,
+        copy: SecondCopy<S, F>,
         // The failure of the one that came back first.
-        failed: Option<Box<(Out, Verdict)>>,
-        protocol: P,
-        scope: RetryScope,
+        failed: Option<Box<Judged<Out>>>,
+        sender: Sender<P, Saved>,
         request: PhantomData<fn(Req)>,
     }
 }
 
-/// What it takes to send the copy.
-pub(super) struct Spare<S> {
-    pub(super) service: S,
-    pub(super) delay: Duration,
-    pub(super) timer: Option<Pin<Box<Sleep>>>,
-    pub(super) source: Arc<Source>,
+pin_project! {
+    pub(super) struct InFlight<S, F> {
+        #[pin]
+        pub(super) future: Option<F>,
+        pub(super) attempt: Attempt,
+        pub(super) service: S,
+    }
 }
 
-struct SentCopy<F> {
-    future: Pin<Box<F>>,
-    withdrawal: Withdrawal,
-    span: ResendSpan,
-    source: Arc<Source>,
+pub(super) enum SecondCopy<S, F> {
+    Planned { service: S, delay: Duration, timer: Option<Pin<Box<Sleep>>>, source: Arc<Source> },
+    // Boxed, since few calls get this far.
+    Sent { copy: Pin<Box<InFlight<S, F>>>, source: Arc<Source> },
+    None,
 }
 
 impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
     pub(super) fn new(
-        first: F,
-        spare: Option<Spare<S>>,
-        saved: Option<Saved>,
-        protocol: P,
+        first: InFlight<S, F>,
+        copy: SecondCopy<S, F>,
+        sender: Sender<P, Saved>,
     ) -> Self {
-        let scope = RetryScope::default();
-        Self {
-            first: Some(first),
-            copy: None,
-            spare,
-            saved,
-            failed: None,
-            protocol,
-            scope,
-            request: PhantomData,
-        }
+        Self { first: Some(first), copy, failed: None, sender, request: PhantomData }
     }
 }
 
@@ -82,58 +71,107 @@ where
     F: Future<Output = Result<Res, Err>>,
     P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err>,
 {
+    /// The first good outcome, or else the more telling failure.
+    fn poll_winner(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Judged<Result<Res, Err>>> {
+        loop {
+            let judged = ready!(self.as_mut().poll_either(cx));
+            let this = self.as_mut().project();
+            match this.failed.take() {
+                _ if is_good(&judged.verdict) => return Poll::Ready(judged),
+                Some(other) if weight(&other.verdict) > weight(&judged.verdict) => {
+                    return Poll::Ready(*other);
+                }
+                None if this.first.is_some() || this.copy.is_sent() => {
+                    *this.failed = Some(Box::new(judged))
+                }
+                _ => return Poll::Ready(judged),
+            }
+        }
+    }
+
     /// The next outcome of either attempt.
-    fn poll_either(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<(F::Output, Verdict)> {
+    fn poll_either(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Judged<Result<Res, Err>>> {
         let mut this = self.as_mut().project();
-        if this.first.is_some()
-            && let Poll::Ready(outcome) =
-                this.scope.enter(Mark::First, || poll_and_drop(this.first.as_mut(), cx))
+        if let Some(first) = this.first.as_mut().as_pin_mut()
+            && let Poll::Ready(judged) = Self::poll_one(this.sender, first, this.copy.is_sent(), cx)
         {
-            let verdict = judge(this.protocol, this.saved, &outcome);
-            return Poll::Ready((outcome, verdict));
+            this.first.set(None);
+            return Poll::Ready(judged);
         }
         ready!(self.as_mut().poll_send_copy(cx));
 
         let this = self.project();
-        let Some(SentCopy { future, span, .. }) = this.copy else {
-            return Poll::Pending;
-        };
-        let outcome =
-            ready!(span.in_scope(|| this.scope.enter(Mark::Repeat, || future.as_mut().poll(cx))));
-        let verdict = judge(this.protocol, this.saved, &outcome);
-        if let Some(SentCopy { withdrawal, source, .. }) = this.copy.take() {
-            if is_good(&verdict) {
-                source.emit(Event::HedgeWon);
-            }
-            withdrawal.settle(&verdict);
+        let SecondCopy::Sent { copy, source } = this.copy else { return Poll::Pending };
+        let judged = ready!(Self::poll_one(this.sender, copy.as_mut(), this.first.is_some(), cx));
+        if is_good(&judged.verdict) {
+            source.emit(Event::HedgeWon);
         }
-        Poll::Ready((outcome, verdict))
+        *this.copy = SecondCopy::None;
+        Poll::Ready(judged)
+    }
+
+    fn poll_one(
+        sender: &mut Sender<P, Saved>,
+        one: Pin<&mut InFlight<S, F>>,
+        other_is_out: bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<Judged<Result<Res, Err>>> {
+        let one = one.project();
+        let outcome = ready!(sender.poll(one.attempt, one.future, one.service, cx));
+        let verdict = sender.classify(&outcome);
+        let judged = sender.judge(one.attempt, outcome, verdict);
+        let waits = other_is_out && !is_good(&judged.verdict);
+        sender.settle(
+            one.attempt,
+            &judged.verdict,
+            if waits { Returned::Maybe } else { Returned::Surely },
+        );
+        Poll::Ready(judged)
     }
 
     /// Ready once it is settled whether there is a copy.
     fn poll_send_copy(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.project();
-        let (Some(Spare { service, delay, timer, source }), Some(saved)) =
-            (&mut *this.spare, this.saved)
+        let (SecondCopy::Planned { service, delay, timer, .. }, Some(first), sender) =
+            (&mut *this.copy, &*this.first, this.sender)
         else {
             return Poll::Ready(());
         };
-        ready!(timer.get_or_insert_with(|| Box::pin(sleep(*delay))).as_mut().poll(cx));
-        if this.protocol.can_overlap(saved)
-            && ready!(service.poll_ready(cx)).is_ok()
-            && let Some(mut withdrawal) = this.scope.withdraw(Pace::Client)
-            && let Some(mut request) = this.protocol.replay(saved, NextAttempt::new(2, true))
-        {
-            if let Some(time_left) = scope::time_left(None) {
-                this.protocol.pass_on_deadline(&mut request, time_left);
+        let timer = timer.get_or_insert_with(|| Box::pin(sleep(*delay)));
+        let may_go = loop {
+            if !delay.is_zero() {
+                ready!(timer.as_mut().poll(cx));
+                *delay = Duration::ZERO;
             }
-            withdrawal.mark_sent();
+            if sender.repeatable() != Repeatable::Idempotent {
+                break false;
+            }
+            if sender.can_overlap(cx.waker()) {
+                break ready!(service.poll_ready(cx)).is_ok();
+            }
+            ready!(timer.as_mut().poll(cx));
+            timer.set(sleep(RECHECK));
+        };
+
+        let mut attempt = first.attempt.twin();
+        if let SecondCopy::Planned { mut service, source, .. } =
+            mem::replace(this.copy, SecondCopy::None)
+            && may_go
+            && sender.pay(&mut attempt, Pace::Client)
+            && let Some(request) = sender.replay(attempt.next(true))
+        {
+            attempt.advance();
             source.emit(Event::HedgeSent);
-            let span = ResendSpan::new(1);
-            let future = Box::pin(span.in_scope(|| service.call(request)));
-            *this.copy = Some(SentCopy { future, withdrawal, span, source: Arc::clone(source) });
+            let future = Some(sender.send(&attempt, &mut service, request));
+            *this.copy =
+                SecondCopy::Sent { copy: Box::pin(InFlight { future, attempt, service }), source };
         }
-        *this.spare = None;
         Poll::Ready(())
     }
 }
@@ -147,44 +185,30 @@ where
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        loop {
-            let mut answer = ready!(self.as_mut().poll_either(cx));
-            let mut this = self.as_mut().project();
-            if !is_good(&answer.1) && (this.first.is_some() || this.copy.is_some()) {
-                *this.failed = Some(Box::new(answer));
-                continue;
-            }
-
-            if let Some(mut other) = this.failed.take() {
-                if !is_good(&answer.1) && weight(&other.1) > weight(&answer.1) {
-                    std::mem::swap(&mut answer, &mut other);
-                }
-                this.scope.report(&other.1, Passed::Maybe);
-            }
-            this.scope.report(&answer.1, Passed::Surely);
-            if answer.1.retryable() == Retryable::Declined {
-                scope::post_give_up();
-            }
-            scope::discarding(|| {
-                this.first.set(None);
-                *this.copy = None;
-            });
-            *this.spare = None;
-            return Poll::Ready(answer.0);
-        }
+        let winner = self.as_mut().poll_winner(cx);
+        let mut this = self.project();
+        let mut drop_attempts = || {
+            this.first.set(None);
+            *this.copy = SecondCopy::None;
+        };
+        let last = if let Poll::Ready(winner) = winner {
+            scope::discarding(drop_attempts);
+            winner
+        } else {
+            let timeout = ready!(this.sender.poll_timeout(cx));
+            // Dropped in scope, so that a breaker knows it for a timeout.
+            let _limits = this.sender.impose_limits();
+            drop_attempts();
+            timeout
+        };
+        Poll::Ready(this.sender.deliver(last, Summary::AT_ONCE))
     }
 }
 
-fn judge<P, Req, Res, Err>(
-    protocol: &P,
-    saved: &mut Option<P::Saved>,
-    outcome: &Result<Res, Err>,
-) -> Verdict
-where
-    P: Replay<Req, Res> + Classify<Res, Err>,
-{
-    let verdict = protocol.classify(outcome);
-    saved.as_mut().map_or(verdict, |saved| protocol.review(saved, outcome.as_ref().ok(), verdict))
+impl<S, F> SecondCopy<S, F> {
+    fn is_sent(&self) -> bool {
+        matches!(self, Self::Sent { .. })
+    }
 }
 
 /// Of two failures, the retry above should see the one that holds it back more, and a

@@ -40,7 +40,7 @@ pub struct HedgeLayer<P> {
 }
 
 impl<P> HedgeLayer<P> {
-    /// Sends the copy when the first attempt has been out for `delay`.
+    /// Sends the copy when the first attempt has been out for `delay`, and its body has been sent.
     pub fn new(protocol: P, delay: Duration) -> Self {
         Self { protocol, delay, source: Arc::new(Naming::default().source()) }
     }

@@ -4,13 +4,19 @@ use std::{
 };
 
 use tower_keel_core::{
-    internal::scope,
+    internal::scope::{Caller, Role},
     protocol::{CallLimits, Classify, Repeatable, Replay},
 };
 use tower_service::Service;
 
-use super::{ResponseFuture, future::Spare};
-use crate::HedgeLayer;
+use super::{
+    ResponseFuture,
+    future::{InFlight, SecondCopy},
+};
+use crate::{
+    HedgeLayer,
+    attempt::{Attempt, Sender},
+};
 
 /// The service that a [`HedgeLayer`] makes.
 #[derive(Clone, Debug)]
@@ -40,19 +46,28 @@ where
     fn call(&mut self, mut request: Req) -> Self::Future {
         let HedgeLayer { protocol, delay, source } = &self.layer;
         let mut limits = CallLimits::new(2);
-        let saved = protocol.save(&mut request, &mut limits).filter(|saved| {
-            limits.max_attempts() > 1 && protocol.repeatable(saved) == Repeatable::Idempotent
-        });
-        if let Some(time_left) = scope::time_left(None) {
-            protocol.pass_on_deadline(&mut request, time_left);
+        let mut sender = Sender::save(
+            Role::Hedge,
+            Caller::current(),
+            protocol.clone(),
+            &mut request,
+            &mut limits,
+        );
+        let attempt = Attempt::first(&limits);
+        let may_copy = limits.max_attempts() > 1 && sender.repeatable() == Repeatable::Idempotent;
+        if !may_copy {
+            sender.send_no_more(&attempt);
         }
-        let first = self.inner.call(request);
-        let spare = saved.as_ref().map(|_| Spare {
-            service: self.inner.clone(),
-            delay: *delay,
-            timer: None,
-            source: Arc::clone(source),
-        });
-        ResponseFuture::new(first, spare, saved, protocol.clone())
+        let future = Some(sender.send(&attempt, &mut self.inner, request));
+        let copy = match may_copy {
+            true => SecondCopy::Planned {
+                service: self.inner.clone(),
+                delay: *delay,
+                timer: None,
+                source: Arc::clone(source),
+            },
+            false => SecondCopy::None,
+        };
+        ResponseFuture::new(InFlight { future, attempt, service: self.inner.clone() }, copy, sender)
     }
 }

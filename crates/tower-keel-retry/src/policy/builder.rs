@@ -12,7 +12,7 @@ use tower_keel_core::{
 use super::{LongHint, RetryPolicy, Rules};
 use crate::{
     RetryStats,
-    hooks::{Attempt, Notice, Observers, PlannedRetry, Report},
+    hooks::{Attempt, News, Observers, PlannedRetry, Report},
 };
 
 const DEFAULT_BASE_DELAY: Duration = Duration::from_millis(500);
@@ -154,8 +154,8 @@ impl RetryPolicyBuilder {
 
     /// Calls `hook` after each attempt.
     pub fn on_attempt(self, hook: impl Fn(&Attempt) + Send + Sync + 'static) -> Self {
-        self.observe(move |notice| {
-            if let Notice::Attempted(attempt) = notice {
+        self.observe(move |news| {
+            if let News::Attempted(attempt) = news {
                 hook(attempt);
             }
         })
@@ -163,8 +163,8 @@ impl RetryPolicyBuilder {
 
     /// Calls `hook` before each sleep.
     pub fn on_retry(self, hook: impl Fn(&PlannedRetry) + Send + Sync + 'static) -> Self {
-        self.observe(move |notice| {
-            if let Notice::Planned(retry) = notice {
+        self.observe(move |news| {
+            if let News::Planned(retry) = news {
                 hook(retry);
             }
         })
@@ -172,8 +172,8 @@ impl RetryPolicyBuilder {
 
     /// Calls `hook` once at the end of each call, also of one that is dropped.
     pub fn on_finish(self, hook: impl Fn(&Report) + Send + Sync + 'static) -> Self {
-        self.observe(move |notice| {
-            if let Notice::Finished(report) = notice {
+        self.observe(move |news| {
+            if let News::Finished(report) = news {
                 hook(report);
             }
         })
@@ -181,7 +181,7 @@ impl RetryPolicyBuilder {
 
     /// Keeps totals in `stats`.
     pub fn stats(self, stats: RetryStats) -> Self {
-        self.observe(move |notice| stats.count(notice))
+        self.observe(move |news| stats.count(news))
     }
 
     pub(super) fn preset_floor(mut self, floor: Duration) -> Self {
@@ -189,7 +189,7 @@ impl RetryPolicyBuilder {
         self
     }
 
-    fn observe(mut self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
+    fn observe(mut self, observer: impl Fn(News<'_>) + Send + Sync + 'static) -> Self {
         self.observers.add(observer);
         self
     }

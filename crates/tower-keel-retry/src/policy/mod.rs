@@ -51,12 +51,6 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    /// Whether a call that succeeds at once has nothing to keep track of.
-    #[inline]
-    pub(crate) fn is_plain(&self) -> bool {
-        self.settings.max_elapsed.is_none() && self.settings.observers.is_empty()
-    }
-
     /// The backoff of a call whose protocol may have a say in it.
     pub(crate) fn backoff<'a>(&'a self, own: Option<&'a OwnBackoff>) -> Cow<'a, Backoff> {
         match own {
@@ -113,7 +107,10 @@ impl RetryPolicy {
 
     #[inline]
     pub(crate) fn limits(&self) -> CallLimits {
-        CallLimits::new(self.rules().settings.max_attempts)
+        let settings = &self.rules().settings;
+        let mut limits = CallLimits::new(settings.max_attempts);
+        limits.own.max_elapsed = settings.max_elapsed;
+        limits
     }
 
     fn preset(attempts: u32, floor: Duration, cap: Duration) -> Self {

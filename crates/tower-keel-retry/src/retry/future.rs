@@ -1,21 +1,25 @@
 use std::{
     fmt,
     marker::PhantomData,
+    ops::ControlFlow::{self, Break, Continue},
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     StopReason, Summary, Verdict,
-    internal::scope::{self, BudgetScope},
-    protocol::{Classify, Repeatable, Replay},
+    internal::scope::BudgetScope,
+    protocol::{Classify, Replay},
 };
 use tower_service::Service;
 
-use crate::{call::Call, error::ErrorMode, polling::poll_and_drop};
+use crate::{
+    attempt::{Judged, Sender},
+    call::Call,
+    error::ErrorMode,
+};
 
 pin_project! {
     /// The future of [`Retry`](super::Retry).
@@ -23,54 +27,46 @@ pin_project! {
     // an async block, so each has a parameter of its own.
     pub struct ResponseFuture<S, P, M, Req, Saved, F> {
         #[pin]
-        attempts: Attempts<S, P, M, Req, Saved, F>,
-        budget: Option<BudgetScope>,
+        retry_loop: RetryLoop<S, P, M, Req, Saved, F>,
+        budget: BudgetScope,
     }
 }
 
 pin_project! {
-    /// The retry loop. It has either an attempt or a pause.
-    struct Attempts<S, P, M, Req, Saved, F> {
+    // In this order, no run of fields is long enough to be moved by a call to `memcpy`.
+    #[repr(C)]
+    struct RetryLoop<S, P, M, Req, Saved, F> {
         #[pin]
-        attempt: Option<F>,
-        pause: Option<Box<Pause<Req>>>,
-        spare: Spare<S, Saved>,
-        protocol: P,
+        state: State<F, Req>,
+        service: S,
+        sender: Sender<P, Saved>,
         call: Call,
         mode: PhantomData<fn() -> M>,
     }
 }
 
-/// What it takes to make another attempt.
-pub(super) struct Spare<S, Saved> {
-    pub(super) service: S,
-    pub(super) saved: Option<Saved>,
-}
-
-/// The time between two attempts. Boxed, so that its request does not weigh on every call.
-struct Pause<Req> {
-    sleep: Pin<Box<Sleep>>,
-    request: Req,
+pin_project! {
+    // The request is boxed, so that it does not weigh on the calls that succeed at once.
+    #[project = StateProjection]
+    #[project_replace = OwnedState]
+    enum State<F, Req> {
+        Attempting { #[pin] future: Option<F> },
+        BackingOff { sleep: Pin<Box<Sleep>>, request: Box<Req> },
+        Done,
+    }
 }
 
 impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         first: F,
-        spare: Spare<S, Saved>,
-        protocol: P,
+        service: S,
+        sender: Sender<P, Saved>,
         call: Call,
-        budget: Option<BudgetScope>,
+        budget: BudgetScope,
     ) -> Self {
-        let attempts = Attempts {
-            attempt: Some(first),
-            pause: None,
-            spare,
-            protocol,
-            call,
-            mode: PhantomData,
-        };
-        Self { attempts, budget }
+        let state = State::Attempting { future: Some(first) };
+        Self { retry_loop: RetryLoop { state, service, sender, call, mode: PhantomData }, budget }
     }
 }
 
@@ -85,129 +81,125 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        BudgetScope::enter_any(this.budget, || this.attempts.poll(cx))
+        let mut this = self.project();
+        let _entered = this.budget.enter();
+        // The attempt goes first, so that an answer that came in time is not lost to a late poll.
+        match this.retry_loop.as_mut().poll(cx) {
+            Poll::Pending => this.retry_loop.poll_timeout(cx),
+            ready => ready,
+        }
     }
 }
 
-impl<S, P, M, Req, Saved, F, Res, Err> Attempts<S, P, M, Req, Saved, F>
+impl<S, P, M, Req, Saved, F, Res, Err> RetryLoop<S, P, M, Req, Saved, F>
 where
     S: Service<Req, Response = Res, Error = Err, Future = F>,
     F: Future<Output = Result<Res, Err>>,
     P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err>,
     M: ErrorMode<Err>,
 {
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
         loop {
-            if self.pause.is_some() {
-                match self.as_mut().poll_pause(cx) {
-                    Poll::Ready(Ok(())) => {}
-                    Poll::Ready(Err(error)) => return Poll::Ready(self.end_unready(error)),
-                    Poll::Pending => break,
-                }
-            }
             let this = self.as_mut().project();
-            let Poll::Ready(outcome) = this.call.enter(|| poll_and_drop(this.attempt, cx)) else {
-                break;
-            };
-            let verdict = this.protocol.classify(&outcome);
-            if this.call.succeeds_unwatched(&verdict) {
-                return Poll::Ready(outcome.map_err(|error| M::wrap(error, Summary::AT_ONCE)));
-            }
-            if let Some(result) = self.as_mut().conclude(outcome, verdict) {
-                return Poll::Ready(result);
+            let (call, sender) = (this.call, this.sender);
+            match this.state.project() {
+                StateProjection::Attempting { future } => {
+                    let outcome = ready!(sender.poll(&mut call.attempt, future, this.service, cx));
+                    let verdict = sender.classify(&outcome);
+                    if call.succeeds_unwatched(sender, &verdict) {
+                        return Poll::Ready(wrap::<_, _, M>(outcome, Summary::AT_ONCE));
+                    }
+                    if let Break(result) = self.as_mut().conclude(outcome, verdict) {
+                        return Poll::Ready(result);
+                    }
+                }
+                StateProjection::BackingOff { sleep, .. } => {
+                    ready!(sleep.as_mut().poll(cx));
+                    match ready!(this.service.poll_ready(cx)) {
+                        Ok(()) => self.as_mut().send_retry(),
+                        Err(error) => return Poll::Ready(self.fail_unready(error)),
+                    }
+                }
+                StateProjection::Done => panic!("polled after completion"),
             }
         }
-        // The attempt went first, so that an answer that came in time is not lost to a late poll.
-        if self.call.expiry().is_some() { self.poll_expiry(cx) } else { Poll::Pending }
     }
 
-    /// Gives the call's result, or else begins a pause. The outcome is dropped before
-    /// that, since it may pin a connection.
+    /// Backs off, or else gives the call's result. The outcome is not kept through the sleep, since
+    /// it may pin a connection.
     #[inline(never)]
     fn conclude(
         mut self: Pin<&mut Self>,
         outcome: Result<Res, Err>,
-        mut verdict: Verdict,
-    ) -> Option<Result<Res, M::Error>> {
-        let this = self.as_mut().project();
-        let (call, protocol, saved) = (this.call, &*this.protocol, &mut this.spare.saved);
-        // Nothing is saved for an only attempt, and that is not why it is the last.
-        let mut repeatable =
-            if call.attempts_left() == 0 { Repeatable::Idempotent } else { Repeatable::No };
-        if verdict.ends_call() != Some(StopReason::Succeeded) {
-            // Whoever else was told the deadline may report it first, and in other words.
-            if scope::time_left(call.expiry()) == Some(Duration::ZERO)
-                && let Some(outcome) = protocol.expired(Some(&verdict))
-            {
-                let summary = call.expire(true);
-                return Some(self.deliver(outcome, summary));
+        verdict: Verdict,
+    ) -> ControlFlow<Result<Res, M::Error>> {
+        let mut this = self.as_mut().project();
+        let judged = this.sender.judge(&mut this.call.attempt, outcome, verdict);
+        match this.call.conclude(this.sender, &judged) {
+            Continue((request, delay)) => {
+                this.state.set(State::BackingOff {
+                    sleep: Box::pin(sleep(delay)),
+                    request: Box::new(request),
+                });
+                Continue(())
             }
-            if let Some(saved) = saved {
-                verdict = protocol.review(saved, outcome.as_ref().ok(), verdict);
-                repeatable = protocol.repeatable(saved);
-            }
-        }
-        match call.conclude(verdict, repeatable, |next| protocol.replay(saved.as_mut()?, next)) {
-            Ok((request, delay)) => {
-                *this.pause = Some(Box::new(Pause { sleep: Box::pin(sleep(delay)), request }));
-                None
-            }
-            Err(summary) => Some(self.deliver(outcome, summary)),
+            Break(summary) => Break(self.finish(judged, summary)),
         }
     }
 
-    /// Sends the next attempt, once the delay is over and the service is ready.
     #[cold]
-    fn poll_pause(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Err>> {
+    fn send_retry(self: Pin<&mut Self>) {
         let mut this = self.project();
-        let (call, service) = (this.call, &mut this.spare.service);
-        if let Some(pause) = this.pause {
-            ready!(pause.sleep.as_mut().poll(cx));
-            ready!(service.poll_ready(cx))?;
+        if let OwnedState::BackingOff { request, .. } =
+            this.state.as_mut().project_replace(State::Done)
+        {
+            this.call.resume();
+            let future = this.sender.send(&this.call.attempt, this.service, *request);
+            this.state.set(State::Attempting { future: Some(future) });
         }
-        if let Some(pause) = this.pause.take() {
-            let mut request = pause.request;
-            if let Some(time_left) = scope::time_left(call.expiry()) {
-                this.protocol.pass_on_deadline(&mut request, time_left);
-            }
-            call.resume();
-            this.attempt.set(Some(call.enter(|| service.call(request))));
-        }
-        Poll::Ready(Ok(()))
     }
 
     #[cold]
-    fn end_unready(mut self: Pin<&mut Self>, error: Err) -> Result<Res, M::Error> {
+    fn fail_unready(mut self: Pin<&mut Self>, error: Err) -> Result<Res, M::Error> {
         let summary = self.as_mut().project().call.finish(StopReason::NotReady, None);
-        self.deliver(Err(error), summary)
+        self.finish(
+            Judged { outcome: Err(error), verdict: Verdict::local(), notice: None },
+            summary,
+        )
+    }
+
+    #[inline]
+    fn poll_timeout(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
+        let mut this = self.as_mut().project();
+        let judged = ready!(this.sender.poll_timeout(cx));
+        if let State::Attempting { .. } = *this.state {
+            // Dropped in scope, so that a breaker knows it for a timeout.
+            this.sender.enter(&mut this.call.attempt, || this.state.set(State::Done));
+            this.call.note_attempt(judged.verdict);
+        }
+        let summary = this.call.finish(StopReason::Deadline, Some(&judged.verdict));
+        Poll::Ready(self.finish(judged, summary))
     }
 
     #[inline(never)]
-    fn poll_expiry(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
-        let mut this = self.as_mut().project();
-        ready!(this.call.poll_expiry(cx));
-        let Some(outcome) = this.protocol.expired(None) else {
-            return Poll::Pending;
-        };
-        let during_attempt = this.attempt.is_some();
-        this.call.enter(|| this.attempt.set(None));
-        let summary = this.call.expire(during_attempt);
-        Poll::Ready(self.deliver(outcome, summary))
+    fn finish(
+        self: Pin<&mut Self>,
+        last: Judged<Result<Res, Err>>,
+        summary: Summary,
+    ) -> Result<Res, M::Error> {
+        let mut this = self.project();
+        this.state.set(State::Done);
+        wrap::<_, _, M>(this.sender.deliver(last, summary), summary)
     }
+}
 
-    /// Turns the last outcome into the call's result.
-    fn deliver(&self, mut outcome: Result<Res, Err>, summary: Summary) -> Result<Res, M::Error> {
-        if let (Ok(response), Some(expiry)) = (&mut outcome, self.call.expiry()) {
-            self.protocol.limit_body(response, expiry);
-        }
-        // Annotating may allocate, which a plain success should not pay for.
-        if summary != Summary::AT_ONCE {
-            self.protocol.annotate(&mut outcome, summary);
-        }
-        outcome.map_err(|error| M::wrap(error, summary))
-    }
+#[inline(always)]
+fn wrap<Res, Err, M: ErrorMode<Err>>(
+    outcome: Result<Res, Err>,
+    summary: Summary,
+) -> Result<Res, M::Error> {
+    outcome.map_err(|error| M::wrap(error, summary))
 }
 
 impl<S, P, M, Req, Saved, F> fmt::Debug for ResponseFuture<S, P, M, Req, Saved, F> {

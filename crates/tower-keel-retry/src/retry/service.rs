@@ -5,14 +5,15 @@ use std::{
 
 use tower_keel_core::{
     StopReason, Summary,
-    internal::scope::{self, BudgetScope},
+    internal::scope::{BudgetScope, Caller, Role},
     protocol::{Classify, Replay},
 };
 use tower_service::Service;
 
-use super::{ResponseFuture, future::Spare};
+use super::ResponseFuture;
 use crate::{
     RetryLayer,
+    attempt::Sender,
     call::Call,
     error::{ErrorMode, OriginalError},
 };
@@ -47,21 +48,17 @@ where
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let RetryLayer { protocol, policy, budget, .. } = &self.layer;
-        let mut limits = policy.limits();
-        let saved = protocol.save(&mut request, &mut limits);
-        let call = Call::start(policy.clone(), limits);
-        if let Some(time_left) = scope::time_left(call.expiry()) {
-            protocol.pass_on_deadline(&mut request, time_left);
+        let outer = Caller::current();
+        let budget = BudgetScope::new(budget.clone(), outer);
+        let caller = if self.layer.budget.is_some() { Caller::Layer } else { outer };
+        let (sender, call);
+        {
+            let mut limits = policy.limits();
+            sender = Sender::save(Role::Retry, caller, protocol.clone(), &mut request, &mut limits);
+            call = Call::start(policy.clone(), &limits);
         }
         // The first attempt takes this instance's readiness. Retries wait for the clone's.
-        let first = self.inner.call(request);
-        let spare = Spare { service: self.inner.clone(), saved };
-        ResponseFuture::new(
-            first,
-            spare,
-            protocol.clone(),
-            call,
-            budget.clone().map(BudgetScope::new),
-        )
+        let first = sender.send(&call.attempt, &mut self.inner, request);
+        ResponseFuture::new(first, self.inner.clone(), sender, call, budget)
     }
 }

@@ -102,14 +102,18 @@ impl<P: Clone> Stack<P> {
                 }
             )+};
         }
+        // Only a breaker with no keys can reject a call without waiting for the service to be ready.
+        let per_host = P::HAS_HOSTS && breaker.as_ref().is_some_and(|breaker| breaker.per_host);
+        let guard = breaker
+            .as_ref()
+            .map(|breaker| CircuitBreakerLayer::new(protocol()).breaker(breaker.settings.clone()));
         // From the inside out.
         wrap!(
             deadlines.attempt.map(|limit| DeadlineLayer::new(protocol(), limit)),
-            breaker.as_ref().map(|Keyed { settings, per_host }| {
-                CircuitBreakerLayer::new(protocol())
-                    .breaker(settings.clone())
-                    .keyed_by(PerHost(hosts(&self.protocol, *per_host)))
-            }),
+            guard.clone().filter(|_| !per_host),
+            guard
+                .filter(|_| per_host)
+                .map(|layer| layer.keyed_by(PerHost(hosts(&self.protocol, true)))),
             &self.hedge,
             &self.cooldown,
             Some(RetryLayer::new(protocol()).policy(retry.clone())),

@@ -44,6 +44,6 @@ pub enum Pace {
 #[derive(Debug)]
 pub enum Receipt {
     Free,
-    /// The number means something to the account alone.
+    /// What the account needs for a refund: a slot of its window, or a cost.
     Paid(u64),
 }

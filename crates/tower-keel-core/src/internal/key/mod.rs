@@ -12,6 +12,7 @@ use crate::{
 };
 
 /// Gives the key of a request.
+#[doc(hidden)]
 pub trait KeyOf<Req> {
     const KIND: KeyKind;
 

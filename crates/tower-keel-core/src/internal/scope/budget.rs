@@ -1,100 +1,72 @@
 //! A budget's side of the scope.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
-use super::{Mark, Offer, holds, with};
+use super::{
+    frame::{on_exit, with},
+    layers::{BudgetScope, Caller, Deposit, Layer},
+    stack,
+};
 use crate::internal::budget::Account;
 
-/// One call's passage through a budget.
-#[derive(Debug)]
-pub struct BudgetScope {
-    /// Moved into the scope during a poll, which spares a reference count.
-    account: Option<Arc<dyn Account>>,
-    standing: Standing,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
-    Unpolled,
-    Unclaimed,
-    Offered,
-    Claimed,
-}
-
 impl BudgetScope {
-    #[inline]
-    pub fn new(account: Arc<dyn Account>) -> Self {
-        Self { account: Some(account), standing: Standing::Unpolled }
+    #[inline(always)]
+    pub fn new(account: Option<Arc<dyn Account>>, caller: Caller) -> Self {
+        Self { account, caller, deposit: Deposit::Due, taken: false }
     }
 
-    /// Runs `beneath` with the budget in scope.
+    /// The budget is in the frame until the result is dropped. The first time, this makes the deposit.
     #[inline(always)]
-    pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        let _entered = self.stack();
-        beneath()
-    }
-
-    /// As [`enter`](Self::enter), if there is a `budget`.
-    #[inline(always)]
-    pub fn enter_any<R>(budget: &mut Option<Self>, beneath: impl FnOnce() -> R) -> R {
-        match budget {
-            Some(budget) => budget.enter(beneath),
-            None => beneath(),
-        }
-    }
-
-    #[inline(always)]
-    fn stack(&mut self) -> Entered<'_> {
-        if let (Standing::Unpolled, Some(account)) = (self.standing, &self.account)
-            // A budget that is stacked twice still sees only one call.
-            && with(|scope| scope.frame.mark != Some(Mark::Repeat) && !holds(&scope.stacked, account))
-        {
-            account.deposit();
-        }
-        let claims = with(|scope| {
-            if let Some(account) = self.account.take() {
-                scope.stacked.push(account);
+    pub fn enter(&mut self) -> Option<impl Sized> {
+        self.account.as_ref()?;
+        let outer = with(|frame| {
+            if self.deposit == Deposit::Due {
+                self.deposit = Deposit::Made;
+                if let Some(account) = &self.account
+                    && (frame.layers.is_empty() || !is_deposited(account, &mut frame.layers))
+                {
+                    account.deposit();
+                }
             }
-            scope.claims
+            let empty = || Layer::Budget(Self::default());
+            if let Layer::Budget(place) = frame.layers.push(|place| !place.is_sender(), empty) {
+                self.move_to(place);
+            }
+            mem::replace(&mut frame.caller, Caller::Future)
         });
-        Entered { budget: self, claims }
+        Some(on_exit(move |frame| {
+            frame.caller = outer;
+            if let Some(Layer::Budget(place)) = frame.layers.pop() {
+                place.move_to(self);
+            }
+        }))
     }
 
-    /// Keeps the retry above informed of whether this budget is its to use.
-    #[inline(never)]
-    fn tell_retry_above(&mut self, claimed: bool) {
-        with(|scope| {
-            let (offer, standing): (fn(_) -> _, _) = match self.standing {
-                Standing::Offered if claimed => (Offer::Retracted, Standing::Claimed),
-                Standing::Offered | Standing::Claimed => return,
-                Standing::Unpolled | Standing::Unclaimed => (Offer::Made, Standing::Offered),
-            };
-            if scope.frame.mark.is_some() {
-                scope.offers.extend(self.account.clone().map(offer));
-                self.standing = standing;
-            } else {
-                self.standing = if claimed { Standing::Claimed } else { Standing::Unclaimed };
-            }
-        });
+    /// Field by field, since a wider copy of what was just written stalls the processor.
+    #[inline(always)]
+    fn move_to(&mut self, empty: &mut Self) {
+        mem::swap(&mut self.account, &mut empty.account);
+        (empty.caller, empty.deposit, empty.taken) = (self.caller, self.deposit, self.taken);
     }
 }
 
-struct Entered<'a> {
-    budget: &'a mut BudgetScope,
-    claims: usize,
-}
-
-impl Drop for Entered<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        let claimed = with(|scope| {
-            self.budget.account = scope.stacked.pop();
-            scope.claims != self.claims
-        });
-        if claimed && self.budget.standing != Standing::Offered {
-            self.budget.standing = Standing::Claimed;
-        } else {
-            self.budget.tell_retry_above(claimed);
+/// Tells the layers `above` that a call passes `account`, and returns whether one of them has
+/// deposited it there.
+#[inline(never)]
+fn is_deposited(account: &Arc<dyn Account>, above: &mut [Layer]) -> bool {
+    let (first_payer, mut deposited) = (stack::first_payer(above), false);
+    for (at, layer) in above.iter_mut().enumerate() {
+        match layer {
+            Layer::Budget(outer) => {
+                let same = outer.account.as_ref().is_some_and(|own| Arc::ptr_eq(own, account));
+                if same && outer.deposit == Deposit::Made {
+                    (outer.deposit, deposited) = (Deposit::Shared, true);
+                }
+            }
+            Layer::Sender(sender, signals) => {
+                deposited |= sender.passed.note(account, signals.attempt, at >= first_payer);
+            }
         }
     }
+    deposited
 }

@@ -1,79 +1,119 @@
-//! The notices that layers leave for one another.
+//! What the layers tell one another, besides budgets and deadlines.
 
-use std::cell::Cell;
+use std::mem;
 
-use crate::{RejectReason, internal::time::Instant};
+use super::{
+    frame::{on_exit, with},
+    layers::{Caller, Layer, Notice, Resend, Signals},
+};
 
-thread_local! {
-    static REJECTION: Cell<Option<Rejection>> = const { Cell::new(None) };
-    static DISCARDING: Cell<bool> = const { Cell::new(false) };
-    static GAVE_UP: Cell<bool> = const { Cell::new(false) };
+impl Caller {
+    /// The caller of the layer that is being called now.
+    #[inline]
+    pub fn current() -> Self {
+        with(|frame| frame.caller)
+    }
+
+    /// Runs `call`, whose layers see this as their caller.
+    #[inline(always)]
+    pub fn call<R>(self, call: impl FnOnce() -> R) -> R {
+        let outer = with(|frame| mem::replace(&mut frame.caller, self));
+        let _restore = on_exit(move |frame| frame.caller = outer);
+        call()
+    }
 }
 
-/// A layer's notice that it rejects everything for a while.
+/// The nearest sender above a layer in its own stack.
 #[derive(Clone, Copy, Debug)]
-pub struct Rejection {
-    pub until: Instant,
-    pub reason: RejectReason,
+pub enum Recipient {
+    /// The frame shows the layers above only during a poll.
+    Unlocated(Caller),
+    /// Its place in the frame.
+    At(u16),
+    Nobody,
 }
 
-/// Tells the retry above that every attempt before `until` would be rejected.
-pub fn post_rejection(until: Instant, reason: RejectReason) {
-    if rejection().is_none_or(|known| known.until < until) {
-        REJECTION.set(Some(Rejection { until, reason }));
-    }
-}
-
-/// What was posted during the attempt that was polled last. It stays in place, since an
-/// outer retry that sees the same failure faces the same circuit.
-pub fn rejection() -> Option<Rejection> {
-    REJECTION.get()
-}
-
-#[inline]
-pub(super) fn clear_rejection() {
-    REJECTION.with(|rejection| rejection.set(None));
-}
-
-/// What has been posted for the layers above.
-pub(super) struct Posted(Option<Rejection>, bool);
-
-impl Posted {
-    pub(super) fn now() -> Self {
-        Self(REJECTION.get(), GAVE_UP.get())
+impl Recipient {
+    /// Looks the sender up. A layer that tells it anything on being dropped must have done this
+    /// in a poll, since a drop may come from a timeout in another stack.
+    #[inline]
+    pub fn locate(&mut self) {
+        if let Self::Unlocated(caller) = *self {
+            *self = Self::find(caller, |caller| caller == Caller::Future);
+        }
     }
 
-    pub(super) fn restore(&self) {
-        REJECTION.set(self.0);
-        GAVE_UP.set(self.1);
+    /// Goes up from a layer with this `caller`, as far as the first caller that `is_apart`.
+    #[inline]
+    pub(super) fn find(mut caller: Caller, is_apart: impl Fn(Caller) -> bool) -> Self {
+        let place = with(|frame| {
+            for (at, layer) in frame.layers.iter().enumerate().rev() {
+                match layer {
+                    _ if is_apart(caller) => break,
+                    Layer::Budget(budget) => caller = budget.caller,
+                    Layer::Sender(..) => return at.try_into().ok(),
+                }
+            }
+            None
+        });
+        place.map_or(Self::Nobody, Self::At)
+    }
+
+    /// Tells the sender of a `notice` that goes with the failure that is being returned.
+    pub fn post(&mut self, notice: Notice) {
+        self.signal(|signals| {
+            if signals.notice.as_ref().is_none_or(|known| known.until < notice.until) {
+                signals.notice = Some(Box::new(notice));
+            }
+        });
+    }
+
+    /// Whether the sender will now drop this request, and send a new one. See [`Resend`].
+    pub fn ask_to_resend(&mut self) -> bool {
+        self.signal(|signals| {
+            if signals.resend != Resend::Unneeded {
+                signals.resend = Resend::Asked;
+            }
+            signals.resend == Resend::Asked
+        })
+    }
+
+    /// Whether this is such a new request.
+    pub fn has_resent(&mut self) -> bool {
+        self.signal(|signals| signals.resend == Resend::Made)
+    }
+
+    fn signal<R: Default>(&mut self, action: impl FnOnce(&mut Signals) -> R) -> R {
+        self.locate();
+        let Self::At(at) = *self else { return R::default() };
+        with(|frame| match frame.layers.get_mut(usize::from(at)) {
+            Some(Layer::Sender(_, signals)) => action(signals),
+            _ => R::default(),
+        })
     }
 }
 
 /// Runs `drop_loser`, which no breaker is to hold against the backend.
 pub fn discarding(drop_loser: impl FnOnce()) {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            DISCARDING.set(self.0);
-        }
-    }
-    let _restore = Restore(DISCARDING.replace(true));
+    let outer = with(|frame| mem::replace(&mut frame.discarding, true));
+    let _restore = on_exit(|frame| frame.discarding = outer);
     drop_loser();
 }
 
 pub fn is_discarding() -> bool {
-    DISCARDING.get()
+    with(|frame| frame.discarding)
 }
 
 /// Tells a server above that retrying its request would only repeat this call's retries.
 pub fn post_give_up() {
-    GAVE_UP.set(true);
+    with(|frame| frame.gave_up = true);
 }
 
 /// Runs `beneath`, and tells whether a retry gave up in it.
 pub fn watch_give_up<R>(beneath: impl FnOnce() -> R) -> (R, bool) {
     // Nobody clears what is posted with no watcher, so each watch starts afresh.
-    let outer = GAVE_UP.take();
+    let outer = with(|frame| mem::take(&mut frame.gave_up));
+    let _restore = on_exit(|frame| frame.gave_up |= outer);
     let result = beneath();
-    (result, GAVE_UP.replace(outer || GAVE_UP.get()))
+    (result, with(|frame| frame.gave_up))
 }

@@ -111,9 +111,4 @@ impl ResendSpan {
             self.0.as_ref().map(::tracing::Span::enter),
         )
     }
-
-    pub fn in_scope<R>(&self, action: impl FnOnce() -> R) -> R {
-        let _entered = self.enter();
-        action()
-    }
 }

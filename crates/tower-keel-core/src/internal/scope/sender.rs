@@ -1,0 +1,150 @@
+//! A sender's side of the scope.
+
+use std::{mem, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{
+    frame::{on_exit, with},
+    layers::{BudgetScope, Caller, Layer, Notice, Role, SenderScope, Signals},
+    passed::Passed,
+    signals::Recipient,
+    stack,
+};
+use crate::{
+    Verdict,
+    internal::budget::{Account, Pace, Withdrawal},
+};
+
+/// Whether an attempt's outcome goes up to the layer above.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returned {
+    /// A sender above will judge it too, and a budget that both use must hear of it only once.
+    Surely,
+    Maybe,
+}
+
+impl SenderScope {
+    #[inline]
+    pub fn new(role: Role, caller: Caller) -> Self {
+        Self { role, caller, passed: Passed::default() }
+    }
+
+    /// Runs `beneath` as part of an attempt. The layers there read and write its `signals`.
+    #[inline(always)]
+    pub fn enter<R>(&mut self, signals: &mut Signals, beneath: impl FnOnce() -> R) -> R {
+        let outer = with(|frame| {
+            let empty = || Layer::Sender(Self::default(), Signals::default());
+            if let Layer::Sender(place, told) = frame.layers.push(Layer::is_sender, empty) {
+                (place.role, place.caller) = (self.role, self.caller);
+                (told.attempt, told.resend) = (signals.attempt, signals.resend);
+                self.move_passed_to(place);
+            }
+            mem::replace(&mut frame.caller, Caller::Future)
+        });
+        let _leave = on_exit(move |frame| {
+            frame.caller = outer;
+            if let Some(Layer::Sender(place, told)) = frame.layers.pop() {
+                place.move_passed_to(self);
+                signals.resend = told.resend;
+                if told.notice.is_some() || signals.notice.is_some() {
+                    signals.notice = told.notice.take();
+                }
+            }
+            if frame.layers.len() > 1 && self.role == Role::Retry {
+                self.take_budgets(&mut frame.layers);
+            }
+        });
+        beneath()
+    }
+
+    #[inline(always)]
+    fn move_passed_to(&mut self, empty: &mut Self) {
+        if !self.passed.is_empty() {
+            mem::swap(&mut self.passed, &mut empty.passed);
+        }
+    }
+
+    /// Notes that `attempt` is sent anew, which is no further call for the budgets beneath.
+    pub fn resend(&mut self, attempt: u32) {
+        self.passed.begin_again(attempt);
+    }
+
+    /// Hands the sender above the `notice` that goes with the failure that this one returns.
+    pub fn pass_up(&self, notice: Notice) {
+        // A retry behind a `Buffer` is more likely another client's than a part of this stack.
+        let is_apart = |caller| {
+            caller == Caller::Future || (caller == Caller::Unknown && self.role == Role::Retry)
+        };
+        Recipient::find(self.caller, is_apart).post(notice);
+    }
+
+    /// Tells the budgets how an attempt ended.
+    #[inline(always)]
+    pub fn report(&self, verdict: &Verdict, returned: Returned) {
+        with(|frame| match &frame.layers[..] {
+            [Layer::Budget(BudgetScope { account: Some(only), .. })] if self.passed.is_empty() => {
+                only.record(verdict)
+            }
+            above => self.report_to_all(above, verdict, returned),
+        });
+    }
+
+    /// Pays for a further attempt from every budget, or from none.
+    pub fn withdraw(&self, pace: Pace) -> Option<Withdrawal> {
+        let accounts = with(|frame| self.accounts(&frame.layers).into_iter().cloned().collect());
+        Withdrawal::from_all(accounts, pace)
+    }
+
+    #[inline(never)]
+    fn report_to_all(&self, above: &[Layer], verdict: &Verdict, returned: Returned) {
+        let sharers = match self.own_stack(above) {
+            Some(stack) if self.role == Role::Retry => stack,
+            _ => above,
+        };
+        if returned == Returned::Maybe || !sharers.iter().any(Layer::is_sender) {
+            self.accounts(above).iter().for_each(|account| account.record(verdict));
+        }
+    }
+
+    /// The part of its stack that is `above` it, unless the whole stack has no budget.
+    fn own_stack<'a>(&self, above: &'a [Layer]) -> Option<&'a [Layer]> {
+        let stack = &above[stack::start(above, self)..];
+        let has_budget =
+            !stack.iter().all(Layer::is_sender) || self.passed.accounts().next().is_some();
+        has_budget.then_some(stack)
+    }
+
+    /// The budgets that it pays from, each once.
+    fn accounts<'a>(&'a self, above: &'a [Layer]) -> SmallVec<[&'a Arc<dyn Account>; 4]> {
+        let nearest_budgets = || above.rsplit(Layer::is_sender).find(|run| !run.is_empty());
+        let layers = self.own_stack(above).or_else(nearest_budgets).unwrap_or_default();
+        let stacked = layers.iter().filter_map(Layer::account);
+        let mut accounts = SmallVec::new();
+        for account in stacked.chain(self.passed.accounts()) {
+            if !accounts.iter().any(|known: &&_| Arc::ptr_eq(known, account)) {
+                accounts.push(account);
+            }
+        }
+        accounts
+    }
+
+    /// A budget above a retry is polled first, so the senders of other stacks have noted it as theirs.
+    #[inline(never)]
+    fn take_budgets(&self, above: &mut [Layer]) {
+        let start = stack::start(above, self);
+        for at in start..above.len() {
+            let (further_up, rest) = above.split_at_mut(at);
+            if let Layer::Budget(BudgetScope { account: Some(account), taken, .. }) = &mut rest[0]
+                && !mem::replace(taken, true)
+            {
+                let first_payer = stack::first_payer(further_up);
+                for layer in further_up.iter_mut().take(start).skip(first_payer) {
+                    if let Layer::Sender(other, _) = layer {
+                        other.passed.give_up(account);
+                    }
+                }
+            }
+        }
+    }
+}

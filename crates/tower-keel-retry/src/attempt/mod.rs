@@ -1,0 +1,91 @@
+//! The one owner of an attempt.
+//!
+//! A [`Sender`] saves the request, pays for an attempt, stamps it with the time left, sends and
+//! polls it in the scope, judges its outcome and settles with the budgets. The retry, the hedge
+//! and `Retrier` each have one, and decide only when the next attempt goes.
+
+mod sender;
+mod timeout;
+
+pub(crate) use sender::Sender;
+use tower_keel_core::{
+    Verdict,
+    internal::{
+        budget::Withdrawal,
+        scope::{Notice, Resend, Signals},
+        telemetry::ResendSpan,
+    },
+    protocol::{CallLimits, NextAttempt},
+};
+
+/// One send of a request.
+#[derive(Debug)]
+pub(crate) struct Attempt {
+    signals: Signals,
+    /// Boxed, since a first attempt has none.
+    repeat: Option<Box<Repeat>>,
+}
+
+#[derive(Debug, Default)]
+struct Repeat {
+    withdrawal: Option<Withdrawal>,
+    span: ResendSpan,
+}
+
+/// An attempt's outcome, with all that was learned of it.
+pub(crate) struct Judged<Out> {
+    pub(crate) outcome: Out,
+    pub(crate) verdict: Verdict,
+    pub(crate) notice: Option<Notice>,
+}
+
+impl Attempt {
+    /// Of a request that was saved with these `limits`.
+    #[inline]
+    pub(crate) fn first(limits: &CallLimits) -> Self {
+        let resend = if limits.own.carries_deadline { Resend::Offered } else { Resend::Unneeded };
+        Self { signals: Signals { attempt: 1, resend, notice: None }, repeat: None }
+    }
+
+    /// One like this, to be paid for and advanced while this one is still out.
+    pub(crate) fn twin(&self) -> Self {
+        Self { signals: Signals { notice: None, ..self.signals }, repeat: None }
+    }
+
+    /// Counted from 1.
+    #[inline]
+    pub(crate) fn number(&self) -> u32 {
+        self.signals.attempt
+    }
+
+    /// Ties what the layers beneath have said to the `outcome` that they said it of.
+    pub(crate) fn judged<Out>(&mut self, outcome: Out, verdict: Verdict) -> Judged<Out> {
+        Judged { outcome, verdict, notice: self.signals.notice.take().map(|notice| *notice) }
+    }
+
+    /// How the protocol is told of the attempt after this one.
+    pub(crate) fn next(&self, is_last: bool) -> NextAttempt {
+        // The saved request must stay if that attempt may have to be resent.
+        NextAttempt::new(self.number().saturating_add(1), is_last && !self.may_be_resent())
+    }
+
+    /// Becomes the next attempt, which is about to be sent. What was paid for it is now spent.
+    pub(crate) fn advance(&mut self) {
+        let repeat = self.repeat.get_or_insert_default();
+        repeat.span = ResendSpan::new(self.signals.attempt);
+        repeat.withdrawal.iter_mut().for_each(Withdrawal::mark_sent);
+        self.signals.attempt = self.number().saturating_add(1);
+        if self.may_be_resent() {
+            self.signals.resend = Resend::Offered;
+        }
+    }
+
+    /// Ends its span, and refunds what was paid for an attempt that will not be sent.
+    pub(crate) fn release(&mut self) {
+        self.repeat = None;
+    }
+
+    fn may_be_resent(&self) -> bool {
+        self.signals.resend != Resend::Unneeded
+    }
+}

@@ -1,0 +1,263 @@
+use std::{
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
+};
+
+use tower_keel_core::{
+    Retryable, Summary, Verdict,
+    internal::{
+        budget::Pace,
+        scope::{self, Caller, Limits, Resend, Returned, Role, SenderScope},
+        time::{Instant, earliest},
+    },
+    protocol::{CallLimits, Classify, NextAttempt, Repeatable, Replay},
+};
+use tower_service::Service;
+
+use super::{Attempt, Judged, timeout::OwnLimits};
+use crate::polling::poll_and_drop;
+
+/// Makes the attempts of one call. Its methods are in the order of an attempt's life.
+pub(crate) struct Sender<P, Saved> {
+    protocol: P,
+    saved: Option<Saved>,
+    scope: SenderScope,
+    own: Option<Box<OwnLimits>>,
+}
+
+impl<P, Saved> Sender<P, Saved> {
+    /// Saves `request`, which may change the `limits`.
+    #[inline(always)]
+    pub(crate) fn save<Req, Res>(
+        role: Role,
+        caller: Caller,
+        protocol: P,
+        request: &mut Req,
+        limits: &mut CallLimits,
+    ) -> Self
+    where
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        let saved = protocol.save(request, limits);
+        limits.own.carries_deadline &= saved.is_some();
+        // A retry above has written the scope's deadline into the request, and keeps to it itself.
+        let is_own = |timeout: &Duration| {
+            role == Role::Retry || scope::time_left().is_none_or(|left| *timeout < left)
+        };
+        let own = OwnLimits::of(limits.own.timeout.filter(is_own), limits.own.max_elapsed);
+        Self { protocol, saved, scope: SenderScope::new(role, caller), own }
+    }
+
+    /// Tells the server how much time is left, and hands `request` to a `service` that is ready.
+    #[inline(always)]
+    pub(crate) fn send<S, Req, Res>(
+        &self,
+        attempt: &Attempt,
+        service: &mut S,
+        mut request: Req,
+    ) -> S::Future
+    where
+        S: Service<Req>,
+        P: Replay<Req, Res>,
+    {
+        let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
+        let _limits = self.impose_limits();
+        if let Some(time_left) = scope::time_left() {
+            self.protocol.pass_on_deadline(&mut request, time_left);
+        }
+        Caller::Layer.call(|| service.call(request))
+    }
+
+    /// Runs a part of `attempt` in view of the layers beneath.
+    #[inline(always)]
+    pub(crate) fn enter<R>(&mut self, attempt: &mut Attempt, beneath: impl FnOnce() -> R) -> R {
+        let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
+        let _limits = self.impose_limits();
+        self.scope.enter(&mut attempt.signals, beneath)
+    }
+
+    /// Polls the `future` of `attempt`. The `service` is for a [`Resend`].
+    #[inline(always)]
+    pub(crate) fn poll<S, Req, Res, Err>(
+        &mut self,
+        attempt: &mut Attempt,
+        mut future: Pin<&mut Option<S::Future>>,
+        service: &mut S,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Res, Err>>
+    where
+        S: Service<Req, Future: Future<Output = Result<Res, Err>>>,
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        if attempt.signals.resend == Resend::Asked
+            && let Err(error) = ready!(self.poll_resend(attempt, future.as_mut(), service, cx))
+        {
+            return Poll::Ready(failure::<S, Req>(error));
+        }
+        self.enter(attempt, || poll_and_drop(future, cx))
+    }
+
+    #[cold]
+    fn poll_resend<S, Req, Res>(
+        &mut self,
+        attempt: &mut Attempt,
+        mut future: Pin<&mut Option<S::Future>>,
+        service: &mut S,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), S::Error>>
+    where
+        S: Service<Req>,
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        // First, since it may hold the capacity that the new request needs.
+        scope::discarding(|| future.set(None));
+        ready!(service.poll_ready(cx))?;
+        // Nothing has read the request, so this does not fail. If it did, the deadline ends the call.
+        let next = NextAttempt::new(attempt.number(), false).with_in_place(true);
+        let Some(request) = self.replay(next) else { return Poll::Pending };
+        attempt.signals.resend = Resend::Made;
+        self.scope.resend(attempt.number());
+        future.set(Some(self.send(attempt, service, request)));
+        Poll::Ready(Ok(()))
+    }
+
+    /// What `outcome` means, whatever the request.
+    #[inline(always)]
+    pub(crate) fn classify<Res, Err>(&self, outcome: &Result<Res, Err>) -> Verdict
+    where
+        P: Classify<Res, Err>,
+    {
+        self.protocol.classify(outcome)
+    }
+
+    /// Revises that `verdict` in the light of the request.
+    pub(crate) fn judge<Req, Res, Err>(
+        &mut self,
+        attempt: &mut Attempt,
+        outcome: Result<Res, Err>,
+        mut verdict: Verdict,
+    ) -> Judged<Result<Res, Err>>
+    where
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        if attempt.signals.resend == Resend::Asked {
+            // The error is of `poll_ready`, after which the service must be left alone.
+            verdict = Verdict::local().with_cause("not ready");
+        } else if let Some(saved) = self.saved.as_mut().filter(|_| !verdict.is_success()) {
+            verdict = self.protocol.review(saved, outcome.as_ref().ok(), verdict);
+        }
+        attempt.judged(outcome, verdict)
+    }
+
+    /// Tells the budgets how `attempt` ended.
+    #[inline(always)]
+    pub(crate) fn settle(&self, attempt: &mut Attempt, verdict: &Verdict, returned: Returned) {
+        self.scope.report(verdict, returned);
+        if let Some(withdrawal) = attempt.repeat.take().and_then(|repeat| repeat.withdrawal) {
+            withdrawal.settle(verdict);
+        }
+    }
+
+    pub(crate) fn repeatable<Req, Res>(&self) -> Repeatable
+    where
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        self.saved.as_ref().map_or(Repeatable::No, |saved| self.protocol.repeatable(saved))
+    }
+
+    /// Whether a copy could go while an attempt is out. If not, `waker` hears when to ask again,
+    /// provided that the protocol can tell.
+    pub(crate) fn can_overlap<Req, Res>(&self, waker: &Waker) -> bool
+    where
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        self.saved.as_ref().is_some_and(|saved| {
+            self.protocol.wake_on_overlap(saved, waker);
+            self.protocol.can_overlap(saved)
+        })
+    }
+
+    /// Frees the saved request, unless `attempt` may have to be resent.
+    pub(crate) fn send_no_more(&mut self, attempt: &Attempt) {
+        self.saved.take_if(|_| !attempt.may_be_resent());
+    }
+
+    /// Pays for the attempt after `attempt`. That is refunded unless it comes to [`Attempt::advance`].
+    pub(crate) fn pay(&self, attempt: &mut Attempt, pace: Pace) -> bool {
+        let repeat = attempt.repeat.get_or_insert_default();
+        repeat.withdrawal = self.scope.withdraw(pace);
+        repeat.withdrawal.is_some()
+    }
+
+    pub(crate) fn replay<Req, Res>(&mut self, next: NextAttempt) -> Option<Req>
+    where
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        self.protocol.replay(self.saved.as_mut()?, next)
+    }
+
+    /// The outcome of a call that its request's own timeout cuts off, once it does.
+    #[inline]
+    pub(crate) fn poll_timeout<Res, Err>(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Judged<Result<Res, Err>>>
+    where
+        P: Classify<Res, Err>,
+    {
+        let Some(own) = &mut self.own else { return Poll::Pending };
+        ready!(own.poll_expiry(cx));
+        let Some(outcome) = self.protocol.expired() else { return Poll::Pending };
+        Poll::Ready(Judged { outcome, verdict: Verdict::timeout(), notice: None })
+    }
+
+    /// Hands the last outcome up, with what was learned of it.
+    pub(crate) fn deliver<Res, Err>(
+        &self,
+        last: Judged<Result<Res, Err>>,
+        summary: Summary,
+    ) -> Result<Res, Err>
+    where
+        P: Classify<Res, Err>,
+    {
+        self.pass_up(&last);
+        let mut outcome = last.outcome;
+        let timeout = self.own.as_ref().and_then(|own| own.limits.expiry);
+        // Annotating may allocate, which a plain success should not pay for.
+        if summary != Summary::AT_ONCE || timeout.is_some() {
+            // The response keeps to its request's timeout, but may outlive the layers above.
+            let expired = scope::expiry().filter(|&expiry| expiry <= Instant::now());
+            let _only = Limits::expiring(earliest(timeout, expired)).replace();
+            self.protocol.annotate(&mut outcome, summary);
+        }
+        outcome
+    }
+
+    /// The layers above face the same circuit, and the same server that wants no retry.
+    pub(crate) fn pass_up<Out>(&self, last: &Judged<Out>) {
+        if let Some(notice) = last.notice {
+            self.scope.pass_up(notice);
+        }
+        if last.verdict.retryable() == Retryable::Declined {
+            scope::post_give_up();
+        }
+    }
+
+    /// Whether a success can be returned as it is.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.own.is_none()
+    }
+
+    /// The call's own limits bind the layers beneath, and this one, until the result is dropped.
+    #[inline(always)]
+    pub(crate) fn impose_limits(&self) -> impl Sized + use<P, Saved> {
+        self.own.as_ref().map(|own| own.limits.impose())
+    }
+}
+
+/// `Err(error)`, where the compiler knows only the future's output and not the service's error.
+fn failure<S: Service<Req>, Req>(error: S::Error) -> <S::Future as Future>::Output {
+    Err(error)
+}
