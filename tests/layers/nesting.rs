@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use futures_util::FutureExt;
 use support::{stacks::*, *};
-use tower::{BoxError, Layer, ServiceExt, service_fn};
+use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 use tower_keel::{HedgeLayer, Retrier, RetryBudget, RetryBudgetLayer, RetryLayer, apart};
 use tower_keel_sim::Scripted;
 
@@ -45,6 +46,10 @@ async fn attempts(play: Play, stack: impl FnOnce(Client) -> Client) -> usize {
         send(&stack, ()).await.unwrap_err();
     }
     backend.attempts()
+}
+
+fn call_now(client: &Client) -> <Client as Service<()>>::Future {
+    client.clone().ready_oneshot().now_or_never().unwrap().unwrap().call(())
 }
 
 /// A service that calls `other` first, and ignores the result.
@@ -115,6 +120,23 @@ async fn another_client_neither_takes_nor_spends_the_budget_of_the_service_that_
                 let stack = |backend| client(&ours, &hourly(0.1, 10), after(other, backend));
                 assert_eq!(attempts(FAIL, stack).await, 1110, "{ours:?} {theirs:?} {play:?}");
             }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_does_one_that_is_called_before_the_future_is_made() {
+    for ours in [&[Retry, Budget][..], &[Budget, Retry], &[Retry, Hedge, Budget]] {
+        for theirs in [[Budget, Retry], [Retry, Budget]] {
+            let other = client(&theirs, &hourly(0.0, 5), boxed(Scripted::new([FAIL])));
+            let service = |backend: Client| {
+                boxed(service_fn(move |()| {
+                    let (side, main) = (call_now(&other), call_now(&backend));
+                    side.then(|_| main)
+                }))
+            };
+            let stack = |backend| client(ours, &hourly(0.1, 10), service(backend));
+            assert_eq!(attempts(FAIL, stack).await, 1110, "{ours:?} {theirs:?}");
         }
     }
 }

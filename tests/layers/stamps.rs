@@ -146,6 +146,25 @@ async fn after_a_cooldown_the_server_is_told_what_is_left_then() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_attempt_and_its_copy_that_are_both_held_keep_their_numbers() {
+    let (backend, arrivals) = backend(vec![pause(2), answer(200).after(secs(1))]);
+    let cooldown = CooldownLayer::new(Http::client());
+    send(&cooldown.layer(backend.clone()), put()).await.unwrap();
+    let layers = (DeadlineLayer::new(http(), secs(5)), HedgeLayer::new(http(), ms(200)), cooldown);
+    send(&layers.layer(backend), Request::default()).await.unwrap();
+    assert_eq!(Vec::from_iter(arrivals.all()[1..].iter().map(|arrival| arrival.attempt)), [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_copy_goes_when_no_time_is_left() {
+    let (backend, arrivals) = backend(vec![answer(200).after(secs(9))]);
+    let layers = (DeadlineLayer::new(http(), secs(1)), HedgeLayer::new(http(), secs(1)));
+    send(&layers.layer(backend), put()).await.unwrap_err();
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!(arrivals.all().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_last_attempt_that_is_held_is_told_so_too_and_paid_for_once() {
     let (backend, arrivals) = backend(vec![answer(503).after(secs(1)), pause(9), answer(503)]);
     let (cooldown, budget) =

@@ -149,7 +149,9 @@ where
                 ready!(timer.as_mut().poll(cx));
                 *delay = Duration::ZERO;
             }
-            if sender.repeatable() != Repeatable::Idempotent {
+            let _limits = sender.impose_limits();
+            let expired = scope::time_left() == Some(Duration::ZERO);
+            if expired || sender.repeatable() != Repeatable::Idempotent {
                 break false;
             }
             if sender.can_overlap(cx.waker()) {

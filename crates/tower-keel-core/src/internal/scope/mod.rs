@@ -8,7 +8,7 @@
 //! - A *sender* is a layer that makes attempts: a retry, a hedge or a `Retrier`.
 //! - A *stack* is the layers that hand one request down in `Service::call`. A call that a future
 //!   makes while it is polled begins another stack. So does a second retry, together with the
-//!   budgets just above it.
+//!   budgets just above it, short of one that is all the first retry has.
 //!
 //! 1. A sender pays from the budgets of its stack, and from those further beneath that are in no
 //!    other retry's stack. The outermost sender also has every budget above it. A sender with no

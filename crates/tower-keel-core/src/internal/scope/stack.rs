@@ -11,7 +11,10 @@ pub(super) fn start(above: &[Layer], sender: &SenderScope) -> usize {
         let in_another_stack = caller == Caller::Future
             || match layer {
                 // A `Buffer` hides who called. What has a budget behind one is a client in itself.
-                Layer::Budget(_) => caller == Caller::Unknown && has_budget,
+                Layer::Budget(_) if caller == Caller::Unknown => has_budget,
+                Layer::Budget(budget) => {
+                    has_retry && has_budget && is_all_its_retry_has(&above[..at], budget.caller)
+                }
                 Layer::Sender(other, _) => has_retry && other.role == Role::Retry,
             };
         if in_another_stack {
@@ -27,6 +30,24 @@ pub(super) fn start(above: &[Layer], sender: &SenderScope) -> usize {
         }
     }
     0
+}
+
+/// Whether a budget with this `caller` lies right beneath a retry that has none above it. A client
+/// that is called within `Service::call` looks like more of the stack, and must not take that one.
+fn is_all_its_retry_has(above: &[Layer], mut caller: Caller) -> bool {
+    for (at, layer) in above.iter().enumerate().rev() {
+        match layer {
+            Layer::Sender(hedge, _) if caller != Caller::Future && hedge.role == Role::Hedge => {
+                caller = hedge.caller;
+            }
+            Layer::Sender(retry, _) if caller != Caller::Future => {
+                return retry.caller != Caller::Layer
+                    || above[..at].last().is_none_or(Layer::is_sender);
+            }
+            _ => break,
+        }
+    }
+    false
 }
 
 /// The senders from here on pay from a budget that is beneath all of `layers`: those in the
