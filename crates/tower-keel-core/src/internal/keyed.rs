@@ -1,6 +1,7 @@
 //! A bounded table of state by key.
 
 use std::{
+    collections::{BTreeMap, VecDeque},
     fmt,
     sync::{Arc, PoisonError},
 };
@@ -15,7 +16,7 @@ use crate::internal::{
 /// The default limit on the number of keys.
 pub const DEFAULT_MAX_KEYS: usize = 10_000;
 
-/// A full table frees up to this share of itself, so that the scan is paid for rarely.
+/// A sweep frees up to this share of the table, and the next waits for as many new keys.
 const SWEEP_DIVISOR: usize = 8;
 
 /// State that can say what forgetting it would cost.
@@ -45,9 +46,10 @@ pub struct Keyed<T> {
 struct Table<T> {
     /// Seeded at random, and its order is never shown, so colliding keys are hard to pick.
     entries: HashMap<Arc<str>, Entry<T>>,
-    newest: Option<Arc<str>>,
-    /// After a sweep that freed little, this many new keys each replace the one before them.
-    shortcuts: usize,
+    /// How many more new keys must come before the table may be scanned again.
+    until_sweep: usize,
+    /// Who makes way until then, by the rank that each was last seen to have. None is empty.
+    queues: BTreeMap<Rank, VecDeque<Arc<str>>>,
 }
 
 struct Entry<T> {
@@ -58,10 +60,8 @@ struct Entry<T> {
 
 impl<T: Evict> Keyed<T> {
     pub fn new(limit: usize) -> Self {
-        Self {
-            table: RwLock::new(Table { entries: HashMap::default(), newest: None, shortcuts: 0 }),
-            limit,
-        }
+        let table = Table { entries: HashMap::default(), until_sweep: 0, queues: BTreeMap::new() };
+        Self { table: RwLock::new(table), limit }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<T>> {
@@ -86,11 +86,8 @@ impl<T: Evict> Keyed<T> {
         if table.entries.len() >= self.limit {
             table.make_room(Instant::now());
         }
-        let (key, state) = (Arc::<str>::from(key), Arc::new(create()));
-        table.newest = Some(Arc::clone(&key));
-        table
-            .entries
-            .insert(key, Entry { state: Arc::clone(&state), recent: AtomicBool::new(false) });
+        let state = Arc::new(create());
+        table.insert(key.into(), Arc::clone(&state));
         state
     }
 
@@ -104,55 +101,100 @@ impl<T: Evict> Keyed<T> {
 }
 
 impl<T: Evict> Table<T> {
-    fn make_room(&mut self, now: Instant) {
-        if self.shortcuts > 0
-            && let Some(newest) = &self.newest
-            && self
-                .entries
-                .get(newest)
-                .is_some_and(|entry| entry.state.worth(now) == Worth::Healthy)
-        {
-            self.entries.remove(newest);
-            self.shortcuts -= 1;
-            return;
+    fn insert(&mut self, key: Arc<str>, state: Arc<T>) {
+        if self.until_sweep > 0 {
+            self.until_sweep -= 1;
+            self.enqueue(Rank::LOWEST, Arc::clone(&key));
         }
-        let batch = self.entries.len().div_ceil(SWEEP_DIVISOR);
-        // When nearly every key matters, each new one would pay for a whole scan.
-        self.shortcuts = batch - self.sweep(batch, now);
+        self.entries.insert(key, Entry { state, recent: AtomicBool::new(false) });
     }
 
-    /// Evicts up to `batch` entries of the lowest class: the least worth first, then the stale.
-    fn sweep(&mut self, batch: usize, now: Instant) -> usize {
+    fn make_room(&mut self, now: Instant) {
+        let full = self.entries.len();
+        if self.until_sweep == 0 {
+            self.sweep(now);
+        }
+        if self.entries.len() == full {
+            self.evict_one(now);
+        }
+    }
+
+    /// Evicts a batch of idle entries, the least worth first and then the stale, and queues the rest.
+    fn sweep(&mut self, now: Instant) {
         let rank = |(key, entry): (&Arc<str>, &Entry<T>)| {
-            let worth = entry.state.worth(now);
-            let class = match worth {
-                // A call in flight holds it, and that call's outcome would be lost.
-                Worth::Healthy | Worth::Suspect if Arc::strong_count(&entry.state) > 1 => {
-                    Class::InUse
-                }
-                Worth::Healthy | Worth::Suspect => Class::Idle,
-                Worth::Protecting | Worth::Pinned => Class::Needed(worth),
-            };
-            (class, worth, entry.recent.swap(false, Relaxed), Arc::clone(key))
+            (entry.rank(now), entry.recent.swap(false, Relaxed), Arc::clone(key))
         };
         let mut ranked: Vec<_> = self.entries.iter().map(rank).collect();
-        let lowest = ranked.iter().map(|(class, ..)| *class).min();
-        ranked.retain(|(class, ..)| Some(*class) == lowest);
         // The key breaks ties, so that a seeded run does not depend on the hash order.
         ranked.sort_unstable();
-        ranked.truncate(batch);
-        for (.., key) in &ranked {
-            self.entries.remove(key);
+        let batch = ranked.len().div_ceil(SWEEP_DIVISOR);
+        self.until_sweep = batch;
+        self.queues.clear();
+        for (place, (rank, _, key)) in ranked.into_iter().enumerate() {
+            if place < batch && rank.class == Class::Idle {
+                self.entries.remove(&key);
+            } else {
+                self.enqueue(rank, key);
+            }
         }
-        ranked.len()
     }
+
+    /// Evicts the first of the lowest queue. One whose rank has risen joins a higher queue
+    /// instead, which each can do only a few times between two sweeps.
+    fn evict_one(&mut self, now: Instant) {
+        while let Some((queued_as, key)) = self.dequeue() {
+            let Some(rank) = self.entries.get(&key).map(|entry| entry.rank(now)) else { continue };
+            if rank <= queued_as || self.queues.keys().all(|&other| rank < other) {
+                self.entries.remove(&key);
+                return;
+            }
+            self.enqueue(rank, key);
+        }
+    }
+
+    fn enqueue(&mut self, rank: Rank, key: Arc<str>) {
+        self.queues.entry(rank).or_default().push_back(key);
+    }
+
+    fn dequeue(&mut self) -> Option<(Rank, Arc<str>)> {
+        let mut lowest = self.queues.first_entry()?;
+        let first = (*lowest.key(), lowest.get_mut().pop_front()?);
+        if lowest.get().is_empty() {
+            lowest.remove();
+        }
+        Some(first)
+    }
+}
+
+impl<T: Evict> Entry<T> {
+    fn rank(&self, now: Instant) -> Rank {
+        let worth = self.state.worth(now);
+        let class = match worth {
+            Worth::Protecting | Worth::Pinned => Class::Needed,
+            _ if Arc::strong_count(&self.state) > 1 => Class::InUse,
+            _ => Class::Idle,
+        };
+        Rank { class, worth }
+    }
+}
+
+/// The order of eviction, lowest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    class: Class,
+    worth: Worth,
+}
+
+impl Rank {
+    const LOWEST: Self = Self { class: Class::Idle, worth: Worth::Healthy };
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Class {
     Idle,
+    /// A call in flight holds it, and that call's outcome would be lost.
     InUse,
-    Needed(Worth),
+    Needed,
 }
 
 // Keys may be credentials, so they stay out of this.
@@ -171,6 +213,20 @@ mod tests {
     impl Evict for Worth {
         fn worth(&self, _: Instant) -> Worth {
             *self
+        }
+    }
+
+    struct Counted<'a>(Worth, &'a Cell<u32>);
+    impl Evict for Counted<'_> {
+        fn worth(&self, _: Instant) -> Worth {
+            self.1.set(self.1.get() + 1);
+            self.0
+        }
+    }
+
+    impl Evict for Cell<Worth> {
+        fn worth(&self, _: Instant) -> Worth {
+            self.get()
         }
     }
 
@@ -199,13 +255,6 @@ mod tests {
 
     #[test]
     fn a_table_full_of_open_circuits_is_not_scanned_for_each_new_key() {
-        struct Counted<'a>(Worth, &'a Cell<u32>);
-        impl Evict for Counted<'_> {
-            fn worth(&self, _: Instant) -> Worth {
-                self.1.set(self.1.get() + 1);
-                self.0
-            }
-        }
         let (table, looks) = (Keyed::new(1000), Cell::new(0));
         for key in 0..11_000_u32 {
             let worth = if key < 999 { Worth::Protecting } else { Worth::Healthy };
@@ -227,13 +276,61 @@ mod tests {
             (Keyed::new(80), Cell::new(Worth::Protecting), Cell::new(Worth::Healthy));
         let add = |key: u32, worth| _ = table.get_or_create(&key.to_string(), || Changing(worth));
         (100..178).for_each(|key| add(key, &old));
-        // The third of these sweeps, and finds two of its ten. Eight shortcuts follow the next key.
+        // The third of these sweeps, and finds two of its ten. The next sweep is ten keys later.
         (200..203).for_each(|key| add(key, &new));
         old.set(Worth::Healthy);
         (203..212).for_each(|key| add(key, &new));
         assert_eq!(table.all().len(), 80);
         add(212, &new);
         assert_eq!(table.all().len(), 71);
+    }
+
+    /// Adds 2,000 keys to a table of 1,000 with 999 open circuits. Returns how many of those are left.
+    fn open_circuits_left_after(worth: Worth, in_flight: usize) -> usize {
+        let (table, looks, mut calls) = (Keyed::new(1000), Cell::new(0), VecDeque::new());
+        let open = || (0..999).map(|key| format!("open {key}"));
+        open().for_each(|key| _ = table.get_or_create(&key, || Counted(Worth::Protecting, &looks)));
+        for key in 0..2000 {
+            calls.push_front(table.get_or_create(&key.to_string(), || Counted(worth, &looks)));
+            calls.truncate(in_flight);
+            assert_eq!(table.all().len(), 1000, "more were evicted than had to be");
+        }
+        assert!(looks.get() < 10 * 2000, "{} looks for 2,000 keys", looks.get());
+        open().filter(|key| table.get(key).is_some()).count()
+    }
+
+    #[test]
+    fn failing_keys_cost_no_scan_each_and_no_open_circuit() {
+        assert_eq!(open_circuits_left_after(Worth::Suspect, 0), 999);
+    }
+
+    #[test]
+    fn keys_with_calls_in_flight_cost_no_scan_each_and_no_open_circuit() {
+        assert_eq!(open_circuits_left_after(Worth::Suspect, 10), 999);
+    }
+
+    #[test]
+    fn open_circuits_make_way_for_each_other_one_at_a_time() {
+        assert!(open_circuits_left_after(Worth::Protecting, 0) < 999);
+    }
+
+    #[test]
+    fn between_sweeps_the_entry_that_is_worth_least_now_goes() {
+        let table = Keyed::new(800);
+        let add = |key: &str, worth| table.get_or_create(key, || Cell::new(worth));
+        (100..890).for_each(|key| _ = add(&key.to_string(), Worth::Protecting));
+        (0..10).for_each(|key| _ = add(&format!("idle {key}"), Worth::Healthy));
+        // The first of these sweeps the ten out.
+        (0..8).for_each(|key| _ = add(&format!("new {key}"), Worth::Protecting));
+        let (_call, _) = (add("in flight", Worth::Healthy), add("idle", Worth::Suspect));
+        // First in line when the sweep ranked it.
+        add("100", Worth::Protecting).set(Worth::Pinned);
+
+        for (step, evicted) in ["idle", "in flight", "101"].into_iter().enumerate() {
+            assert!(table.read().entries.contains_key(evicted), "{evicted} went early");
+            add(&format!("last {step}"), Worth::Protecting);
+            assert!(table.get(evicted).is_none() && table.all().len() == 800, "{evicted} stayed");
+        }
     }
 
     #[test]
