@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, future::join_all};
 use support::*;
-use tokio::time::{Instant, sleep};
-use tower::{Layer, ServiceBuilder, ServiceExt, limit::ConcurrencyLimit};
+use tokio::time::{Instant, sleep, timeout};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt, limit::ConcurrencyLimit};
 use tower_keel::{CooldownLayer, RejectReason, Rejected, RetryLayer, StopReason, Verdict};
 use tower_keel_sim::Scripted;
 
@@ -139,4 +139,66 @@ async fn a_newcomer_does_not_queue_behind_a_single_caller() {
     send(&service, pause(secs(10))).await.unwrap_err();
     send(&service, OK).await.unwrap();
     assert!(send(&service, OK).now_or_never().is_some());
+}
+
+/// Sends calls one after another, none of which may be held or rejected.
+fn assert_nothing_is_held(service: &(impl Service<Play> + Clone)) {
+    for call in 0..10 {
+        assert!(send(service, OK).now_or_never().is_some_and(|sent| sent.is_ok()), "call {call}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rejected_callers_hold_nobody_once_the_pause_is_over() {
+    let service = CooldownLayer::new(as_told()).layer(puppet());
+    send(&service, pause(secs(600))).await.unwrap_err();
+    for _ in 0..10 {
+        assert!(send(&service, OK).await.unwrap_err().is::<Rejected>());
+    }
+    sleep(secs(600)).await;
+    assert_nothing_is_held(&service);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cancelled_callers_hold_nobody_once_the_pause_is_over() {
+    let service = CooldownLayer::new(as_told()).layer(puppet());
+    send(&service, pause(secs(50))).await.unwrap_err();
+    let impatient = join_all((0..10).map(|_| timeout(secs(1), send(&service, OK)))).await;
+    assert!(impatient.iter().all(Result::is_err));
+    sleep(secs(49)).await;
+    assert_nothing_is_held(&service);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_caller_goes_first_however_many_were_rejected_or_left_before() {
+    let (start, service) = (Instant::now(), CooldownLayer::new(as_told()).layer(puppet()));
+    send(&service, pause(secs(100))).await.unwrap_err();
+    assert!(send(&service, OK).await.unwrap_err().is::<Rejected>());
+    sleep(secs(50)).await;
+    timeout(secs(1), send(&service, OK)).await.unwrap_err();
+    send(&service, OK).await.unwrap();
+    assert_eq!(start.elapsed(), secs(100));
+    assert_nothing_is_held(&service);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_ends_with_its_last_waiter() {
+    let (start, service) = (Instant::now(), CooldownLayer::new(as_told()).layer(puppet()));
+    send(&service, pause(secs(10))).await.unwrap_err();
+    join_all((0..2).map(|_| send(&service, OK))).await;
+    assert!(start.elapsed() < secs(12));
+    assert_nothing_is_held(&service);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_a_retry_gave_up_on_hold_nobody_once_the_pause_is_over() {
+    let (policy, reasons) = with_reasons(quick());
+    let service =
+        (RetryLayer::new(as_told()).policy(policy), CooldownLayer::new(as_told())).layer(puppet());
+    for play in [pause(secs(600)), OK, OK] {
+        send(&service, play).await.unwrap_err();
+    }
+    assert_eq!(reasons.all()[1..], [StopReason::Cooldown; 2]);
+    sleep(secs(600)).await;
+    assert_nothing_is_held(&service);
 }

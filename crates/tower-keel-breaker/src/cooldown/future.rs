@@ -19,7 +19,7 @@ use tower_keel_core::{
 };
 use tower_service::Service;
 
-use super::hold::Hold;
+use super::hold::{Admission, Hold, Waiter};
 
 pin_project! {
     /// The future of [`Cooldown`](super::Cooldown).
@@ -41,7 +41,7 @@ pub(super) struct Held<S, Req> {
     caller: Caller,
     since: Instant,
     limit: Instant,
-    sleep: Option<Pin<Box<Sleep>>>,
+    sleep: Option<(Pin<Box<Sleep>>, Waiter)>,
     newcomer: bool,
     slept: bool,
     pauses: u32,
@@ -71,48 +71,48 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
 
     fn poll_release(
         &mut self,
-        hold: &Hold,
+        hold: &Arc<Hold>,
         sender: &mut Recipient,
         cx: &mut Context<'_>,
     ) -> Poll<Release<S::Error>> {
-        loop {
-            if let Some(sleep) = &mut self.sleep {
+        let now = loop {
+            if let Some((sleep, _)) = &mut self.sleep {
                 ready!(sleep.as_mut().poll(cx));
                 (self.sleep, self.slept) = (None, true);
             }
             // Asked again on every wake-up, since another answer may have begun a new pause.
             let now = Instant::now();
             let newcomer = mem::take(&mut self.newcomer) && !sender.has_resent();
-            let Some(place) = hold.join(now, newcomer) else {
-                if mem::take(&mut self.slept) {
-                    hold.source.emit(Event::CooldownWaited(now - self.since));
-                    if scope::expiry().is_some() && sender.ask_to_resend() {
-                        cx.waker().wake_by_ref();
-                        return Poll::Pending;
-                    }
+            let deadline = scope::deadline();
+            let can_wait_until =
+                |until| until <= self.limit && deadline.is_none_or(|deadline| until < deadline);
+            let (place, waiter) = match hold.join(now, newcomer, can_wait_until) {
+                Admission::Wait(place, waiter) => (place, waiter),
+                Admission::TooLate { until } => {
+                    let rejected = Rejected::new(RejectReason::Cooldown, until - now);
+                    return Poll::Ready(Release::TooLate(rejected));
                 }
-                return self
-                    .service
-                    .poll_ready(cx)
-                    .map(|ready| ready.map_or_else(Release::NotReady, |()| Release::Ready));
+                Admission::Go => break now,
             };
-            let limit = scope::deadline().map_or(self.limit, |deadline| deadline.min(self.limit));
-            if place.until > self.limit
-                || scope::deadline().is_some_and(|deadline| place.until >= deadline)
-            {
-                return Poll::Ready(Release::TooLate(Rejected::new(
-                    RejectReason::Cooldown,
-                    place.until - now,
-                )));
-            }
+            let limit = deadline.map_or(self.limit, |deadline| deadline.min(self.limit));
             // Who has sat out more pauses goes sooner, so that nobody starves.
             self.pauses = self.pauses.saturating_add(1);
             let release = (place.released - place.until).min((limit - place.until) / 2);
             let stagger = scale(release, place.share) / self.pauses;
-            self.sleep = Some(Box::pin(sleep_until(place.until + stagger)));
+            self.sleep = Some((Box::pin(sleep_until(place.until + stagger)), waiter));
             // It may be queued for capacity, which it must not win and sleep on.
             self.service = self.service.clone();
+        };
+        if mem::take(&mut self.slept) {
+            hold.source.emit(Event::CooldownWaited(now - self.since));
+            if scope::expiry().is_some() && sender.ask_to_resend() {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
         }
+        self.service
+            .poll_ready(cx)
+            .map(|ready| ready.map_or_else(Release::NotReady, |()| Release::Ready))
     }
 }
 
