@@ -54,7 +54,7 @@ pub mod internal {
     };
 }
 
-pub use body::{CloneBodies, KnownBodies, ReplayBody, Replayable};
+pub use body::{CloneBodies, KnownBodies, ReplayBody, Replayable, set_total_replay_limit};
 pub use buffer::layer::BufferResponseLayer;
 pub use message::{ResponseHead, summary};
 pub use options::RetryOptions;

@@ -1,11 +1,16 @@
 //! Request bodies that can be sent again.
 
+mod allowance;
 mod erased;
+mod receipt;
+mod record;
 mod replay_body;
+mod store;
 mod tape;
 
 use std::task::Waker;
 
+pub use allowance::set_total_replay_limit;
 use bytes::Bytes;
 pub(crate) use erased::Erased;
 use http_body_util::{

@@ -1,7 +1,6 @@
 //! The two ends of a tape: the body that an attempt reads, and the handle that replays it.
 
 use std::{
-    collections::VecDeque,
     fmt, mem,
     pin::Pin,
     sync::Arc,
@@ -24,8 +23,9 @@ use super::{
 /// Makes any body [`Replayable`](crate::Replayable), such as hyper's `Incoming`.
 ///
 /// Frames go out as they come, and beneath a retry they are recorded on the way, up to
-/// the [limit](crate::Http::replay_limit). A retry sends the same bytes and trailers. If
-/// the attempt before is still reading, its body fails.
+/// the [request's limit](crate::Http::replay_limit) and the
+/// [process's](crate::set_total_replay_limit). A retry sends the same bytes and trailers.
+/// If the attempt before is still reading, its body fails.
 ///
 /// ```
 /// use tower_keel_http::ReplayBody;
@@ -36,8 +36,6 @@ use super::{
 pub struct ReplayBody {
     tape: Arc<Mutex<Tape>>,
     turn: Turn,
-    /// What earlier attempts read, and this one has not.
-    backlog: VecDeque<Frame<Bytes>>,
     /// Without it, an upload of known length would go chunked.
     remaining: SizeHint,
     ended: bool,
@@ -59,13 +57,7 @@ impl ReplayBody {
         let remaining = body.size_hint();
         let tape = Tape::new(Box::pin(Erased::new(body)), record_up_to);
         let ended = tape.has_ended();
-        Self {
-            tape: Arc::new(Mutex::new(tape)),
-            turn: Turn::default(),
-            backlog: VecDeque::new(),
-            remaining,
-            ended,
-        }
+        Self { tape: Arc::new(Mutex::new(tape)), turn: Turn::default(), remaining, ended }
     }
 }
 
@@ -83,11 +75,8 @@ impl Body for ReplayBody {
         }
         let mut tape = lock(&this.tape);
         tape.check(this.turn)?;
-        let frame = match this.backlog.pop_front() {
-            Some(frame) => Some(frame),
-            None => ready!(tape.poll_source(cx)).transpose()?,
-        };
-        this.ended = this.backlog.is_empty() && tape.has_ended();
+        let frame = ready!(tape.poll_frame(cx)).transpose()?;
+        this.ended = tape.is_played_out();
         let waiting = tape.has_ended().then(|| tape.on_end.take()).flatten();
         drop(tape);
         waiting.into_iter().for_each(Waker::wake);
@@ -172,9 +161,9 @@ impl SavedBody {
         let Some(tape) = &self.tape else {
             return Some(B::default());
         };
-        let (takeover, source_ended) = {
+        let (takeover, ended) = {
             let mut tape = lock(tape);
-            (tape.take_over()?, tape.has_ended())
+            (tape.take_over()?, tape.is_played_out())
         };
         if let Some(old_reader) = takeover.old_reader {
             old_reader.wake();
@@ -182,8 +171,7 @@ impl SavedBody {
         Some(wrap(ReplayBody {
             tape: Arc::clone(tape),
             turn: takeover.turn,
-            ended: source_ended && takeover.backlog.is_empty(),
-            backlog: takeover.backlog,
+            ended,
             remaining: self.size,
         }))
     }

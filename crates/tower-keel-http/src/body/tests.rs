@@ -155,6 +155,45 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn stacked_layers_each_replay_what_they_read_though_one_between_changes_it(
+        source in sources(),
+        limits in (0..160_usize, 0..160_usize),
+        polls in (0..16_usize, 0..16_usize),
+        changed_from in 0..80_usize,
+        is_last_attempt in any::<bool>(),
+    ) {
+        let (mut body, outer) = source.saved(limits.0);
+        read(&mut body, polls.0, Waker::noop());
+        let Some(body) = ReplayBody::replay(&outer) else { return Ok(()) };
+        let outer = (!is_last_attempt).then_some(outer);
+
+        let change = move |(at, byte): (usize, u8)| if at < changed_from { byte } else { !byte };
+        let mut passed = 0;
+        let between = move |frame: Frame<Bytes>| frame.map_data(|data| {
+            let changed: Bytes = (passed..).zip(data.iter().copied()).map(change).collect();
+            passed += data.len();
+            if changed == data { data } else { changed }
+        });
+        let mut body = ReplayBody::new(http_body_util::BodyExt::map_frame(body, between));
+        let inner = body.save(limits.1).unwrap();
+        let so_far = read(&mut body, polls.1, Waker::noop());
+        let data = source.data();
+        prop_assert!(inner.is_intact() || so_far.failed || data.len() > limits.1);
+
+        if let Some(mut again) = ReplayBody::replay(&inner) {
+            let changed: Vec<_> = data.iter().copied().enumerate().map(change).collect();
+            prop_assert_eq!(read_all(&mut again).data, changed);
+        }
+        if let Some(mut again) = outer.as_ref().and_then(ReplayBody::replay) {
+            prop_assert_eq!(read_all(&mut again).data, data);
+        }
+    }
+}
+
 fn stream(frames: usize, length: usize, sized: bool) -> Source {
     Source { events: vec![Event::Data(vec![0; length]); frames].into(), sized }
 }

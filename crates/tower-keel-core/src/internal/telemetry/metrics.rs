@@ -22,6 +22,7 @@ const HEDGES_SENT: &str = "keel_hedges_sent_total";
 const HEDGES_WON: &str = "keel_hedges_won_total";
 const COOLDOWN_WAIT: &str = "keel_cooldown_wait_seconds";
 const COOLDOWN_REJECTIONS: &str = "keel_cooldown_rejections_total";
+const BODIES_NOT_KEPT: &str = "keel_bodies_not_kept_total";
 
 const DESCRIPTIONS: [(&str, &str); 15] = [
     (CALLS, "Calls that ended, by outcome and kind of error."),
@@ -128,6 +129,17 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
             Event::CooldownWaited(wait) => observe(&key(COOLDOWN_WAIT, &[]), wait),
             Event::CooldownRejected => count(&key(COOLDOWN_REJECTIONS, &[])),
         }
+    });
+}
+
+pub(super) fn record_body_not_kept(limit: &'static str) {
+    metrics::with_recorder(|recorder| {
+        // Described here, since no layer need have had an event yet.
+        let text =
+            "Streamed request bodies that were not kept for a replay, by the limit they met.";
+        recorder.describe_counter(BODIES_NOT_KEPT.into(), None, text.into());
+        let key = Key::from_parts(BODIES_NOT_KEPT, vec![Label::new("limit", limit)]);
+        recorder.register_counter(&key, &METADATA).increment(1);
     });
 }
 

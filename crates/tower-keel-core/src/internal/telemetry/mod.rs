@@ -64,6 +64,28 @@ impl Source {
     }
 }
 
+/// A limit on what is kept of streamed request bodies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BodyLimit {
+    Request,
+    Total,
+}
+
+impl BodyLimit {
+    /// Tells of a body that went past this limit. It has no source, since layers share a body.
+    pub fn emit_exceeded(self) {
+        let limit = match self {
+            Self::Request => "request",
+            Self::Total => "total",
+        };
+        #[cfg(feature = "tracing")]
+        tracing::log_body_not_kept(limit);
+        #[cfg(feature = "metrics")]
+        metrics::record_body_not_kept(limit);
+        let _ = limit;
+    }
+}
+
 /// Whether a call ended on a failure that it could not get over. A plain "no" is none.
 pub fn gave_up(reason: StopReason, verdict: Option<&Verdict>) -> bool {
     match reason {

@@ -10,6 +10,7 @@ const RETRY: &str = "tower_keel::retry";
 const BREAKER: &str = "tower_keel::breaker";
 const HEDGE: &str = "tower_keel::hedge";
 const COOLDOWN: &str = "tower_keel::cooldown";
+const BODY: &str = "tower_keel::body";
 
 pub(super) fn log(source: &Source, event: Event<'_>) {
     let (layer, key) = (&**source.name(), source.key());
@@ -42,6 +43,10 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
         Event::CooldownRejected => debug!(target: COOLDOWN, layer, key, "call rejected"),
         _ => {}
     }
+}
+
+pub(super) fn log_body_not_kept(limit: &'static str) {
+    debug!(target: BODY, limit, "body not kept");
 }
 
 pub(super) fn resend_span(count: u32) -> Span {
