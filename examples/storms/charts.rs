@@ -26,7 +26,8 @@ pub fn overload(path: &Path, seed: u64) -> Result<(), BoxError> {
     const SECONDS: usize = 200;
     let page =
         page(path, (860, 760), "A server at 93% load pauses for 10 s (shaded). Who gets it back?")?;
-    for (stack, area) in Stack::ALL.into_iter().zip(page.split_evenly((5, 1))) {
+    // The last stack would look like the one before it.
+    for (stack, area) in Stack::ALL.into_iter().take(5).zip(page.split_evenly((5, 1))) {
         let report = stack.run(&Scenario::overload(), seed)?;
         let outcome = report
             .recovery()

@@ -1,4 +1,4 @@
-//! Five stacks through the same simulated failures: a table on stdout, and two charts.
+//! Six stacks through the same simulated failures: a table on stdout, and two charts.
 //!
 //! ```text
 //! cargo run --release --example storms -- [--out DIR]
@@ -14,7 +14,7 @@ use stacks::Stack;
 use tower::BoxError;
 use tower_keel_sim::{Report, Scenario};
 
-/// Compares five stacks in simulated failures.
+/// Compares six stacks in simulated failures.
 #[derive(Parser)]
 #[command(name = "storms")]
 struct Args {
@@ -40,6 +40,14 @@ fn load_and_recovery(report: &Report) -> String {
     format!("×{:.2}, {recovery}", report.load())
 }
 
+fn rejected(report: &Report) -> String {
+    format!("{} rejected", report.rejected())
+}
+
+fn shut_out(report: &Report) -> String {
+    format!("shut out {:.0} s", report.rejections_end().as_secs_f64())
+}
+
 fn rows() -> Vec<(String, Scenario, Figures)> {
     let plain = |scenario: Scenario, figures: Figures| (scenario.to_string(), scenario, figures);
     let mut rows = Vec::from(
@@ -53,10 +61,17 @@ fn rows() -> Vec<(String, Scenario, Figures)> {
         plain(Scenario::hang(), load_and_recovery),
         plain(Scenario::overload(), load_and_recovery),
         plain(Scenario::overload().cache_hits(0.02), load_and_recovery),
+        plain(Scenario::slow_answers(), shut_out),
+        plain(Scenario::slow_answers().leavers(0.2), shut_out),
+        plain(Scenario::slow_answers().fast_errors(0.2), shut_out),
+        plain(Scenario::impatient_callers(), rejected),
+        plain(Scenario::batch_after_idle(Duration::from_secs(12 * 3600)), success_and_load),
+        plain(Scenario::slow_batch(), success_and_load),
+        plain(Scenario::load_shedding(), success_and_load),
+        plain(Scenario::doomed_calls(0.3), success_and_load),
     ]);
-    for (share, rate) in
-        [0.7, 0.9].into_iter().flat_map(|share| [2.0, 5.0, 50.0].map(|rate| (share, rate)))
-    {
+    let light_loads = [0.7, 0.9].map(|share| [2.0, 5.0, 50.0].map(|rate| (share, rate)));
+    for (share, rate) in [(0.15, 50.0), (0.3, 50.0)].into_iter().chain(light_loads.concat()) {
         let scenario = Scenario::errors(share).rate(rate);
         rows.push((format!("{scenario}, {rate} calls/s"), scenario, success_and_load));
     }
@@ -78,7 +93,7 @@ fn main() -> Result<(), BoxError> {
     let rows = rows();
     let mut table = vec![
         line("Scenario", Stack::ALL.map(|stack| stack.name().into())),
-        line("---", [(); 5].map(|()| "---".into())),
+        line("---", Stack::ALL.map(|_| "---".into())),
     ];
     for (number, (name, scenario, figures)) in rows.iter().enumerate() {
         eprintln!("[{:2}/{}] {name}", number + 1, rows.len());
@@ -92,6 +107,8 @@ fn main() -> Result<(), BoxError> {
     println!("%  the calls made during the trouble that succeeded");
     println!("×  the load: attempts that reached the backend, for each of those calls");
     println!("s  from the end of the trouble until 99% of calls succeed for good");
+    println!("rejected  the calls that failed with no attempt sent");
+    println!("shut out  from the end of the trouble until the last of those");
 
     charts::overload(&out.join("metastable.svg"), seed)?;
     charts::jitter(&out.join("jitter.svg"), seed)?;

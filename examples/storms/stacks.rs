@@ -28,10 +28,12 @@ pub enum Stack {
     Tower,
     Classic,
     Keel,
+    Earning,
 }
 
 impl Stack {
-    pub const ALL: [Self; 5] = [Self::Bare, Self::Naive, Self::Tower, Self::Classic, Self::Keel];
+    pub const ALL: [Self; 6] =
+        [Self::Bare, Self::Naive, Self::Tower, Self::Classic, Self::Keel, Self::Earning];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -40,6 +42,7 @@ impl Stack {
             Self::Tower => "tower + TpsBudget",
             Self::Classic => "classic breaker",
             Self::Keel => "tower-keel",
+            Self::Earning => "tower-keel, earning",
         }
     }
 
@@ -53,6 +56,10 @@ impl Stack {
                 retry(),
                 CircuitBreakerLayer::new(Http::client()).breaker(breaker.clone()),
             )
+        };
+        let earning = || {
+            let budget = RetryBudget::ratio(0.1).success_earns_retry().build().expect("in range");
+            (RetryBudgetLayer::new(budget), retry(), CircuitBreakerLayer::new(Http::client()))
         };
         let jitter = Arc::new(Mutex::new(SmallRng::seed_from_u64(seed)));
         let towers = || {
@@ -68,6 +75,7 @@ impl Stack {
             Self::Tower => scenario.run(seed, towers),
             Self::Classic => scenario.run(seed, classic),
             Self::Keel => scenario.run(seed, presets::client),
+            Self::Earning => scenario.run(seed, earning),
         }?)
     }
 }

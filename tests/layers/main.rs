@@ -1,9 +1,12 @@
 //! The layers over scripted services, in paused time.
 
 mod breaker_control;
+mod breaker_evidence;
+mod breaker_ramp;
 mod breaker_recovery;
 mod breaker_trip;
 mod budget;
+mod budget_funding;
 mod closures;
 mod config;
 mod cooldown;

@@ -12,7 +12,7 @@ fn of_each_kind(retries: u32, test: fn(RetryBudget)) {
 
 fn withdraw(budgets: &[&RetryBudget]) -> Option<Withdrawal> {
     Withdrawal::from_all(
-        budgets.iter().map(|&budget| budget.clone().account()).collect(),
+        budgets.iter().map(|&budget| (budget.clone().account(), None)).collect(),
         Pace::Client,
     )
 }
@@ -68,10 +68,10 @@ fn a_busy_budget_counts_each_deposit_once() {
         model(move || {
             let budget = RetryBudget::ratio(1.0).reserve(0).build().unwrap();
             let account: Arc<dyn Account> = budget.clone().account();
-            (0..before).for_each(|_| account.deposit());
+            (0..before).for_each(|_| _ = account.deposit());
             let other = Arc::clone(&account);
             let ((), taken) = race(
-                move || (0..2).for_each(|_| other.deposit()),
+                move || (0..2).for_each(|_| _ = other.deposit()),
                 || (account.deposit(), withdraw(&[&budget])).1,
             );
             assert!(taken.is_some());

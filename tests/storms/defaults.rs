@@ -7,14 +7,7 @@ use tokio::time::Instant;
 use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, http::Http};
 use tower_keel_sim::{Report, Scenario};
 
-use crate::{bare, defaults, seeds};
-
-fn holds(scenario: Scenario, target: impl Fn(&Report) -> bool) {
-    for seed in seeds() {
-        let report = defaults(&scenario, seed);
-        assert!(report.calls() > 0 && target(&report), "{scenario:?}, seed {seed}: {report}");
-    }
-}
+use crate::{bare, defaults, holds, seeds};
 
 fn does_no_harm(scenario: Scenario, most_load: f64) {
     for seed in seeds() {
@@ -64,6 +57,13 @@ fn a_brownout_is_not_made_worse_at_low_rates() {
             does_no_harm(Scenario::errors(share).rate(rate), 1.2 + 1.5 / rate);
         }
     }
+}
+
+#[test]
+fn nor_on_average_is_a_light_load_that_mostly_fails() {
+    let scenario = Scenario::errors(0.9).rate(50.0);
+    let mean = (1..=20).map(|seed| defaults(&scenario, seed).success_rate()).sum::<f64>() / 20.0;
+    assert!(mean >= 0.1, "{mean}");
 }
 
 #[test]

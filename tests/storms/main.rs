@@ -1,9 +1,11 @@
 //! The layers in simulated failures, against the targets that the defaults must meet.
 
 mod defaults;
+mod earning;
 mod jitter;
 mod keys;
 mod simulator;
+mod slow_calls;
 mod tiers;
 mod with_more_layers;
 
@@ -20,4 +22,12 @@ fn defaults(scenario: &Scenario, seed: u64) -> Report {
 
 fn bare(scenario: &Scenario, seed: u64) -> Report {
     scenario.run(seed, tower::layer::util::Identity::new).unwrap()
+}
+
+/// The defaults meet `target` on every seed.
+fn holds(scenario: Scenario, target: impl Fn(&Report) -> bool) {
+    for seed in seeds() {
+        let report = defaults(&scenario, seed);
+        assert!(report.calls() > 0 && target(&report), "{scenario:?}, seed {seed}: {report}");
+    }
 }

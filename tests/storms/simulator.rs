@@ -37,6 +37,9 @@ fn with_no_middleware_the_report_is_the_scenarios_own_figures() {
     assert_eq!((tail.latency(0.98), tail.latency(0.999)), (ms(5), ms(1800)));
     assert_eq!(bare(&Scenario::rate_limit(), 1).success_rate(), 0.1);
     assert_eq!(bare(&Scenario::rare_calls(), 1).success_rate(), 0.0);
+    assert_eq!(bare(&Scenario::slow_batch(), 1).success_rate(), 0.95);
+    assert!((0.69..0.71).contains(&bare(&Scenario::load_shedding(), 1).success_rate()));
+    assert_eq!(bare(&Scenario::slow_answers().leavers(0.2), 1).rejected(), 0);
 }
 
 #[test]
@@ -63,6 +66,12 @@ fn wrong_figures_are_refused() {
         ("lasting", Scenario::outage(std::time::Duration::MAX)),
         ("cache_hits", Scenario::hang().cache_hits(-1.0)),
         ("processes", Scenario::hang().processes(0)),
+        ("doomed_calls", Scenario::doomed_calls(f64::NAN)),
+        ("fast_errors", Scenario::hang().fast_errors(2.0)),
+        ("leavers", Scenario::hang().leavers(-0.1)),
+        ("latency", Scenario::hang().latency(secs(2)..=secs(1))),
+        ("latency", Scenario::hang().latency(secs(2)..=std::time::Duration::MAX)),
+        ("batch_after_idle", Scenario::batch_after_idle(std::time::Duration::MAX)),
     ] {
         assert_eq!(scenario.run(1, Identity::new).unwrap_err().setting(), setting);
     }

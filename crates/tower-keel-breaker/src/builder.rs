@@ -53,9 +53,10 @@ pub(crate) struct Settings {
     pub(crate) first_open: Duration,
     pub(crate) max_open: Duration,
     open_jitter: Jitter,
-    pub(crate) probes: u32,
+    /// `None` for the default recovery.
+    pub(crate) probes: Option<u32>,
     pub(crate) probe_timeout: Duration,
-    pub(crate) abandoned_after: Duration,
+    pub(crate) abandoned_after: Option<Duration>,
     pub(crate) observe_only: bool,
     pub(crate) max_keys: usize,
     pub(crate) seed: Option<u64>,
@@ -80,9 +81,9 @@ impl Default for CircuitBreakerBuilder {
             first_open: defaults::FIRST_OPEN,
             max_open: defaults::MAX_OPEN,
             open_jitter: Jitter::Equal,
-            probes: 3,
+            probes: None,
             probe_timeout: Duration::from_secs(10),
-            abandoned_after: Duration::from_secs(1),
+            abandoned_after: None,
             observe_only: false,
             max_keys: DEFAULT_MAX_KEYS,
             seed: None,
@@ -98,7 +99,8 @@ impl CircuitBreakerBuilder {
     /// Judging calls by when they began keeps fast failures from outvoting slow
     /// successes. It takes five times `min_calls` if one of them succeeded, or a watch has
     /// just found a backend that was unwell but alive. A burst of failures that is followed by
-    /// a `span` of silence is forgotten. The default rule is this one, with 0.95, 1 s and 20.
+    /// a `span` of silence is forgotten, and so is a watch that gets no call for 5 minutes.
+    /// The default rule is this one, with 0.95, 1 s and 20.
     pub fn outage(mut self, rate: f64, span: Duration, min_calls: u32) -> Self {
         self.0.rules.outage = Some(OutageRule { rate, span, min_calls });
         self
@@ -142,9 +144,15 @@ impl CircuitBreakerBuilder {
         self
     }
 
-    /// How many probes a half-open circuit admits. All must succeed. 3 by default.
+    /// Has a half-open circuit admit this many probes. All must succeed, and other calls are
+    /// rejected for good.
+    ///
+    /// By default it starts with 3, and admits 3 more at a time for each sign of life: a probe that
+    /// succeeds, or that is still out after 1 s and three times as long as the failures took. It closes
+    /// on 3 successes in a row or 10 signs, and opens if the probes fail at the trip rule's rate.
+    /// A retry above repeats a call that found no place, and 5 idle minutes close the circuit.
     pub fn probes(mut self, probes: u32) -> Self {
-        self.0.probes = probes;
+        self.0.probes = Some(probes);
         self
     }
 
@@ -156,9 +164,11 @@ impl CircuitBreakerBuilder {
     }
 
     /// On a client, a call that is dropped after waiting this long is a failure, since
-    /// that is how an outer timeout looks. 1 s by default.
+    /// that is how an outer timeout looks. So is one that a deadline cuts off.
+    ///
+    /// By default the wait is 1 s, and neither counts if the backend's recent successes took longer.
     pub fn abandoned_after(mut self, wait: Duration) -> Self {
-        self.0.abandoned_after = wait;
+        self.0.abandoned_after = Some(wait);
         self
     }
 
@@ -221,9 +231,13 @@ impl CircuitBreakerBuilder {
         ConfigError::if_zero(open_for, first_open)?;
         let allowed = format_args!("a first time of at most {max_open:?}");
         ConfigError::unless(first_open <= max_open, open_for, first_open, allowed)?;
-        ConfigError::if_none("probes", self.0.probes.into())?;
+        if let Some(probes) = self.0.probes {
+            ConfigError::if_none("probes", probes.into())?;
+        }
         ConfigError::if_zero("probe_timeout", self.0.probe_timeout)?;
-        ConfigError::if_zero("abandoned_after", self.0.abandoned_after)?;
+        if let Some(wait) = self.0.abandoned_after {
+            ConfigError::if_zero("abandoned_after", wait)?;
+        }
         ConfigError::if_none("max_keys", self.0.max_keys as u64)?;
         Ok(self.assemble())
     }

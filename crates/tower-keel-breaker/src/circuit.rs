@@ -4,11 +4,10 @@ use std::{
     fmt, mem,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    time::Duration,
 };
 
 use tower_keel_core::{
-    RejectReason, Rejected,
+    Rejected,
     internal::{
         key::KeyKind,
         keyed::{Evict, Worth},
@@ -27,6 +26,7 @@ use tower_keel_core::{
 use crate::{
     CircuitState, Transition,
     builder::Settings,
+    latency::SuccessTime,
     machine::{Context, Machine, Order, Ticket},
     state::Change,
     wakeups::Wakeups,
@@ -54,6 +54,7 @@ pub(crate) struct SharedCircuit {
     /// The machine's `quiet_generation`, written only under its lock.
     quiet: AtomicU64,
     machine: Mutex<Machine>,
+    pub(crate) success_time: SuccessTime,
 }
 
 impl SharedCircuit {
@@ -70,7 +71,14 @@ impl SharedCircuit {
         if order != Order::Reset {
             source.emit(Event::CircuitCounted { state: machine.state().as_str(), exists: true });
         }
-        Self { common, key, source, quiet, machine: Mutex::new(machine) }
+        Self {
+            common,
+            key,
+            source,
+            quiet,
+            machine: Mutex::new(machine),
+            success_time: SuccessTime::new(),
+        }
     }
 
     #[inline]
@@ -139,25 +147,24 @@ impl SharedCircuit {
     /// Lets a call in, or rejects it. One that is let in only because the breaker is
     /// observing gets no ticket, so that the states are those of a real breaker.
     pub(crate) fn admit(&self) -> Result<Option<Ticket>, Rejected> {
-        self.step(Machine::admit).map(Some).or_else(|wait| {
-            let rejected = self.announce_rejection(wait);
+        self.step(Machine::admit).map(Some).or_else(|rejected| {
+            self.announce_rejection();
             if self.common.settings.observe_only { Ok(None) } else { Err(rejected) }
         })
     }
 
-    /// When to come back, if a call would be rejected now.
+    /// What a call would get now, unless it would be admitted.
     #[inline]
-    pub(crate) fn would_reject(&self) -> Option<Duration> {
+    pub(crate) fn would_reject(&self) -> Option<Rejected> {
         if self.quiet_generation().is_some() || self.common.settings.observe_only {
             return None;
         }
-        self.step(Machine::rejects_for)
+        self.step(Machine::rejection)
     }
 
-    pub(crate) fn announce_rejection(&self, wait: Duration) -> Rejected {
+    pub(crate) fn announce_rejection(&self) {
         self.source
             .emit(Event::CircuitRejected { observe_only: self.common.settings.observe_only });
-        Rejected::new(RejectReason::CircuitOpen, wait)
     }
 }
 
@@ -186,6 +193,8 @@ impl fmt::Debug for SharedCircuit {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::time::advance;
     use tower_keel_core::{Health, Health::*, protocol::Side};
 

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use tower_keel_core::{
-    Health,
+    Health, RejectReason, Rejected,
     internal::{
         keyed::Worth,
         random::Random,
@@ -14,12 +14,12 @@ use tower_keel_core::{
 use crate::{
     CircuitState,
     builder::Settings,
-    probes::{ProbeId, Probes},
+    recovery::{Finding, ProbeId, Recovery, Trouble},
     state::Change,
     trip::{Evidence, Outcome, WatchId},
 };
 
-/// After this long without a call, a circuit's troubles are not worth a place in the table.
+/// After this long without a call, what a circuit has seen says nothing of the present.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(300);
 
 /// What a step of the machine may depend on.
@@ -59,7 +59,9 @@ pub(crate) struct Machine {
     generation: u64,
     /// How often the circuit has opened since it was last closed.
     openings: u32,
-    last_result: Option<Instant>,
+    trouble: Trouble,
+    /// When a call that the lock was taken for last began or ended.
+    last_call: Option<Instant>,
     /// It has an order of its own, which a fresh circuit would not start under.
     pub(crate) pinned: bool,
     /// Not yet announced.
@@ -71,7 +73,7 @@ pub(crate) struct Machine {
 enum Phase {
     Closed(Box<Evidence>),
     Open { until: Instant },
-    HalfOpen(Probes),
+    HalfOpen(Recovery),
     ForcedOpen,
     ForcedClosed,
 }
@@ -93,7 +95,8 @@ impl Machine {
             phase,
             generation: 0,
             openings: 0,
-            last_result: None,
+            trouble: Trouble::default(),
+            last_call: None,
             pinned: false,
             changes: VecDeque::new(),
             announcing: false,
@@ -123,27 +126,36 @@ impl Machine {
 
     /// Makes the changes that time alone brings. It comes before every other step.
     pub(crate) fn catch_up(&mut self, cx: Context<'_>) {
-        if let Phase::Closed(evidence) = &mut self.phase
-            && evidence.trips_by(cx.now)
-        {
-            self.open(cx);
-        } else if let Phase::Open { until } = self.phase
-            && until <= cx.now
-        {
-            self.enter(Phase::HalfOpen(Probes::new(cx.settings.probes)), None);
+        let is_stale = self.is_stale(cx.now);
+        match &mut self.phase {
+            Phase::Closed(evidence) if is_stale => evidence.forget_watch(),
+            Phase::Closed(evidence) => {
+                if evidence.trips_by(cx.now) {
+                    self.open(cx);
+                }
+            }
+            Phase::Open { .. } | Phase::HalfOpen(_) if is_stale && cx.settings.probes.is_none() => {
+                self.obey(Order::Reset, cx.settings);
+            }
+            Phase::Open { until } if *until <= cx.now => {
+                self.enter(Phase::HalfOpen(Recovery::new(cx.settings, self.trouble)), None);
+            }
+            _ => self.judge_recovery(cx),
         }
     }
 
-    /// When to come back, if a call would be rejected.
-    pub(crate) fn rejects_for(&mut self, cx: Context<'_>) -> Option<Duration> {
+    /// What a call would get now, unless it would be admitted.
+    pub(crate) fn rejection(&mut self, cx: Context<'_>) -> Option<Rejected> {
+        let rejected = |wait| Rejected::new(RejectReason::CircuitOpen, wait);
         match &mut self.phase {
             Phase::Closed(_) | Phase::ForcedClosed => None,
-            Phase::Open { until } => Some(*until - cx.now),
-            // The probes may be back at any moment, so this is a guess.
-            Phase::HalfOpen(probes) => {
-                probes.full_until(cx.now).map(|until| cx.settings.first_open.min(until - cx.now))
+            Phase::Open { until } => Some(rejected(*until - cx.now)),
+            Phase::HalfOpen(recovery) => {
+                // The probes may be back at any moment, so this is a guess.
+                let wait = cx.settings.first_open.min(recovery.full_until(cx.now)? - cx.now);
+                Some(if recovery.is_hopeful() { rejected(wait).passing() } else { rejected(wait) })
             }
-            Phase::ForcedOpen => Some(cx.settings.max_open),
+            Phase::ForcedOpen => Some(rejected(cx.settings.max_open)),
         }
     }
 
@@ -156,13 +168,14 @@ impl Machine {
         }
     }
 
-    pub(crate) fn admit(&mut self, cx: Context<'_>) -> Result<Ticket, Duration> {
-        if let Some(wait) = self.rejects_for(cx) {
-            return Err(wait);
+    pub(crate) fn admit(&mut self, cx: Context<'_>) -> Result<Ticket, Rejected> {
+        if let Some(rejected) = self.rejection(cx) {
+            return Err(rejected);
         }
+        self.last_call = Some(cx.now);
         let role = match &mut self.phase {
             Phase::Closed(evidence) => evidence.admit(cx.now).map_or(Role::Ordinary, Role::Watched),
-            Phase::HalfOpen(probes) => Role::Probe(probes.admit(cx.now, cx.settings.probe_timeout)),
+            Phase::HalfOpen(recovery) => Role::Probe(recovery.admit(cx.now)),
             _ => Role::Ordinary,
         };
         Ok(Ticket { generation: self.generation, role })
@@ -172,7 +185,10 @@ impl Machine {
         if ticket.generation != self.generation {
             return;
         }
-        self.last_result = Some(cx.now);
+        self.last_call = Some(cx.now);
+        if outcome.health == Health::Failure {
+            self.trouble.note_failure(outcome.took);
+        }
         match (&mut self.phase, ticket.role) {
             (Phase::Closed(evidence), role) => {
                 let watch = if let Role::Watched(id) = role { Some(id) } else { None };
@@ -180,16 +196,9 @@ impl Machine {
                     self.open(cx);
                 }
             }
-            (Phase::HalfOpen(probes), Role::Probe(id)) => {
-                probes.release(id);
-                if outcome.health == Health::Unknown {
-                    return;
-                }
-                if outcome.health == Health::Failure || cx.settings.rules.is_slow(outcome) {
-                    self.open(cx);
-                } else if probes.succeed() {
-                    self.obey(Order::Reset, cx.settings);
-                }
+            (Phase::HalfOpen(recovery), Role::Probe(id)) => {
+                recovery.record(cx.settings, id, outcome);
+                self.judge_recovery(cx);
             }
             _ => {}
         }
@@ -201,7 +210,7 @@ impl Machine {
     }
 
     pub(crate) fn worth(&mut self, now: Instant) -> Worth {
-        let forgotten = self.last_result.is_none_or(|last| now > after(last, FORGOTTEN_AFTER));
+        let forgotten = self.last_call.is_none_or(|last| now > after(last, FORGOTTEN_AFTER));
         match &mut self.phase {
             _ if self.pinned => Worth::Pinned,
             Phase::ForcedOpen | Phase::ForcedClosed => Worth::Healthy,
@@ -218,7 +227,32 @@ impl Machine {
         }
     }
 
+    /// Calls that hang until a timeout are no idleness, and an open circuit lets no calls by.
+    fn is_stale(&self, now: Instant) -> bool {
+        let reopens = if let Phase::Open { until } = self.phase { Some(until) } else { None };
+        let idle = FORGOTTEN_AFTER.saturating_add(self.trouble.failure_time.saturating_mul(2));
+        self.last_call.max(reopens).is_some_and(|last| now > after(last, idle))
+    }
+
+    fn judge_recovery(&mut self, cx: Context<'_>) {
+        let Phase::HalfOpen(recovery) = &mut self.phase else { return };
+        let finding = recovery.finding(cx.now);
+        match finding {
+            Finding::Undecided => {}
+            Finding::Down => self.open(cx),
+            Finding::Well | Finding::Unwell => self.obey(Order::Reset, cx.settings),
+        }
+        if let (Finding::Unwell, Phase::Closed(evidence)) = (finding, &mut self.phase) {
+            evidence.note_unwell(cx.now);
+        }
+    }
+
     fn open(&mut self, cx: Context<'_>) {
+        self.trouble.signs_of_life = match &self.phase {
+            Phase::Closed(evidence) => evidence.signs_of_life(),
+            Phase::HalfOpen(recovery) => recovery.signs_of_life(),
+            _ => 0,
+        };
         self.openings = self.openings.saturating_add(1);
         let time = cx.settings.open_time().delay(self.openings, None, cx.random);
         self.enter(Phase::Open { until: after(cx.now, time) }, Some(time));

@@ -18,6 +18,8 @@ use crate::{
     trip::Outcome,
 };
 
+const ABANDONED_AFTER: Duration = Duration::from_secs(1);
+
 #[doc(hidden)]
 #[derive(Debug)]
 pub struct Permit {
@@ -57,6 +59,10 @@ impl Permit {
 
     #[inline]
     pub(crate) fn record(&mut self, health: Health) {
+        // Also a call from before the circuit opened shows how long the backend takes.
+        if let Some(started) = self.started.filter(|_| health == Health::Healthy) {
+            self.circuit.success_time.note(started);
+        }
         let ordinary = self.ticket.as_ref().is_some_and(|ticket| ticket.role == Role::Ordinary);
         if ordinary && health != Health::Failure && self.circuit.quiet_generation().is_some() {
             self.ticket = None;
@@ -85,9 +91,17 @@ impl Permit {
         let timed_out = self.side == Side::Client
             && !std::thread::panicking()
             && !scope::is_discarding()
-            && (self.waited() >= self.circuit.common.settings.abandoned_after
-                || scope::expiry().is_some_and(|expiry| expiry <= Instant::now()));
+            && self.waited_long_enough();
         self.record(if timed_out { Health::Failure } else { Health::Unknown });
+    }
+
+    fn waited_long_enough(&self) -> bool {
+        let (waited, expired) = (self.waited(), scope::time_left() == Some(Duration::ZERO));
+        match self.circuit.common.settings.abandoned_after {
+            Some(limit) => expired || waited >= limit,
+            None if self.circuit.success_time.is_longer_than(waited) => false,
+            None => expired || waited >= ABANDONED_AFTER,
+        }
     }
 
     fn waited(&self) -> Duration {

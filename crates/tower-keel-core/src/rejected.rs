@@ -1,4 +1,9 @@
-use std::{error::Error, fmt, time::Duration};
+use std::{
+    error::Error,
+    fmt,
+    hash::{Hash, Hasher},
+    time::Duration,
+};
 
 use crate::internal::chain;
 
@@ -6,17 +11,38 @@ use crate::internal::chain;
 ///
 /// A client finds it in the error's source chain, with [`Rejected::find`]. A
 /// server's response carries it as an extension.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Rejected {
     reason: RejectReason,
-    retry_after: Duration,
+    // In a `Duration` these would take 8 bytes more, in every future of a stack with a breaker.
+    seconds: u64,
+    nanos: u32,
+    pub(crate) outlook: Outlook,
+}
+
+/// Whether another attempt may soon be let in. Rejections compare by what their methods show, so
+/// all outlooks are equal.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) enum Outlook {
+    Lasting,
+    Passing,
+}
+
+impl PartialEq for Outlook {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Hash for Outlook {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// Why a request was [`Rejected`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RejectReason {
-    /// The circuit is open, or half-open with all its probes out.
+    /// The circuit is open, or half-open with no place for another probe.
     CircuitOpen,
     /// The server asked for a pause that is longer than this call may wait.
     Cooldown,
@@ -25,7 +51,8 @@ pub enum RejectReason {
 impl Rejected {
     /// A rejection that is expected to hold for `retry_after`.
     pub fn new(reason: RejectReason, retry_after: Duration) -> Self {
-        Self { reason, retry_after }
+        let (seconds, nanos) = (retry_after.as_secs(), retry_after.subsec_nanos());
+        Self { reason, seconds, nanos, outlook: Outlook::Lasting }
     }
 
     /// The rejection that is `error` or one of its sources.
@@ -42,7 +69,7 @@ impl Rejected {
 
     /// How long to wait before calling again.
     pub fn retry_after(&self) -> Duration {
-        self.retry_after
+        Duration::new(self.seconds, self.nanos)
     }
 }
 
@@ -55,10 +82,19 @@ impl RejectReason {
     }
 }
 
+impl fmt::Debug for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rejected")
+            .field("reason", &self.reason)
+            .field("retry_after", &self.retry_after())
+            .finish()
+    }
+}
+
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reason = self.reason.as_str();
-        write!(f, "{reason}: try again in {:.1?}", self.retry_after)
+        write!(f, "{reason}: try again in {:.1?}", self.retry_after())
     }
 }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Cause, RejectReason, Rejected, internal::protocol::Timing};
+use crate::{Cause, RejectReason, Rejected, internal::protocol::Timing, rejected::Outlook};
 
 /// What one attempt's outcome means, to the retry, the breaker and the budget.
 ///
@@ -140,11 +140,15 @@ impl Verdict {
         Self::new(VerdictKind::Broken, Retryable::Never, Health::Failure, "broken")
     }
 
-    /// A layer beneath refused to send the attempt.
+    /// A layer beneath refused to send the attempt. It is retried only if a recovering circuit had
+    /// no place for it yet.
     pub fn refused(rejected: &Rejected) -> Self {
         let reason = rejected.reason();
-        let refused =
-            Self::new(VerdictKind::Refused, Retryable::Never, Health::Unknown, reason.as_str());
+        let retryable = match rejected.outlook {
+            Outlook::Lasting => Retryable::Never,
+            Outlook::Passing => Retryable::Always,
+        };
+        let refused = Self::new(VerdictKind::Refused, retryable, Health::Unknown, reason.as_str());
         Self { refusal: Some(reason), ..refused }
     }
 

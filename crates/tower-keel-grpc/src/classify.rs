@@ -8,7 +8,7 @@ use prost::Message;
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 use tonic_types::pb;
 use tower_keel_core::{
-    Rejected, Retryable, Summary, Verdict,
+    Rejected, Retryable, Summary, Verdict, VerdictKind,
     internal::{
         chain::{self, DynError},
         protocol::Timing,
@@ -74,6 +74,7 @@ impl<B, Err: 'static> Classify<Response<B>, Err> for Grpc<Server> {
 pub(crate) fn decide(verdict: Verdict, codes: CodeSet) -> Verdict {
     match verdict.retryable() {
         Retryable::Declined => verdict,
+        _ if verdict.kind() == VerdictKind::Refused => verdict,
         _ => verdict.with_retryable(codes.retryable(noted_code(&verdict))),
     }
 }
@@ -142,9 +143,12 @@ fn judge_error(error: &dyn Any) -> Verdict {
         .or_else(|| chain::view_as::<tonic::transport::Error>(error))
         .or_else(|| chain::view_as::<Status>(error));
     let verdict = error.and_then(|error| {
-        chain::refusal(error).or_else(|| chain::links(error).find_map(judge_link)).or_else(|| {
-            chain::timeout(error).map(|timeout| counting_as(Code::DeadlineExceeded, timeout))
-        })
+        chain::refusal(error)
+            .or_else(|| chain::shed(error))
+            .or_else(|| chain::links(error).find_map(judge_link))
+            .or_else(|| {
+                chain::timeout(error).map(|timeout| counting_as(Code::DeadlineExceeded, timeout))
+            })
     });
     verdict.unwrap_or_else(|| counting_as(Code::Unknown, transport::unknown()))
 }

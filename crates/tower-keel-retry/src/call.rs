@@ -111,7 +111,7 @@ impl Call {
             Some(reason) => reason,
             None => match self.arrange_retry(sender, judged) {
                 Ok(next) => return ControlFlow::Continue(next),
-                Err(reason) => reason,
+                Err(reason) => verdict.refusal().map_or(reason, StopReason::from),
             },
         };
         ControlFlow::Break(self.finish(reason, Some(verdict)))
@@ -134,7 +134,7 @@ impl Call {
                 sender.repeatable()
             },
             attempts_left,
-            streak: history.plan.map(|plan| plan.streak).unwrap_or_default(),
+            last: history.plan,
             own_backoff: history.own_backoff.as_ref(),
             now: Instant::now(),
             deadline: scope::deadline(),

@@ -24,7 +24,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) verdict: Verdict,
     pub(crate) repeatable: Repeatable,
     pub(crate) attempts_left: u32,
-    pub(crate) streak: Streak,
+    /// The plan of the attempt that has just ended, unless that was the first.
+    pub(crate) last: Option<Plan>,
     pub(crate) own_backoff: Option<&'a OwnBackoff>,
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
@@ -35,14 +36,14 @@ pub(crate) struct Situation<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     pub(crate) delay: Duration,
-    pub(crate) streak: Streak,
+    streak: Streak,
     /// `None` if the budgets are not asked.
     pace: Option<Pace>,
 }
 
 /// How far the backoff has come.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Streak {
+struct Streak {
     steps: u32,
     /// The last delay, as it would have been without a hint.
     last: Option<Duration>,
@@ -87,7 +88,8 @@ pub(crate) fn plan(
 
 /// `None` if the hint is too long.
 fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
-    let Situation { verdict, streak, .. } = *situation;
+    let Situation { verdict, last, .. } = *situation;
+    let streak = last.map(|last| last.streak).unwrap_or_default();
     let hint = verdict.hint().unwrap_or_default();
     let least = match (verdict.timing(), rules.settings.long_hint) {
         (Timing::InPlace, _) => return Some(Plan { delay: Duration::ZERO, streak, pace: None }),
@@ -96,8 +98,12 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
         _ => hint.min(rules.settings.max_hint),
     };
     let followed = !hint.is_zero() && least == hint;
-    let throttled = verdict.kind() == VerdictKind::Throttled;
-    let pace = Some(if followed && throttled { Pace::Server } else { Pace::Client });
+    let pace = match verdict.kind() {
+        // The backend never saw that attempt, so this one costs what it would have.
+        VerdictKind::Refused => last.and_then(|last| last.pace),
+        VerdictKind::Throttled if followed => Some(Pace::Server),
+        _ => Some(Pace::Client),
+    };
     if verdict.timing() != Timing::Backoff {
         return Some(Plan { delay: least, streak: Streak::default(), pace });
     }

@@ -7,10 +7,11 @@
 //! let stack = ServiceBuilder::new().layer(tower_keel::presets::llm()).timeout(Duration::from_secs(600));
 //! ```
 
+use tower_keel_budget::DEFAULT_RATIO;
 use tower_layer::Layer;
 
 use crate::{
-    CircuitBreakerLayer, CooldownLayer, RetryBudgetLayer, RetryLayer, RetryPolicy,
+    CircuitBreakerLayer, CooldownLayer, RetryBudget, RetryBudgetLayer, RetryLayer, RetryPolicy,
     http::{BufferResponseLayer, Http},
     key::PerHost,
 };
@@ -44,8 +45,9 @@ pub fn client() -> ClientPreset {
 /// quota is not retried; to tell, the body of a 429 is waited for, up to 1 s. Streamed
 /// answers pass through as they come.
 pub fn llm() -> LlmPreset {
+    let budget = RetryBudget::ratio(DEFAULT_RATIO).success_earns_retry().build();
     LlmPreset((
-        RetryBudgetLayer::default(),
+        RetryBudgetLayer::new(budget.expect("the default ratio is in range")),
         RetryLayer::new(Http::llm()).policy(RetryPolicy::standard()),
         CooldownLayer::new(Http::llm()).per_host(),
         CircuitBreakerLayer::new(Http::llm()).per_host(),

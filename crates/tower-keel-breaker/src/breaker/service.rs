@@ -1,10 +1,10 @@
 use std::{
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use tower_keel_core::{
+    Rejected,
     internal::key::{KeyKind, KeyOf},
     key::Unkeyed,
     protocol::{Classify, Reject},
@@ -20,16 +20,16 @@ use crate::{CircuitBreakerLayer, permit::Permit, wakeups::Wakeup};
 pub struct CircuitBreakerService<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     inner: S,
     layer: CircuitBreakerLayer<P, K>,
-    /// When to come back, if `poll_ready` found the circuit open. The inner service was then not
+    /// Set if `poll_ready` found the circuit open. The inner service was then not
     /// asked, so the next call must be rejected even if the circuit has closed since.
-    rejecting_for: Option<Duration>,
+    rejection: Option<Rejected>,
     /// Set while `poll_ready` waits for the inner service.
     change: Option<Wakeup>,
 }
 
 impl<S, P, K> CircuitBreakerService<S, P, K> {
     pub(super) fn new(inner: S, layer: CircuitBreakerLayer<P, K>) -> Self {
-        Self { inner, layer, rejecting_for: None, change: None }
+        Self { inner, layer, rejection: None, change: None }
     }
 
     tower_keel_core::inner_accessors!(S);
@@ -56,8 +56,8 @@ where
         // A keyed circuit is not known until the request is.
         let circuit = (K::KIND == KeyKind::None).then(|| self.layer.breaker.unkeyed());
         let ready = loop {
-            self.rejecting_for = circuit.and_then(|circuit| circuit.would_reject());
-            if self.rejecting_for.is_some() {
+            self.rejection = circuit.and_then(|circuit| circuit.would_reject());
+            if self.rejection.is_some() {
                 // Gives back any capacity that an earlier poll reserved or queued for.
                 self.inner = self.inner.clone();
                 break Ok(());
@@ -81,8 +81,8 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { protocol, key, breaker } = &self.layer;
-        if let Some(wait) = self.rejecting_for.take() {
-            let rejected = breaker.unkeyed().announce_rejection(wait);
+        if let Some(rejected) = self.rejection.take() {
+            breaker.unkeyed().announce_rejection();
             return ResponseFuture::rejected(rejected, protocol.clone());
         }
         let circuit = match key.key_of(&request) {

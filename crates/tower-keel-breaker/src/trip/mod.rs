@@ -36,6 +36,17 @@ impl Rules {
         }
     }
 
+    /// The least share of failures that opens a circuit. A streak stands for a half.
+    pub(crate) fn failing_share(&self) -> f64 {
+        let shares = [
+            self.outage.map(|rule| rule.rate),
+            self.consecutive.map(|_| 0.5),
+            self.failure_rate.map(|rule| rule.rate),
+            self.slow_rate.map(|(_, rule)| rule.rate),
+        ];
+        shares.into_iter().flatten().fold(1.0, f64::min)
+    }
+
     pub(crate) fn is_slow(&self, outcome: Outcome) -> bool {
         self.slow_rate.is_some_and(|(slow, _)| outcome.took >= slow)
     }
@@ -60,6 +71,20 @@ impl Evidence {
             failures: rules.failure_rate.map(Rate::new),
             slow_calls: rules.slow_rate.map(|(_, rule)| Rate::new(rule)),
         }
+    }
+
+    /// Notes that the backend has just failed most calls, yet not all.
+    pub(crate) fn note_unwell(&mut self, now: Instant) {
+        self.outage.iter_mut().for_each(|outage| outage.note_unwell(now));
+    }
+
+    /// The other rules have a window or a streak of the user's choosing.
+    pub(crate) fn forget_watch(&mut self) {
+        self.outage.iter_mut().for_each(Outage::forget_watch);
+    }
+
+    pub(crate) fn signs_of_life(&self) -> u64 {
+        self.outage.as_ref().map_or(0, Outage::signs_of_life)
     }
 
     /// Whether the passing of time alone has tripped a rule.
@@ -109,7 +134,7 @@ impl Evidence {
 }
 
 /// Whether `part` is at least `rate` of `whole`.
-fn reaches(part: u64, whole: u64, rate: f64) -> bool {
+pub(crate) fn reaches(part: u64, whole: u64, rate: f64) -> bool {
     // Dividing is exact at the threshold, where multiplying the rate is not.
     whole > 0 && part as f64 / whole as f64 >= rate
 }

@@ -98,6 +98,18 @@ impl Outage {
         self.watch.is_some()
     }
 
+    pub(super) fn note_unwell(&mut self, now: Instant) {
+        self.found_unwell = Some(now);
+    }
+
+    pub(super) fn forget_watch(&mut self) {
+        self.watch = None;
+    }
+
+    pub(super) fn signs_of_life(&self) -> u64 {
+        self.watch.as_ref().map_or(0, |watch| watch.healthy)
+    }
+
     pub(super) fn admit(&mut self, now: Instant) -> Option<WatchId> {
         let watch = self.watch.as_mut().filter(|watch| watch.wants_calls(now))?;
         watch.calls += 1;

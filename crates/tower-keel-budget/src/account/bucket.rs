@@ -26,7 +26,7 @@ impl BucketAccount {
     }
 
     pub(crate) fn record(&self, verdict: &Verdict) {
-        if verdict.retryable() != Retryable::Never {
+        if verdict.retryable() != Retryable::Never && verdict.kind() != VerdictKind::Refused {
             self.update(|level| Some(level.saturating_sub(self.terms.failure_cost)));
         } else if verdict.kind() == VerdictKind::Success {
             self.add(self.terms.success_refill);

@@ -1,12 +1,13 @@
 //! One balance of either kind, with its clock and its events.
 
 mod bucket;
+mod periods;
 mod ratio;
 
 use tower_keel_core::{
     Verdict,
     internal::{
-        budget::{Account, Pace, Receipt},
+        budget::{Account, Dated, Pace, Receipt},
         keyed::{Evict, Worth},
         telemetry::{self, Event, Source},
         time::Instant,
@@ -60,16 +61,16 @@ impl Ledger {
 }
 
 impl Account for Ledger {
-    fn deposit(&self) {
+    fn deposit(&self) -> Option<Dated> {
+        let Kind::Ratio(ratio) = &self.kind else { return None };
         // The balance takes the lock, so the deposits that are spared it are not metered.
-        if let Kind::Ratio(ratio) = &self.kind
-            && !ratio.deposit_on_credit()
-        {
+        if !ratio.deposit_on_credit() {
             let balance = ratio.deposit(Instant::now());
             if telemetry::METERED {
                 self.source.emit(Event::BudgetBalance(balance));
             }
         }
+        ratio.dated()
     }
 
     fn record(&self, verdict: &Verdict) {
@@ -79,11 +80,13 @@ impl Account for Ledger {
         }
     }
 
-    fn withdraw(&self, pace: Pace) -> Option<Receipt> {
+    fn withdraw(&self, pace: Pace, deposit: Option<Dated>) -> Option<Receipt> {
         let receipt = match &self.kind {
             Kind::Ratio(_) if pace == Pace::Server => Some(Receipt::Free),
-            Kind::Ratio(ratio) => ratio.withdraw(Instant::now()).map(Receipt::Paid),
-            Kind::Bucket(bucket) => bucket.withdraw().map(Receipt::Paid),
+            Kind::Ratio(ratio) => {
+                ratio.withdraw(Instant::now(), deposit).map(|entry| Receipt::Counted(entry, pace))
+            }
+            Kind::Bucket(bucket) => bucket.withdraw().map(Receipt::Tokens),
         };
         if receipt.is_none() {
             self.source.emit(Event::BudgetDenied);
@@ -94,18 +97,24 @@ impl Account for Ledger {
 
     fn refund(&self, receipt: Receipt) {
         match (&self.kind, receipt) {
-            (Kind::Ratio(ratio), Receipt::Paid(slot)) => ratio.refund(slot),
-            (Kind::Bucket(bucket), Receipt::Paid(cost)) => bucket.add(cost),
-            (_, Receipt::Free) => {}
+            (Kind::Ratio(ratio), Receipt::Counted(entry, _)) => ratio.refund(entry),
+            (Kind::Bucket(bucket), Receipt::Tokens(cost)) => bucket.add(cost),
+            _ => {}
         }
         self.meter();
     }
 
     fn redeem(&self, receipt: Receipt) {
-        if let (Kind::Bucket(bucket), Receipt::Paid(cost)) = (&self.kind, receipt) {
-            bucket.redeem(cost);
-            self.meter();
+        match (&self.kind, receipt) {
+            (Kind::Ratio(ratio), Receipt::Counted(entry, Pace::Client))
+                if ratio.terms.success_earns_retry =>
+            {
+                ratio.refund(entry)
+            }
+            (Kind::Bucket(bucket), Receipt::Tokens(cost)) => bucket.redeem(cost),
+            _ => return,
         }
+        self.meter();
     }
 }
 
@@ -134,8 +143,13 @@ mod tests {
 
     #[test]
     fn a_balance_is_worth_keeping_for_its_debt() {
-        let ratio =
-            RatioTerms { ratio: 0.0, window: Duration::from_secs(10), reserve: 2, min_calls: 0 };
+        let ratio = RatioTerms {
+            ratio: 0.0,
+            window: Duration::from_secs(10),
+            reserve: 2,
+            min_calls: 0,
+            success_earns_retry: false,
+        };
         let bucket = BucketTerms {
             capacity: 2,
             retry_cost: 1,
@@ -147,7 +161,7 @@ mod tests {
             let ledger = Ledger::new(terms, Naming::default().source());
             for worth in [Worth::Healthy, Worth::Suspect, Worth::Protecting] {
                 assert_eq!(ledger.worth(Instant::now()), worth);
-                ledger.withdraw(Pace::Client);
+                ledger.withdraw(Pace::Client, None);
             }
         }
     }

@@ -1,16 +1,24 @@
 //! A ratio budget's count of calls and retries.
 
-use std::time::Duration;
+use std::{num::NonZeroU16, time::Duration};
 
 use tower_keel_core::internal::{
-    rolling::{Rolling, Tally},
-    sync::{AtomicI64, Mutex, MutexGuard, Ordering::Relaxed, lock},
+    budget::{Dated, Entry},
+    rolling::{Rolling, SLOTS, Tally},
+    sync::{AtomicI64, AtomicU64, Mutex, MutexGuard, Ordering::Relaxed, lock},
     time::Instant,
 };
+
+use super::periods::Periods;
 
 /// Below this many calls in the window, each deposit reads the clock.
 const BUSY: u64 = 1024;
 const MAX_CREDIT: u64 = 255;
+/// A call that began this many slots ago pays from its own period, if that has anything left.
+const SLOW: u64 = 2;
+/// A deposit is dated by its slot, modulo this. One that is older passes for a younger one.
+const DATES: u64 = u16::MAX as u64;
+const RETRY: Tally = Tally { total: 0, marked: 1 };
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RatioTerms {
@@ -18,6 +26,7 @@ pub(crate) struct RatioTerms {
     pub(crate) window: Duration,
     pub(crate) reserve: u32,
     pub(crate) min_calls: u32,
+    pub(crate) success_earns_retry: bool,
 }
 
 impl RatioTerms {
@@ -25,18 +34,28 @@ impl RatioTerms {
         if calls < self.min_calls.into() {
             return u64::MAX;
         }
+        self.earned(calls).saturating_add(self.reserve.into()).saturating_sub(retries)
+    }
+
+    /// What is left without the reserve.
+    pub(super) fn unspent(&self, Tally { total: calls, marked: retries }: Tally) -> u64 {
+        self.earned(calls).saturating_sub(retries)
+    }
+
+    fn earned(&self, calls: u64) -> u64 {
         // In binary, 100 × 0.29 falls a hair short of 29.
-        let earned = (calls as f64 * self.ratio * (1.0 + 4.0 * f64::EPSILON)) as u64;
-        earned.saturating_add(self.reserve.into()).saturating_sub(retries)
+        (calls as f64 * self.ratio * (1.0 + 4.0 * f64::EPSILON)) as u64
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct RatioAccount {
-    terms: RatioTerms,
+    pub(super) terms: RatioTerms,
     /// How many more deposits may skip the clock and the lock. They are dated to the last
     /// one that did not, so they can age out early, but never late.
     credit: AtomicI64,
+    /// The date of that last one.
+    date: AtomicU64,
     book: Mutex<Book>,
 }
 
@@ -44,14 +63,34 @@ pub(crate) struct RatioAccount {
 struct Book {
     /// Tallies calls as the total, and retries as the marked.
     window: Rolling,
+    periods: Periods,
     /// The credit that was given last, and when.
     granted: Option<(u64, Instant)>,
 }
 
+impl Book {
+    fn add(&mut self, now: Instant, tally: Tally, terms: &RatioTerms) -> u64 {
+        let slot = self.window.add(now, tally);
+        self.periods.add(slot / SLOTS, tally, terms);
+        slot
+    }
+
+    /// How many slots ago `deposit` was made.
+    fn age(&self, Dated(deposit): Dated) -> u64 {
+        let now = self.window.slot();
+        ((date(now) + DATES - u64::from(deposit.get())) % DATES).min(now)
+    }
+}
+
+fn date(slot: u64) -> u64 {
+    slot % DATES + 1
+}
+
 impl RatioAccount {
     pub(crate) fn new(terms: RatioTerms) -> Self {
-        let book = Book { window: Rolling::new(terms.window), granted: None };
-        Self { terms, credit: AtomicI64::new(0), book: Mutex::new(book) }
+        let book =
+            Book { window: Rolling::new(terms.window), periods: Periods::default(), granted: None };
+        Self { terms, credit: AtomicI64::new(0), date: AtomicU64::new(0), book: Mutex::new(book) }
     }
 
     /// Counts a call with no lock and no clock, if there is credit left.
@@ -60,10 +99,17 @@ impl RatioAccount {
         self.credit.fetch_sub(1, Relaxed) > 0
     }
 
+    /// The date of the deposit that has just been made.
+    #[inline]
+    pub(crate) fn dated(&self) -> Option<Dated> {
+        NonZeroU16::new(self.date.load(Relaxed) as u16).map(Dated)
+    }
+
     /// Returns the balance.
     pub(crate) fn deposit(&self, now: Instant) -> u64 {
         let mut book = self.settled();
-        book.window.add(now, Tally { total: 1, marked: 0 });
+        let slot = book.add(now, Tally { total: 1, marked: 0 }, &self.terms);
+        self.date.store(date(slot), Relaxed);
         let tally = book.window.sum(now);
         if tally.total >= BUSY {
             let credit = (tally.total / 64).min(MAX_CREDIT);
@@ -74,15 +120,28 @@ impl RatioAccount {
         self.terms.balance(tally)
     }
 
-    /// Returns the slot to refund to.
-    pub(crate) fn withdraw(&self, now: Instant) -> Option<u64> {
-        let window = &mut self.settled().window;
-        (self.terms.balance(window.sum(now)) > 0)
-            .then(|| window.add(now, Tally { total: 0, marked: 1 }))
+    pub(crate) fn withdraw(&self, now: Instant, deposit: Option<Dated>) -> Option<Entry> {
+        let (mut book, terms) = (self.settled(), &self.terms);
+        let tally = book.window.sum(now);
+        let age = deposit.map_or(0, |deposit| book.age(deposit));
+        let own_period = (book.window.slot() - age) / SLOTS;
+        if age >= SLOW
+            && let Some(period) = book.periods.withdraw(own_period, terms)
+        {
+            // The window would otherwise grant as many retries again, for this deposit if it still
+            // holds it, or else for those of steady traffic. It goes into debt for no older ones.
+            let counts = age < SLOTS || terms.unspent(tally) > 0;
+            let slot = counts.then(|| book.window.add(now, RETRY));
+            return Some(Entry { period, slot });
+        }
+        let slot = (terms.balance(tally) > 0).then(|| book.add(now, RETRY, terms))?;
+        Some(Entry { period: slot / SLOTS, slot: Some(slot) })
     }
 
-    pub(crate) fn refund(&self, slot: u64) {
-        lock(&self.book).window.unmark(slot);
+    pub(crate) fn refund(&self, Entry { period, slot }: Entry) {
+        let mut book = lock(&self.book);
+        book.periods.refund(period);
+        slot.into_iter().for_each(|slot| book.window.unmark(slot));
     }
 
     pub(crate) fn balance(&self, now: Instant) -> u64 {
@@ -99,7 +158,7 @@ impl RatioAccount {
         if let Some((granted, then)) = book.granted.take() {
             // A deposit that found no credit left takes the lock, and is counted there.
             let unused = u64::try_from(self.credit.swap(0, Relaxed)).unwrap_or(0);
-            book.window.add(then, Tally { total: granted - unused, marked: 0 });
+            book.add(then, Tally { total: granted - unused, marked: 0 }, &self.terms);
         }
         book
     }
@@ -119,6 +178,7 @@ mod tests {
                 window: Duration::from_secs(10),
                 reserve: 0,
                 min_calls: 0,
+                success_earns_retry: false,
             }),
             Instant::now(),
             Cell::new(0),

@@ -24,10 +24,16 @@ impl RetryBudget {
     /// reserve. From 0 to 1,000; `0.1` is 10%.
     ///
     /// A throttled attempt that waits as long as the server asked costs this budget
-    /// nothing, since the server has paced it.
+    /// nothing, since the server has paced it. A slow call is paid for by the calls that began
+    /// with it, even once they have left the window.
     pub fn ratio(ratio: f64) -> RetryBudgetBuilder<Ratio> {
-        let terms =
-            RatioTerms { ratio, window: Duration::from_secs(10), reserve: 10, min_calls: 0 };
+        let terms = RatioTerms {
+            ratio,
+            window: Duration::from_secs(10),
+            reserve: 10,
+            min_calls: 0,
+            success_earns_retry: false,
+        };
         RetryBudgetBuilder::new(Ratio { terms })
     }
 }
@@ -60,6 +66,15 @@ impl RetryBudgetBuilder<Ratio> {
     /// Allows every retry while the window holds fewer calls than this. 0 by default.
     pub fn min_calls(mut self, calls: u32) -> Self {
         self.kind.terms.min_calls = calls;
+        self
+    }
+
+    /// A retry that succeeds earns another, so that only wasted retries count. Off by default.
+    ///
+    /// While retries help, as in a brownout, there may be more of them than the ratio. Where
+    /// they don't, it holds. A hedge's copy earns nothing, since it wastes the first attempt.
+    pub fn success_earns_retry(mut self) -> Self {
+        self.kind.terms.success_earns_retry = true;
         self
     }
 

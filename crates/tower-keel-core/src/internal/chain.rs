@@ -5,6 +5,8 @@
 
 use std::{any::Any, error::Error, io, iter, sync::Arc};
 
+use tower::load_shed::error::Overloaded;
+
 use crate::{BoxError, DeadlineExceeded, Rejected, RetryError, Verdict};
 
 /// An error that can be downcast.
@@ -31,6 +33,7 @@ pub fn view(value: &dyn Any) -> Option<&DynError> {
         .or_else(|| view_as::<RetryError>(value))
         .or_else(|| view_as::<tokio::time::error::Elapsed>(value))
         .or_else(|| view_as::<tower::timeout::error::Elapsed>(value))
+        .or_else(|| view_as::<Overloaded>(value))
 }
 
 /// `error` and its sources, outermost first.
@@ -50,6 +53,11 @@ pub fn find<E: Error + 'static>(error: &DynError) -> Option<&E> {
 /// The verdict on `error` if it is one of our own rejections.
 pub fn refusal(error: &DynError) -> Option<Verdict> {
     Rejected::find(error).map(Verdict::refused)
+}
+
+/// The verdict on `error` if Tower's `load_shed` made it, before the backend was asked.
+pub fn shed(error: &DynError) -> Option<Verdict> {
+    find::<Overloaded>(error).map(|_| Verdict::local().with_cause("overloaded"))
 }
 
 /// The verdict on `error` if it comes from our deadline, or Tower's or tokio's timeout.

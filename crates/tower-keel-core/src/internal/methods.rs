@@ -3,9 +3,11 @@
 use std::{fmt, time::Duration};
 
 use crate::{
-    BoxError, ConfigError, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind,
+    BoxError, ConfigError, RejectReason, Rejected, RetryError, Retryable, StopReason, Summary,
+    Verdict, VerdictKind,
     internal::protocol::{Terms, Timing},
     protocol::{CallLimits, Host, NextAttempt, default_port},
+    rejected::Outlook,
 };
 
 #[doc(hidden)]
@@ -117,6 +119,11 @@ impl Verdict {
         self.kind == VerdictKind::Success && self.retryable == Retryable::Never
     }
 
+    /// Why a layer beneath refused the attempt, if one did.
+    pub fn refusal(&self) -> Option<RejectReason> {
+        self.refusal
+    }
+
     /// Why this verdict ends a call whatever the policy, if it does.
     #[inline]
     pub fn ends_call(&self) -> Option<StopReason> {
@@ -127,5 +134,14 @@ impl Verdict {
             _ if self.kind == VerdictKind::Success => StopReason::Succeeded,
             _ => StopReason::NotRetryable,
         })
+    }
+}
+
+#[doc(hidden)]
+impl Rejected {
+    /// Marks it as worth a retry.
+    pub fn passing(mut self) -> Self {
+        self.outlook = Outlook::Passing;
+        self
     }
 }

@@ -1,17 +1,25 @@
 //! Counting over the recent past, in constant time and memory.
 
-use std::time::Duration;
+use std::{ops::Add, time::Duration};
 
 use crate::{ConfigError, internal::time::Instant};
 
 /// A count ages out after 95% to 100% of the window.
-const SLOTS: u64 = 20;
+pub const SLOTS: u64 = 20;
 
 /// How many things there were, and how many marked ones: calls and failures, say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub total: u64,
     pub marked: u64,
+}
+
+impl Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { total: self.total + other.total, marked: self.marked + other.marked }
+    }
 }
 
 /// A [`Tally`] over a window of time.
@@ -50,9 +58,13 @@ impl Rolling {
     pub fn add(&mut self, now: Instant, tally: Tally) -> u64 {
         self.advance(now);
         for counts in [&mut self.slots[index(self.current)], &mut self.sum] {
-            counts.total += tally.total;
-            counts.marked += tally.marked;
+            *counts = *counts + tally;
         }
+        self.current
+    }
+
+    /// The latest slot that it has been asked about.
+    pub fn slot(&self) -> u64 {
         self.current
     }
 

@@ -24,7 +24,9 @@ impl<Res, Err: 'static> Classify<Res, Err> for AnyError {
 
 fn any_error(error: &dyn Any) -> Verdict {
     chain::view(error)
-        .and_then(|error| chain::refusal(error).or_else(|| chain::timeout(error)))
+        .and_then(|error| {
+            chain::refusal(error).or_else(|| chain::shed(error)).or_else(|| chain::timeout(error))
+        })
         .unwrap_or_else(|| Verdict::transient().with_cause("error"))
 }
 
@@ -75,6 +77,7 @@ where
             .and_then(|error| {
                 chain::refusal(error)
                     .or_else(|| chain::find(error).map(|found| (self.judge)(found).into()))
+                    .or_else(|| chain::shed(error))
                     .or_else(|| chain::timeout(error))
             })
             .unwrap_or_else(|| Verdict::broken().with_cause("unknown error"))
@@ -127,7 +130,12 @@ where
 {
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
         let error = outcome.as_ref().err().and_then(|error| chain::view(error));
-        error.and_then(chain::refusal).unwrap_or_else(|| (self.0)(outcome))
+        let verdict = error.and_then(chain::refusal).unwrap_or_else(|| (self.0)(outcome));
+        // The closure says whether to retry, but the backend was never asked.
+        match error.and_then(chain::shed) {
+            Some(shed) => verdict.with_health(shed.health()),
+            None => verdict,
+        }
     }
 }
 

@@ -66,6 +66,7 @@ pub(crate) fn judge(error: &DynError) -> Verdict {
     chain::links(error)
         .find_map(judge_link)
         .map(Fault::verdict)
+        .or_else(|| chain::shed(error))
         .or_else(|| chain::timeout(error))
         .unwrap_or_else(unknown)
 }

@@ -165,7 +165,7 @@ where
         if let SecondCopy::Planned { mut service, source, .. } =
             mem::replace(this.copy, SecondCopy::None)
             && may_go
-            && sender.pay(&mut attempt, Pace::Client)
+            && sender.pay(&mut attempt, Pace::Hedge)
             && let Some(request) = sender.replay(attempt.next(true))
         {
             attempt.advance();

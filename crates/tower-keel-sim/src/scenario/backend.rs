@@ -1,6 +1,7 @@
 //! The model of a backend.
 
 use std::{
+    collections::VecDeque,
     io::ErrorKind,
     sync::Arc,
     task::{Context, Poll},
@@ -20,7 +21,7 @@ use tower_service::Service;
 
 use super::{
     report::Record,
-    settings::{Scenario, Trouble},
+    settings::{Arrivals, Scenario, Trouble},
 };
 use crate::{Fault, Step, StepFuture};
 
@@ -40,6 +41,8 @@ pub(super) struct Model {
     busy_until: Duration,
     /// The rate limit's current window, and the calls that it has let through.
     window: (u64, u32),
+    /// When the attempts of the last second came to the server that sheds load.
+    arrivals: VecDeque<Duration>,
 }
 
 impl Backend {
@@ -51,6 +54,7 @@ impl Backend {
             record: Record::default(),
             busy_until: Duration::ZERO,
             window: (0, 0),
+            arrivals: VecDeque::new(),
         })))
     }
 }
@@ -67,8 +71,8 @@ impl<B> Service<Request<B>> for Backend {
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let mut model = lock(&self.0);
         let now = model.start.elapsed();
-        let number = model.record.attempt(request.extensions().get().copied(), now);
-        let answer = model.answer(now, number);
+        let (call, number) = model.record.attempt(request.extensions().get().copied(), now);
+        let answer = model.answer(now, call, number);
         match model.scenario.attempt_timeout {
             Some(timeout) if answer.duration().is_none_or(|time| time > timeout) => {
                 Step::err(Fault::as_io(ErrorKind::TimedOut)).after(timeout).into_future()
@@ -79,15 +83,20 @@ impl<B> Service<Request<B>> for Backend {
 }
 
 impl Model {
-    /// The answer to a call's attempt with this `number`.
-    fn answer(&mut self, now: Duration, number: u32) -> Answer {
-        let Scenario { trouble, warm_up, latency, cache_hits, .. } = self.scenario;
+    /// The answer to the attempt with this `number` of the nth `call`.
+    fn answer(&mut self, now: Duration, call: usize, number: u32) -> Answer {
+        let Scenario { trouble, warm_up, latency: (least, most), cache_hits, fast_errors, .. } =
+            self.scenario;
+        // Only what a scenario has is drawn for, so that a seed means the same to the others.
+        let latency = if least < most { self.random.between(least, most) } else { least };
+        let fails_fast = fast_errors > 0.0 && self.random.share() < fast_errors;
         let ok = || Step::ok(Response::default()).after(latency);
         let fail = || Step::err(Fault::as_io(ErrorKind::ConnectionReset)).after(latency);
         let pause = warm_up..self.scenario.trouble_ends();
         let (cached, luck) = (self.random.share() < cache_hits, self.random.share());
         match trouble {
             _ if cached => ok(),
+            _ if fails_fast => fail().after(Duration::ZERO),
             Trouble::Pause { capacity } => {
                 let turn = self.busy_until.max(now);
                 let turn = if pause.contains(&turn) { pause.end } else { turn };
@@ -97,7 +106,11 @@ impl Model {
             _ if !pause.contains(&now) => ok(),
             Trouble::Errors(share) if luck < share => fail(),
             Trouble::Down => fail(),
-            Trouble::FirstAttemptsFail if number == 1 => fail(),
+            Trouble::FirstAttemptsFail { every } if number == 1 && call.is_multiple_of(every) => {
+                fail()
+            }
+            Trouble::DoomedCalls(share) if is_among(call, share) => fail(),
+            Trouble::Shedding(share) if luck >= self.chance_of_room(now, share) => fail(),
             Trouble::Hang => Step::hang(),
             Trouble::RateLimit { allowed, window } => {
                 match self.wait_for_limit(now, allowed, window) {
@@ -111,6 +124,18 @@ impl Model {
         }
     }
 
+    /// The chance that a server which takes this `share` of the calls' rate takes this attempt.
+    ///
+    /// It goes by the last second's load. In a queue, retries would beat the first attempts of the
+    /// same millisecond to every place, since their timers fire before a new call is spawned.
+    fn chance_of_room(&mut self, now: Duration, share: f64) -> f64 {
+        let Arrivals::PerSecond(rate) = self.scenario.arrivals else { return 1.0 };
+        let old = self.arrivals.partition_point(|&at| at + Duration::from_secs(1) <= now);
+        self.arrivals.drain(..old);
+        self.arrivals.push_back(now);
+        rate * share / self.arrivals.len() as f64
+    }
+
     /// The whole seconds until the next window, if this one is used up.
     fn wait_for_limit(&mut self, now: Duration, allowed: u32, window: Duration) -> Option<u64> {
         let (second, length) = (now.as_secs(), window.as_secs());
@@ -120,6 +145,12 @@ impl Model {
         self.window.1 += 1;
         (self.window.1 > allowed).then(|| length - second % length)
     }
+}
+
+/// Picks this `share` of the calls, evenly spread.
+fn is_among(call: usize, share: f64) -> bool {
+    let picked_before = |call: usize| (call as f64 * share) as u64;
+    picked_before(call + 1) > picked_before(call)
 }
 
 fn too_many_requests(wait: u64) -> Response<String> {

@@ -1,6 +1,7 @@
 //! Failures to run a stack through.
 
 mod backend;
+mod catalogue;
 mod report;
 mod run;
 mod settings;

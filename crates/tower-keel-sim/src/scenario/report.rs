@@ -46,15 +46,16 @@ impl Record {
         self.calls.len() - 1
     }
 
-    /// Returns the number of the attempt within its call.
-    pub(super) fn attempt(&mut self, call: Option<CallId>, now: Duration) -> u32 {
+    /// Returns the number of the call, and that of the attempt within it.
+    pub(super) fn attempt(&mut self, call: Option<CallId>, now: Duration) -> (usize, u32) {
         self.second(now).attempts += 1;
         // A stack that drops extensions still has its attempts counted, with the latest call.
         let index = call.map_or(self.calls.len().saturating_sub(1), |id| id.0);
-        self.calls.get_mut(index).map_or(1, |call| {
+        let number = self.calls.get_mut(index).map_or(1, |call| {
             call.attempts += 1;
             call.attempts
-        })
+        });
+        (index, number)
     }
 
     pub(super) fn end(&mut self, id: usize, now: Duration, succeeded: bool) {
@@ -73,11 +74,12 @@ impl Record {
     }
 
     pub(super) fn report(&self, scenario: &Scenario) -> Report {
-        let trouble = scenario.warm_up..scenario.trouble_ends();
-        let calls = || self.calls.iter().filter(|call| trouble.contains(&call.began));
+        let (counted, trouble_ends) = (scenario.counted(), scenario.trouble_ends());
+        let calls = || self.calls.iter().filter(|call| counted.contains(&call.began));
         let mut latencies: Vec<_> = calls().map(|call| call.ended - call.began).collect();
         latencies.sort_unstable();
 
+        let is_rejected = |call: &&Call| !call.succeeded && call.attempts == 0;
         let is_bad = |second: &Second| {
             f64::from(second.calls - second.failures) < RECOVERED * f64::from(second.calls)
         };
@@ -87,8 +89,12 @@ impl Record {
             successes: calls().filter(|call| call.succeeded).count(),
             attempts: calls().map(|call| u64::from(call.attempts)).sum(),
             latencies,
+            rejected: calls().filter(is_rejected).count(),
+            rejections_end: (self.calls.iter().filter(is_rejected).map(|call| call.ended).max())
+                .unwrap_or_default()
+                .saturating_sub(trouble_ends),
             recovery: seen_to_hold
-                .then(|| Duration::from_secs(good_from as u64).saturating_sub(trouble.end)),
+                .then(|| Duration::from_secs(good_from as u64).saturating_sub(trouble_ends)),
             has_aftermath: !scenario.aftermath.is_zero(),
             elapsed: self.calls.iter().map(|call| call.ended).max().unwrap_or_default(),
             timeline: self.timeline.clone(),
@@ -102,6 +108,8 @@ pub struct Report {
     successes: usize,
     attempts: u64,
     latencies: Vec<Duration>,
+    rejected: usize,
+    rejections_end: Duration,
     recovery: Option<Duration>,
     has_aftermath: bool,
     elapsed: Duration,
@@ -135,6 +143,16 @@ impl Report {
     /// each second's calls succeed. `None` if the run ended before that.
     pub fn recovery(&self) -> Option<Duration> {
         self.recovery
+    }
+
+    /// How many of them failed with no attempt reaching the backend, as behind an open circuit.
+    pub fn rejected(&self) -> usize {
+        self.rejected
+    }
+
+    /// The time from the end of the trouble to the last call of the run that failed so.
+    pub fn rejections_end(&self) -> Duration {
+        self.rejections_end
     }
 
     /// When the last call ended.

@@ -1,6 +1,6 @@
 //! Driving the load.
 
-use std::{cell::Cell, future::poll_fn, panic, rc::Rc, thread, time::Duration};
+use std::{cell::Cell, future::poll_fn, iter, panic, rc::Rc, thread, time::Duration};
 
 use http::{Request, Response, Uri};
 use tokio::{
@@ -22,7 +22,7 @@ use tower_service::Service;
 use super::{
     backend::Backend,
     report::{CallId, Report},
-    settings::{Arrivals, Scenario},
+    settings::{Arrivals, Batch, Scenario, Trouble, secs},
 };
 
 impl Scenario {
@@ -94,18 +94,25 @@ where
 {
     let start = lock(&callers.backend.0).start;
     let mut tasks = JoinSet::new();
+    if let Trouble::Waves { callers: size, every, patience } = scenario.trouble {
+        let times = iter::successors(Some(scenario.warm_up), |&time| Some(time + every));
+        for time in times.take_while(|&time| time < scenario.trouble_ends()) {
+            let callers = Rc::clone(&callers);
+            tasks.spawn_local(async move {
+                sleep_until(start + time).await;
+                let mut wave = JoinSet::new();
+                (0..size).for_each(|_| _ = wave.spawn_local(Rc::clone(&callers).call(patience)));
+                wave.join_all().await;
+            });
+        }
+    }
     let mut due = Duration::ZERO;
     loop {
         due = due.saturating_add(match scenario.arrivals {
-            Arrivals::PerSecond(rate) => {
-                scale(Duration::from_secs(1), -(1.0 - random.share()).ln() / rate)
-            }
+            Arrivals::PerSecond(rate) => scale(secs(1), -(1.0 - random.share()).ln() / rate),
             Arrivals::Every(gap) => gap,
             Arrivals::Workers { workers, calls } => {
-                let left = Rc::new(Cell::new(calls));
-                (0..workers).for_each(|_| {
-                    _ = tasks.spawn_local(Rc::clone(&callers).work(Rc::clone(&left)))
-                });
+                callers.start_workers(&mut tasks, workers, calls);
                 break;
             }
         });
@@ -113,11 +120,16 @@ where
             break;
         }
         sleep_until(start + due).await;
-        let callers = Rc::clone(&callers);
-        tasks.spawn_local(async move { callers.call().await });
+        let leaves = scenario.leavers > 0.0 && random.share() < scenario.leavers;
+        let patience = if leaves { random.between(secs(1), secs(10)) } else { callers.patience };
+        tasks.spawn_local(Rc::clone(&callers).call(patience));
         if let Some(Err(error)) = tasks.try_join_next() {
             panic::resume_unwind(error.into_panic());
         }
+    }
+    if let Some(Batch { workers, calls, .. }) = scenario.later_batch {
+        sleep_until(start + scenario.counted().start).await;
+        callers.start_workers(&mut tasks, workers, calls);
     }
     tasks.join_all().await;
 }
@@ -128,15 +140,23 @@ struct Callers<S> {
     patience: Duration,
 }
 
-impl<S: Service<Request<String>, Response = Response<B>> + Clone, B> Callers<S> {
+impl<S, B: 'static> Callers<S>
+where
+    S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
+{
+    fn start_workers(self: &Rc<Self>, tasks: &mut JoinSet<()>, workers: u32, calls: u32) {
+        let left = Rc::new(Cell::new(calls));
+        (0..workers).for_each(|_| _ = tasks.spawn_local(Rc::clone(self).work(Rc::clone(&left))));
+    }
+
     async fn work(self: Rc<Self>, calls_left: Rc<Cell<u32>>) {
         while let Some(left) = calls_left.get().checked_sub(1) {
             calls_left.set(left);
-            self.call().await;
+            Rc::clone(&self).call(self.patience).await;
         }
     }
 
-    async fn call(&self) {
+    async fn call(self: Rc<Self>, patience: Duration) {
         let (start, id) = {
             let mut model = lock(&self.backend.0);
             let now = model.start.elapsed();
@@ -151,7 +171,7 @@ impl<S: Service<Request<String>, Response = Response<B>> + Clone, B> Callers<S> 
             poll_fn(|cx| client.poll_ready(cx)).await.ok()?;
             client.call(request).await.ok().filter(|response| response.status().is_success())
         };
-        let succeeded = timeout(self.patience, call).await.is_ok_and(|response| response.is_some());
+        let succeeded = timeout(patience, call).await.is_ok_and(|response| response.is_some());
         lock(&self.backend.0).record.end(id, start.elapsed(), succeeded);
     }
 }

@@ -1,13 +1,17 @@
 //! What a scenario is made of.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    ops::{Range, RangeInclusive},
+    time::Duration,
+};
 
 use tower_keel_core::ConfigError;
 
 use crate::share::check_share;
 
 const MAX_CALLS: f64 = 1e7;
-const LONGEST: Duration = Duration::from_secs(7 * 86_400);
+pub(super) const LONGEST: Duration = Duration::from_secs(7 * 86_400);
 
 /// A load, a backend, and a time of trouble for it.
 ///
@@ -24,23 +28,58 @@ pub struct Scenario {
     pub(super) duration: Duration,
     /// How long the load goes on after the trouble.
     pub(super) aftermath: Duration,
-    pub(super) latency: Duration,
+    /// An answer takes from the one to the other, evenly spread.
+    pub(super) latency: (Duration, Duration),
     pub(super) attempt_timeout: Option<Duration>,
     /// Outside the stack. A call that never ends must not keep the run from ending.
     pub(super) call_timeout: Duration,
     pub(super) cache_hits: f64,
     pub(super) processes: usize,
+    /// The share of the attempts that fail at once, in and out of the trouble.
+    pub(super) fast_errors: f64,
+    /// The share of the callers who leave early.
+    pub(super) leavers: f64,
+    /// Calls that come after the rest, and are counted in their place.
+    pub(super) later_batch: Option<Batch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Batch {
+    pub(super) after: Duration,
+    pub(super) workers: u32,
+    pub(super) calls: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Trouble {
     Errors(f64),
     Down,
-    FirstAttemptsFail,
+    /// Every nth call's first attempt fails.
+    FirstAttemptsFail {
+        every: usize,
+    },
+    /// The same share of the calls fail, however often they are sent.
+    DoomedCalls(f64),
+    /// What is above this share of the calls' rate fails.
+    Shedding(f64),
+    /// None of the backend's: so many callers come at once, and soon leave.
+    Waves {
+        callers: u32,
+        every: Duration,
+        patience: Duration,
+    },
     Hang,
-    Pause { capacity: f64 },
-    RateLimit { allowed: u32, window: Duration },
-    SlowTail { share: f64, latency: Duration },
+    Pause {
+        capacity: f64,
+    },
+    RateLimit {
+        allowed: u32,
+        window: Duration,
+    },
+    SlowTail {
+        share: f64,
+        latency: Duration,
+    },
     FastFailures(f64),
 }
 
@@ -55,106 +94,26 @@ pub(super) enum Arrivals {
     },
 }
 
-const fn secs(seconds: u64) -> Duration {
+pub(super) const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
 impl Scenario {
-    fn new(trouble: Trouble) -> Self {
+    pub(super) fn new(trouble: Trouble) -> Self {
         Self {
             trouble,
             arrivals: Arrivals::PerSecond(1000.0),
             warm_up: secs(10),
             duration: secs(60),
             aftermath: Duration::ZERO,
-            latency: Duration::from_millis(10),
+            latency: (Duration::from_millis(10), Duration::from_millis(10)),
             attempt_timeout: Some(secs(1)),
             call_timeout: secs(3600),
             cache_hits: 0.0,
             processes: 1,
-        }
-    }
-
-    /// One of each kind, with the usual figures.
-    pub fn all() -> Vec<Self> {
-        vec![
-            Self::errors(0.05),
-            Self::errors(0.3),
-            Self::errors(0.5),
-            Self::errors(0.9),
-            Self::outage(Duration::from_millis(300)),
-            Self::outage(secs(60)),
-            Self::overload(),
-            Self::overload().cache_hits(0.02),
-            Self::rare_calls(),
-            Self::hang(),
-            Self::rate_limit(),
-            Self::slow_tail(),
-            Self::slow_successes(),
-        ]
-    }
-
-    /// This `share` of the attempts fail.
-    pub fn errors(share: f64) -> Self {
-        Self::new(Trouble::Errors(share))
-    }
-
-    /// Every attempt fails for `duration`. The load goes on for 40 s after.
-    pub fn outage(duration: Duration) -> Self {
-        Self { duration, aftermath: secs(40), ..Self::new(Trouble::Down) }
-    }
-
-    /// A metastable overload. 280 calls a second go to a server that does 300, in order of
-    /// arrival, and finishes even those that were abandoned. It pauses for 10 s, and the
-    /// load goes on for 180 s after.
-    pub fn overload() -> Self {
-        Self { aftermath: secs(180), ..Self::new(Trouble::Pause { capacity: 300.0 }) }
-            .rate(280.0)
-            .lasting(secs(10))
-    }
-
-    /// One call a minute for an hour, and each one's first attempt fails.
-    pub fn rare_calls() -> Self {
-        Self { arrivals: Arrivals::Every(secs(60)), ..Self::new(Trouble::FirstAttemptsFail) }
-            .lasting(secs(3600))
-    }
-
-    /// The backend hangs, and the only timeout, of 2 s, is outside the stack. The load goes
-    /// on for 40 s after.
-    pub fn hang() -> Self {
-        Self {
-            attempt_timeout: None,
-            call_timeout: secs(2),
-            aftermath: secs(40),
-            ..Self::new(Trouble::Hang)
-        }
-    }
-
-    /// 50 workers make 1,000 calls. The server allows 100 in each 5 s of its clock, and
-    /// answers the rest with 429 and `Retry-After`.
-    pub fn rate_limit() -> Self {
-        Self::new(Trouble::RateLimit { allowed: 100, window: secs(5) }).workers(50, 1000)
-    }
-
-    /// 1% of the attempts take 1.8 s and the rest 5 ms, with no timeout.
-    pub fn slow_tail() -> Self {
-        let trouble = Trouble::SlowTail { share: 0.01, latency: Duration::from_millis(1800) };
-        Self { latency: Duration::from_millis(5), attempt_timeout: None, ..Self::new(trouble) }
-    }
-
-    /// 50 workers make 1,000 calls. A success takes 10 s, 30% of the attempts fail at once,
-    /// and there is no timeout.
-    pub fn slow_successes() -> Self {
-        Self { latency: secs(10), attempt_timeout: None, ..Self::new(Trouble::FastFailures(0.3)) }
-            .workers(50, 1000)
-    }
-
-    fn workers(self, workers: u32, calls: u32) -> Self {
-        Self {
-            arrivals: Arrivals::Workers { workers, calls },
-            warm_up: Duration::ZERO,
-            duration: LONGEST,
-            ..self
+            fast_errors: 0.0,
+            leavers: 0.0,
+            later_batch: None,
         }
     }
 
@@ -176,6 +135,24 @@ impl Scenario {
         self
     }
 
+    /// An answer takes a time in `range`, of up to 30 minutes, and no attempt times out.
+    pub fn latency(mut self, range: RangeInclusive<Duration>) -> Self {
+        (self.latency, self.attempt_timeout) = (range.into_inner(), None);
+        self
+    }
+
+    /// This `share` of the attempts fail at once, before and after the trouble too.
+    pub fn fast_errors(mut self, share: f64) -> Self {
+        self.fast_errors = share;
+        self
+    }
+
+    /// This `share` of the callers leave after 1 to 10 s. A call that is left is no success.
+    pub fn leavers(mut self, share: f64) -> Self {
+        self.leavers = share;
+        self
+    }
+
     /// The calls are split among so many `processes`, each with a stack of its own.
     pub fn processes(mut self, processes: usize) -> Self {
         self.processes = processes;
@@ -183,8 +160,22 @@ impl Scenario {
     }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
-        if let Trouble::Errors(share) = self.trouble {
-            check_share("errors", share)?;
+        match self.trouble {
+            Trouble::Errors(share) => check_share("errors", share)?,
+            Trouble::DoomedCalls(share) => check_share("doomed_calls", share)?,
+            _ => {}
+        }
+        check_share("fast_errors", self.fast_errors)?;
+        check_share("leavers", self.leavers)?;
+        let (least, most) = self.latency;
+        ConfigError::unless(
+            least <= most && most <= secs(1800),
+            "latency",
+            least..=most,
+            "a range that is not empty, of up to 30 minutes",
+        )?;
+        if let Some(Batch { after, .. }) = self.later_batch {
+            ConfigError::unless(after <= LONGEST, "batch_after_idle", after, "at most a week")?;
         }
         check_share("cache_hits", self.cache_hits)?;
         ConfigError::unless(
@@ -216,6 +207,14 @@ impl Scenario {
         self.warm_up + self.duration
     }
 
+    /// When the calls begin that the report is of.
+    pub(super) fn counted(&self) -> Range<Duration> {
+        match self.later_batch {
+            Some(batch) => self.end() + batch.after..Duration::MAX,
+            None => self.warm_up..self.trouble_ends(),
+        }
+    }
+
     pub(super) fn end(&self) -> Duration {
         self.trouble_ends() + self.aftermath
     }
@@ -227,16 +226,26 @@ impl fmt::Display for Scenario {
         let (duration, percent) = (self.duration, |share: f64| (share * 1000.0).round() / 10.0);
         let trouble = match self.trouble {
             Trouble::Errors(share) => format!("{}% of attempts fail", percent(share)),
+            _ if self.later_batch.is_some() => "a batch, some time after an outage".into(),
             Trouble::Down => format!("down for {duration:?}"),
-            Trouble::FirstAttemptsFail => "rare calls, each failing once".into(),
+            Trouble::FirstAttemptsFail { every: 1 } => "rare calls, each failing once".into(),
+            Trouble::FirstAttemptsFail { .. } => "a slow batch, 5% failing once".into(),
+            Trouble::DoomedCalls(share) => format!("{}% of calls always fail", percent(share)),
+            Trouble::Shedding(share) => format!("sheds all above {}%", percent(share)),
+            Trouble::Waves { .. } => "waves of impatient callers".into(),
+            Trouble::FastFailures(1.0) => format!("slow answers, down for {duration:?}"),
             Trouble::Hang => format!("hangs for {duration:?}"),
             Trouble::Pause { .. } => format!("overload after a {duration:?} pause"),
             Trouble::RateLimit { .. } => "rate limit".into(),
             Trouble::SlowTail { .. } => "slow tail".into(),
             Trouble::FastFailures(_) => "fast failures, slow successes".into(),
         };
-        let cache =
-            (self.cache_hits > 0.0).then(|| format!(", {}% cached", percent(self.cache_hits)));
-        f.pad(&(trouble + &cache.unwrap_or_default()))
+        let extras =
+            [(self.cache_hits, "cached"), (self.leavers, "leave"), (self.fast_errors, "errors")];
+        let extras = extras.into_iter().filter(|&(share, _)| share > 0.0);
+        f.pad(
+            &extras
+                .fold(trouble, |text, (share, what)| format!("{text}, {}% {what}", percent(share))),
+        )
     }
 }

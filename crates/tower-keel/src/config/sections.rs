@@ -23,7 +23,8 @@ const RETRY_RIVALS: Rivals = &[[&["fixed_delay"], &["base_delay", "factor"]]];
 const BREAKER_RIVALS: Rivals = &[[&["open_for"], &["open_for_growing"]]];
 const BUCKET_KEYS: &[&str] =
     &["capacity", "retry_cost", "failure_cost", "success_refill", "threshold"];
-const BUDGET_RIVALS: Rivals = &[[&["ratio", "window", "reserve", "min_calls"], BUCKET_KEYS]];
+const BUDGET_RIVALS: Rivals =
+    &[[&["ratio", "window", "reserve", "min_calls", "success_earns_retry"], BUCKET_KEYS]];
 const SECTIONS: [(&str, Rivals); 6] = [
     ("retry", RETRY_RIVALS),
     ("breaker", BREAKER_RIVALS),
@@ -182,7 +183,7 @@ fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<CircuitBreake
         choice(value, [("default", false), ("classic", true)]).ok_or("default or classic")
     })? == Some(true)
     {
-        breaker = breaker.consecutive_failures(5).open_for(Duration::from_secs(30));
+        breaker = breaker.consecutive_failures(5).open_for(Duration::from_secs(30)).probes(3);
     }
     set!(table, breaker: CircuitBreakerBuilder,
         consecutive_failures: count, open_for: duration, probes: count, probe_timeout: duration,
@@ -245,6 +246,9 @@ fn read_budget(name: &str, table: &mut Table<'_>) -> Result<Keyed<RetryBudget>> 
     } else {
         let mut ratio = RetryBudget::ratio(table.get("ratio", share)?.unwrap_or(DEFAULT_RATIO));
         set!(table, ratio: RetryBudgetBuilder<Ratio>, window: duration, reserve: count, min_calls: count, max_keys: count, label_keys: count);
+        if table.get("success_earns_retry", flag)? == Some(true) {
+            ratio = ratio.success_earns_retry();
+        }
         // Asked for only so that a misspelling of it is offered the right word.
         table.get("capacity", number)?;
         ratio.name(name).build()

@@ -2,7 +2,7 @@
 
 mod withdrawal;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, num::NonZeroU16, sync::Arc};
 
 pub use withdrawal::Withdrawal;
 
@@ -17,13 +17,13 @@ pub trait Budget {
 /// The balance of one budget, or of one of its keys.
 pub trait Account: fmt::Debug + Send + Sync {
     /// Counts a first attempt.
-    fn deposit(&self);
+    fn deposit(&self) -> Option<Dated>;
 
     /// Counts an attempt's outcome.
     fn record(&self, verdict: &Verdict);
 
-    /// Pays for a retry, if the balance allows.
-    fn withdraw(&self, pace: Pace) -> Option<Receipt>;
+    /// Pays for a retry of a call with this `deposit`, if the balance allows.
+    fn withdraw(&self, pace: Pace, deposit: Option<Dated>) -> Option<Receipt>;
 
     /// Undoes a withdrawal whose retry was never sent.
     fn refund(&self, receipt: Receipt);
@@ -38,12 +38,27 @@ pub enum Pace {
     Client,
     /// The server throttled the attempt, and the retry waits as long as it asked.
     Server,
+    /// The attempt is still out, so one of the two will be wasted.
+    Hedge,
 }
+
+/// When a deposit was made, in its account's own reckoning. It is small, since every call keeps one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dated(pub NonZeroU16);
 
 /// Proof of a withdrawal.
 #[derive(Debug)]
 pub enum Receipt {
     Free,
-    /// What the account needs for a refund: a slot of its window, or a cost.
-    Paid(u64),
+    /// What a bucket took.
+    Tokens(u64),
+    Counted(Entry, Pace),
+}
+
+/// Where a ratio budget counted a retry.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub period: u64,
+    /// In the rolling window.
+    pub slot: Option<u64>,
 }

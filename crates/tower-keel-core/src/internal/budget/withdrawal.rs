@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Verdict, VerdictKind,
-    internal::budget::{Account, Pace, Receipt},
+    internal::budget::{Account, Dated, Pace, Receipt},
 };
 
 /// What the budgets paid for a retry. Dropped before the retry is sent, it is refunded.
@@ -16,11 +16,11 @@ pub struct Withdrawal {
 
 impl Withdrawal {
     /// Pays from every account, or from none.
-    pub fn from_all(accounts: Vec<Arc<dyn Account>>, pace: Pace) -> Option<Self> {
+    pub fn from_all(accounts: Vec<(Arc<dyn Account>, Option<Dated>)>, pace: Pace) -> Option<Self> {
         let mut withdrawal = Self::default();
-        for account in accounts {
+        for (account, deposit) in accounts {
             // Leaving early drops the withdrawal, which refunds the accounts before this one.
-            let receipt = account.withdraw(pace)?;
+            let receipt = account.withdraw(pace, deposit)?;
             withdrawal.paid.push((account, receipt));
         }
         Some(withdrawal)

@@ -7,12 +7,12 @@ use super::{
     layers::{BudgetScope, Caller, Deposit, Layer},
     stack,
 };
-use crate::internal::budget::Account;
+use crate::internal::budget::{Account, Dated};
 
 impl BudgetScope {
     #[inline(always)]
     pub fn new(account: Option<Arc<dyn Account>>, caller: Caller) -> Self {
-        Self { account, caller, deposit: Deposit::Due, taken: false }
+        Self { account, caller, deposit: Deposit::Due, dated: None, taken: false }
     }
 
     /// The budget is in the frame until the result is dropped. The first time, this makes the deposit.
@@ -22,11 +22,11 @@ impl BudgetScope {
         let outer = with(|frame| {
             if self.deposit == Deposit::Due {
                 self.deposit = Deposit::Made;
-                if let Some(account) = &self.account
-                    && (frame.layers.is_empty() || !is_deposited(account, &mut frame.layers))
-                {
-                    account.deposit();
-                }
+                self.dated =
+                    self.account.as_ref().and_then(|account| match &mut frame.layers[..] {
+                        [] => account.deposit(),
+                        above => deposit_beneath(account, above),
+                    });
             }
             let empty = || Layer::Budget(Self::default());
             if let Layer::Budget(place) = frame.layers.push(|place| !place.is_sender(), empty) {
@@ -47,12 +47,24 @@ impl BudgetScope {
     fn move_to(&mut self, empty: &mut Self) {
         mem::swap(&mut self.account, &mut empty.account);
         (empty.caller, empty.deposit, empty.taken) = (self.caller, self.deposit, self.taken);
+        empty.dated = self.dated;
     }
+}
+
+/// Makes the deposit, unless one of the layers `above` has.
+#[inline(never)]
+fn deposit_beneath(account: &Arc<dyn Account>, above: &mut [Layer]) -> Option<Dated> {
+    let dated = (!is_deposited(account, above)).then(|| account.deposit())??;
+    for layer in above {
+        if let Layer::Sender(sender, _) = layer {
+            sender.passed.date(account, dated);
+        }
+    }
+    Some(dated)
 }
 
 /// Tells the layers `above` that a call passes `account`, and returns whether one of them has
 /// deposited it there.
-#[inline(never)]
 fn is_deposited(account: &Arc<dyn Account>, above: &mut [Layer]) -> bool {
     let (first_payer, mut deposited) = (stack::first_payer(above), false);
     for (at, layer) in above.iter_mut().enumerate() {

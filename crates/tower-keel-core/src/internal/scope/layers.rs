@@ -8,7 +8,10 @@ use std::{
 use super::passed::Passed;
 use crate::{
     RejectReason,
-    internal::{budget::Account, time::Instant},
+    internal::{
+        budget::{Account, Dated},
+        time::Instant,
+    },
 };
 
 /// Outermost first. A place outlasts its layer, so that the next one writes only what differs.
@@ -33,6 +36,7 @@ pub struct BudgetScope {
     pub(super) account: Option<Arc<dyn Account>>,
     pub(super) caller: Caller,
     pub(super) deposit: Deposit,
+    pub(super) dated: Option<Dated>,
     /// A retry of its own stack has taken it from the senders further up.
     pub(super) taken: bool,
 }
@@ -45,6 +49,9 @@ pub(super) enum Deposit {
     /// It has also stood for a call beneath that passed the same budget.
     Shared,
 }
+
+/// A budget to pay from, and the call's deposit in it.
+pub(super) type Funds<'a> = (&'a Arc<dyn Account>, Option<Dated>);
 
 /// One call's passage through a sender.
 #[derive(Debug, Default)]
@@ -106,8 +113,9 @@ pub enum Resend {
 }
 
 impl Layer {
-    pub(super) fn account(&self) -> Option<&Arc<dyn Account>> {
-        if let Self::Budget(budget) = self { budget.account.as_ref() } else { None }
+    pub(super) fn account(&self) -> Option<Funds<'_>> {
+        let Self::Budget(budget) = self else { return None };
+        Some((budget.account.as_ref()?, budget.dated))
     }
 
     #[inline]

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::internal::budget::Account;
+use super::layers::Funds;
+use crate::internal::budget::{Account, Dated};
 
 /// One attempt of a job may call any number of clients, so only this many are remembered.
 const MAX_BUDGETS: usize = 8;
@@ -18,7 +19,9 @@ struct Entry {
     /// The latest attempt to pass it.
     attempt: u32,
     /// How many of that attempt's calls passed it with no other retry to pay from it.
-    untaken: u32,
+    untaken: u16,
+    /// The latest deposit.
+    dated: Option<Dated>,
 }
 
 impl Passed {
@@ -29,7 +32,12 @@ impl Passed {
             if self.0.len() == MAX_BUDGETS {
                 self.0.remove(self.0.iter().position(|entry| entry.untaken == 0).unwrap_or(0));
             }
-            self.0.push(Entry { account: Arc::clone(account), attempt, untaken: pays.into() });
+            self.0.push(Entry {
+                account: Arc::clone(account),
+                attempt,
+                untaken: pays.into(),
+                dated: None,
+            });
             return false;
         };
         let repeats = entry.attempt < attempt;
@@ -38,6 +46,12 @@ impl Passed {
         }
         entry.untaken = entry.untaken.saturating_add(pays.into());
         repeats
+    }
+
+    pub(super) fn date(&mut self, account: &Arc<dyn Account>, deposit: Dated) {
+        if let Some(entry) = self.find(account) {
+            entry.dated = Some(deposit);
+        }
     }
 
     /// Notes that a call which passed `account` has turned out to have a retry of its own.
@@ -57,10 +71,12 @@ impl Passed {
 
     /// The budgets to pay from: those of the latest attempt that reached any, since an earlier
     /// one may have gone to another key's.
-    pub(super) fn accounts(&self) -> impl Iterator<Item = &Arc<dyn Account>> {
+    pub(super) fn accounts(&self) -> impl Iterator<Item = Funds<'_>> {
         let untaken = self.0.iter().filter(|entry| entry.untaken > 0);
         let latest = untaken.clone().map(|entry| entry.attempt).max();
-        untaken.filter(move |entry| Some(entry.attempt) == latest).map(|entry| &entry.account)
+        untaken
+            .filter(move |entry| Some(entry.attempt) == latest)
+            .map(|entry| (&entry.account, entry.dated))
     }
 
     #[inline]

@@ -6,14 +6,14 @@ use smallvec::SmallVec;
 
 use super::{
     frame::{on_exit, with},
-    layers::{BudgetScope, Caller, Layer, Notice, Role, SenderScope, Signals},
+    layers::{BudgetScope, Caller, Funds, Layer, Notice, Role, SenderScope, Signals},
     passed::Passed,
     signals::Recipient,
     stack,
 };
 use crate::{
     Verdict,
-    internal::budget::{Account, Pace, Withdrawal},
+    internal::budget::{Pace, Withdrawal},
 };
 
 /// Whether an attempt's outcome goes up to the layer above.
@@ -92,7 +92,8 @@ impl SenderScope {
 
     /// Pays for a further attempt from every budget, or from none.
     pub fn withdraw(&self, pace: Pace) -> Option<Withdrawal> {
-        let accounts = with(|frame| self.accounts(&frame.layers).into_iter().cloned().collect());
+        let owned = |(account, deposit): Funds<'_>| (Arc::clone(account), deposit);
+        let accounts = with(|frame| self.accounts(&frame.layers).into_iter().map(owned).collect());
         Withdrawal::from_all(accounts, pace)
     }
 
@@ -103,7 +104,7 @@ impl SenderScope {
             _ => above,
         };
         if returned == Returned::Maybe || !sharers.iter().any(Layer::is_sender) {
-            self.accounts(above).iter().for_each(|account| account.record(verdict));
+            self.accounts(above).iter().for_each(|(account, _)| account.record(verdict));
         }
     }
 
@@ -116,14 +117,14 @@ impl SenderScope {
     }
 
     /// The budgets that it pays from, each once.
-    fn accounts<'a>(&'a self, above: &'a [Layer]) -> SmallVec<[&'a Arc<dyn Account>; 4]> {
+    fn accounts<'a>(&'a self, above: &'a [Layer]) -> SmallVec<[Funds<'a>; 4]> {
         let nearest_budgets = || above.rsplit(Layer::is_sender).find(|run| !run.is_empty());
         let layers = self.own_stack(above).or_else(nearest_budgets).unwrap_or_default();
         let stacked = layers.iter().filter_map(Layer::account);
         let mut accounts = SmallVec::new();
-        for account in stacked.chain(self.passed.accounts()) {
-            if !accounts.iter().any(|known: &&_| Arc::ptr_eq(known, account)) {
-                accounts.push(account);
+        for funds in stacked.chain(self.passed.accounts()) {
+            if !accounts.iter().any(|known: &Funds<'_>| Arc::ptr_eq(known.0, funds.0)) {
+                accounts.push(funds);
             }
         }
         accounts

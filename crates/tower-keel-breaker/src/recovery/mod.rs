@@ -1,0 +1,79 @@
+//! When a half-open circuit closes, or opens again.
+
+mod probes;
+mod ramp;
+
+use tower_keel_core::{Health, internal::time::Instant};
+
+pub(crate) use self::ramp::Trouble;
+use self::{probes::Probes, ramp::Ramp};
+use crate::{builder::Settings, trip::Outcome};
+
+/// Counts the probes of one recovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ProbeId(u32);
+
+#[derive(Debug)]
+pub(crate) enum Recovery {
+    Probes(Probes),
+    Ramp(Box<Ramp>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Finding {
+    Undecided,
+    Well,
+    /// Most calls fail, but not so many that the circuit should be open.
+    Unwell,
+    Down,
+}
+
+impl Recovery {
+    pub(crate) fn new(settings: &Settings, trouble: Trouble) -> Self {
+        match settings.probes {
+            Some(needed) => Self::Probes(Probes::new(needed, settings.probe_timeout)),
+            None => Self::Ramp(Box::new(Ramp::new(settings, trouble))),
+        }
+    }
+
+    /// It comes before every other step.
+    pub(crate) fn finding(&mut self, now: Instant) -> Finding {
+        match self {
+            Self::Probes(probes) => probes.finding(),
+            Self::Ramp(ramp) => ramp.finding(now),
+        }
+    }
+
+    /// When a place will be free at the latest, if none is now.
+    pub(crate) fn full_until(&mut self, now: Instant) -> Option<Instant> {
+        match self {
+            Self::Probes(probes) => probes.full_until(now),
+            Self::Ramp(ramp) => ramp.full_until(now),
+        }
+    }
+
+    /// Whether a call that finds no place should try again.
+    pub(crate) fn is_hopeful(&self) -> bool {
+        matches!(self, Self::Ramp(ramp) if ramp.is_hopeful())
+    }
+
+    pub(crate) fn signs_of_life(&self) -> u64 {
+        if let Self::Ramp(ramp) = self { ramp.signs_of_life() } else { 0 }
+    }
+
+    pub(crate) fn admit(&mut self, now: Instant) -> ProbeId {
+        match self {
+            Self::Probes(probes) => probes.admit(now),
+            Self::Ramp(ramp) => ramp.admit(now),
+        }
+    }
+
+    pub(crate) fn record(&mut self, settings: &Settings, probe: ProbeId, outcome: Outcome) {
+        let is_slow = outcome.health == Health::Healthy && settings.rules.is_slow(outcome);
+        let health = if is_slow { Health::Failure } else { outcome.health };
+        match self {
+            Self::Probes(probes) => probes.record(probe, health),
+            Self::Ramp(ramp) => ramp.record(probe, health),
+        }
+    }
+}

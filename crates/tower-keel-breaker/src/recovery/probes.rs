@@ -1,0 +1,57 @@
+//! Recovery by a fixed number of probes, all of which must succeed.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tower_keel_core::{
+    Health,
+    internal::time::{Instant, after},
+};
+
+use super::{Finding, ProbeId};
+
+#[derive(Debug)]
+pub(crate) struct Probes {
+    /// Successes still needed. No more than this many probes hold a place.
+    needed: u32,
+    failed: bool,
+    timeout: Duration,
+    /// The probes that hold a place and until when, oldest first.
+    out: VecDeque<(ProbeId, Instant)>,
+    admitted: u32,
+}
+
+impl Probes {
+    pub(super) fn new(needed: u32, timeout: Duration) -> Self {
+        Self { needed, failed: false, timeout, out: VecDeque::new(), admitted: 0 }
+    }
+
+    pub(super) fn finding(&self) -> Finding {
+        match self.needed {
+            _ if self.failed => Finding::Down,
+            0 => Finding::Well,
+            _ => Finding::Undecided,
+        }
+    }
+
+    pub(super) fn full_until(&mut self, now: Instant) -> Option<Instant> {
+        while self.out.front().is_some_and(|&(_, expiry)| expiry <= now) {
+            self.out.pop_front();
+        }
+        self.out
+            .front()
+            .filter(|_| self.out.len() >= self.needed as usize)
+            .map(|&(_, expiry)| expiry)
+    }
+
+    pub(super) fn admit(&mut self, now: Instant) -> ProbeId {
+        self.admitted = self.admitted.wrapping_add(1);
+        self.out.push_back((ProbeId(self.admitted), after(now, self.timeout)));
+        ProbeId(self.admitted)
+    }
+
+    pub(super) fn record(&mut self, probe: ProbeId, health: Health) {
+        self.out.retain(|&(id, _)| id != probe);
+        self.failed |= health == Health::Failure;
+        self.needed -= u32::from(health == Health::Healthy);
+    }
+}

@@ -1,0 +1,145 @@
+//! The default recovery, which lets more calls in for each sign of life.
+//!
+//! A *sign of life* is a probe that succeeds, or that has been out far longer than the recent
+//! failures took. So a backend that answers in minutes is back in seconds. A probe holds a *place*
+//! until it ends, becomes a sign, or reaches the probe timeout. Each sign adds places.
+//!
+//! The probes are judged by the share of failures that opens a closed circuit:
+//!
+//! 1. While the failures reach it, no probe is admitted. Once none holds a place, the backend is down.
+//! 2. Otherwise it is up after a few successes in a row, or after enough signs of life.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tower_keel_core::{
+    Health,
+    internal::time::{Instant, after},
+};
+
+use super::{Finding, ProbeId};
+use crate::{builder::Settings, trip::reaches};
+
+/// The places at the start, and how many more each sign of life brings.
+const PLACES: u64 = 3;
+const ENOUGH_IN_A_ROW: u64 = 3;
+const ENOUGH_SIGNS: u64 = 10;
+/// A probe is a sign of life once it has been out this many times as long as a failure takes.
+const OUTLIVES: u32 = 3;
+/// And at least this long, since failures vary with a lost packet or a pause of the server.
+const OUTLIVES_AT_LEAST: Duration = Duration::from_secs(1);
+/// The most signs of life from before the circuit opened that count in the share.
+const MAX_EARLIER_SIGNS: u64 = 3;
+
+/// What is known of the failures that opened a circuit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Trouble {
+    /// How long the slower of the recent ones took.
+    pub(crate) failure_time: Duration,
+    /// How many signs of life there were among them. With some, a failed probe is no surprise.
+    pub(crate) signs_of_life: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Ramp {
+    failing_share: f64,
+    outlives_after: Duration,
+    timeout: Duration,
+    /// The probes that are out and no sign yet, and since when, oldest first.
+    out: VecDeque<(ProbeId, Instant)>,
+    admitted: u32,
+    earlier_signs: u64,
+    signs: u64,
+    failures: u64,
+    successes_in_a_row: u64,
+}
+
+impl Trouble {
+    pub(crate) fn note_failure(&mut self, took: Duration) {
+        self.failure_time = took.max(self.failure_time - self.failure_time / 4);
+    }
+}
+
+impl Ramp {
+    pub(super) fn new(settings: &Settings, trouble: Trouble) -> Self {
+        Self {
+            failing_share: settings.rules.failing_share(),
+            outlives_after: match settings.rules.slow_rate {
+                // Under this rule a long wait is the trouble itself.
+                Some(_) => Duration::MAX,
+                None => trouble.failure_time.saturating_mul(OUTLIVES).max(OUTLIVES_AT_LEAST),
+            },
+            timeout: settings.probe_timeout,
+            out: VecDeque::new(),
+            admitted: 0,
+            earlier_signs: trouble.signs_of_life.min(MAX_EARLIER_SIGNS),
+            signs: 0,
+            failures: 0,
+            successes_in_a_row: 0,
+        }
+    }
+
+    pub(super) fn finding(&mut self, now: Instant) -> Finding {
+        let outlived = self.out_for(self.outlives_after, now);
+        self.out.drain(..outlived);
+        self.signs += outlived as u64;
+
+        if self.is_failing() {
+            let waits = self.out_for(self.timeout, now) < self.out.len();
+            if waits { Finding::Undecided } else { Finding::Down }
+        } else if self.successes_in_a_row < ENOUGH_IN_A_ROW && self.signs < ENOUGH_SIGNS {
+            Finding::Undecided
+        } else if self.failures > self.signs {
+            Finding::Unwell
+        } else {
+            Finding::Well
+        }
+    }
+
+    /// Calls that wait for a recovery come all at once when the circuit closes. A backend that was
+    /// overloaded can't take that after a long wait, so none waits while most probes fail.
+    pub(super) fn is_hopeful(&self) -> bool {
+        self.failures <= self.signs && !self.is_failing()
+    }
+
+    fn is_failing(&self) -> bool {
+        reaches(self.failures, self.failures + self.signs + self.earlier_signs, self.failing_share)
+    }
+
+    pub(super) fn signs_of_life(&self) -> u64 {
+        self.signs
+    }
+
+    pub(super) fn full_until(&self, now: Instant) -> Option<Instant> {
+        let mut holders = self.out.range(self.out_for(self.timeout, now)..);
+        let is_full = self.is_failing() || holders.len() as u64 >= PLACES * (1 + self.signs);
+        let &(_, since) = holders.next().filter(|_| is_full)?;
+        Some(after(since, self.timeout.min(self.outlives_after)))
+    }
+
+    pub(super) fn admit(&mut self, now: Instant) -> ProbeId {
+        self.admitted = self.admitted.wrapping_add(1);
+        self.out.push_back((ProbeId(self.admitted), now));
+        ProbeId(self.admitted)
+    }
+
+    pub(super) fn record(&mut self, probe: ProbeId, health: Health) {
+        let place = self.out.iter().position(|&(id, _)| id == probe);
+        let was_a_sign = place.and_then(|at| self.out.remove(at)).is_none();
+        match health {
+            Health::Healthy => {
+                self.signs += u64::from(!was_a_sign);
+                self.successes_in_a_row += 1;
+            }
+            Health::Failure => {
+                self.signs -= u64::from(was_a_sign);
+                (self.failures, self.successes_in_a_row) = (self.failures + 1, 0);
+            }
+            _ => {}
+        }
+    }
+
+    /// How many probes have been out for `time` or longer.
+    fn out_for(&self, time: Duration, now: Instant) -> usize {
+        self.out.partition_point(|&(_, since)| after(since, time) <= now)
+    }
+}

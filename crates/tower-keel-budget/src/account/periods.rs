@@ -1,0 +1,59 @@
+//! What the calls of earlier windows have left unspent, for those of them that fail late.
+//!
+//! A *period* is a fixed stretch of time, one window long. It counts the calls that began in it,
+//! and the retries that were paid from their deposits.
+
+use std::collections::VecDeque;
+
+use tower_keel_core::internal::rolling::Tally;
+
+use super::RatioTerms;
+
+/// Calls that are older than this many periods share the oldest one.
+const MAX_PERIODS: usize = 128;
+
+/// Those in which anything happened, by number, oldest first.
+#[derive(Debug, Default)]
+pub(super) struct Periods(VecDeque<(u64, Tally)>);
+
+impl Periods {
+    /// Counts `tally` in the `current` period.
+    pub(super) fn add(&mut self, current: u64, tally: Tally, terms: &RatioTerms) {
+        if self.0.back().is_none_or(|&(latest, _)| latest < current) {
+            self.make_room(terms);
+            self.0.push_back((current, Tally::default()));
+        }
+        if let Some((_, counts)) = self.0.back_mut() {
+            *counts = *counts + tally;
+        }
+    }
+
+    /// Pays for a retry from what `period` has left, and returns the period to refund it to.
+    pub(super) fn withdraw(&mut self, period: u64, terms: &RatioTerms) -> Option<u64> {
+        let at = self.0.partition_point(|&(number, _)| number < period);
+        // The rolling window lets the retries of the next period spend this one's deposits.
+        let next = self.0.get(at + 1).filter(|&&(number, _)| number == period + 1);
+        let next = next.map(|&(_, tally)| tally).unwrap_or_default();
+        let (number, own) = self.0.get_mut(at)?;
+        (terms.unspent(*own) > 0 && terms.unspent(*own + next) > 0).then(|| {
+            own.marked += 1;
+            *number
+        })
+    }
+
+    pub(super) fn refund(&mut self, period: u64) {
+        if let Ok(at) = self.0.binary_search_by_key(&period, |&(number, _)| number) {
+            self.0[at].1.marked = self.0[at].1.marked.saturating_sub(1);
+        }
+    }
+
+    /// Keeps the richer of the oldest two. Their sum would grow, over days, into no limit at all.
+    fn make_room(&mut self, terms: &RatioTerms) {
+        if self.0.len() == MAX_PERIODS
+            && let Some((_, oldest)) = self.0.pop_front()
+            && terms.unspent(oldest) > terms.unspent(self.0[0].1)
+        {
+            self.0[0].1 = oldest;
+        }
+    }
+}
