@@ -150,7 +150,8 @@ impl CircuitBreakerBuilder {
     /// By default it starts with 3, and admits 3 more at a time for each sign of life: a probe that
     /// succeeds, or that is still out after 1 s and three times as long as the failures took. It closes
     /// on 3 successes in a row or 10 signs, and opens if the probes fail at the trip rule's rate.
-    /// A retry above repeats a call that found no place, and 5 idle minutes close the circuit.
+    /// Unless most probes fail, a retry above repeats a call that found no place. 5 idle minutes
+    /// close the circuit.
     pub fn probes(mut self, probes: u32) -> Self {
         self.0.probes = Some(probes);
         self
