@@ -54,6 +54,16 @@ async fn one_slow_success_excuses_leavers_neither_for_ever_nor_among_many_fast_o
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_straggler_of_a_fast_backend_excuses_no_leaver_but_two_do() {
+    for (stragglers, state) in [(1, Open), (2, Closed)] {
+        let rig = Rig::new(touchy());
+        rig.play([OK.after(ms(50)); 5]).await;
+        rig.play(vec![OK.after(secs(95)); stragglers]).await;
+        assert_eq!(leave_after(&rig, secs(2)).await, state, "{stragglers}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wait_that_was_set_holds_however_long_successes_take() {
     let rig = Rig::new(touchy().abandoned_after(secs(1)));
     rig.play([OK.after(secs(5))]).await;

@@ -75,6 +75,35 @@ async fn one_failure_among_slow_probes_does_not_reopen_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_hang_probes_count_that_succeed_once_it_has_opened_again() {
+    let default = CircuitBreaker::builder().consecutive_failures(1);
+    for (builder, state) in [(default.clone(), Closed), (default.probes(3), HalfOpen)] {
+        let rig = half_open(builder, FAIL.after(secs(100))).await;
+        // The first was sent into the hang. The others reach a backend that is well again.
+        rig.start(FAIL.after(secs(50))).await;
+        for _ in 0..3 {
+            advance(secs(11)).await;
+            assert!(!rig.start(OK.after(secs(60))).await.is_finished());
+        }
+        sleep(secs(18)).await;
+        assert_eq!(rig.breaker.state(), Open);
+        sleep(secs(43)).await;
+        assert_eq!(rig.breaker.state(), state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn successes_from_before_the_outage_do_not_close_it() {
+    let rig = Rig::new(CircuitBreaker::builder().consecutive_failures(1).open_for(secs(5)));
+    for _ in 0..10 {
+        rig.start(OK.after(secs(6))).await;
+    }
+    assert_eq!(rig.play([FAIL]).await, Open);
+    sleep(secs(7)).await;
+    assert_eq!(rig.breaker.state(), HalfOpen);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_dead_backend_gets_one_round_of_probes() {
     assert_eq!(recovering().await.play([FAIL]).await, Open);
 }

@@ -27,7 +27,8 @@ use crate::{
 /// The default is meant for a backend that is down, and leaves one that is merely
 /// unwell to the retry budget. A failure starts a watch on the calls admitted next:
 /// 1 s of them, and at least 20. If 95% of those fail, the circuit opens for up to
-/// 1 s, doubling to 4 s. Three successful probes close it.
+/// 1 s, doubling to 4 s. Then it lets more calls in for each probe that succeeds or
+/// far outlives the failures, and closes once enough have.
 ///
 /// ```
 /// use tower_keel_breaker::{AnyError, CircuitBreakerLayer, CircuitState};

@@ -16,14 +16,18 @@ const RECENT_FOR: u64 = 600_000;
 #[derive(Debug)]
 pub(crate) struct SuccessTime {
     origin: Instant,
+    /// Follows the slowest successes.
+    peak: AtomicU64,
+    /// Rises only as far as two of them agree, so that one straggler does not excuse a hang.
     estimate: AtomicU64,
-    /// Since the origin.
+    /// Since the origin. Zero if there was none.
     last_sample: AtomicU64,
 }
 
 impl SuccessTime {
     pub(crate) fn new() -> Self {
-        Self { origin: Instant::now(), estimate: AtomicU64::new(0), last_sample: AtomicU64::new(0) }
+        let [peak, estimate, last_sample] = [0; 3].map(AtomicU64::new);
+        Self { origin: Instant::now(), peak, estimate, last_sample }
     }
 
     /// Notes that a call which `started` then has just succeeded.
@@ -31,28 +35,33 @@ impl SuccessTime {
     pub(crate) fn note(&self, started: Instant) {
         // Where calls take microseconds, a look at the clock in each millisecond is enough.
         let last_sample = self.last_sample.load(Relaxed);
-        if last_sample == 0 || self.estimate.load(Relaxed) > 0 || self.date(started) != last_sample
-        {
+        if last_sample == 0 || self.peak.load(Relaxed) > 0 || self.date(started) != last_sample {
             self.sample(started);
         }
     }
 
     /// Whether a caller who gave up after `waited` could not have expected an answer yet.
     pub(crate) fn is_longer_than(&self, waited: Duration) -> bool {
-        millis(waited) < self.estimate_at(self.date(Instant::now()))
+        self.is_recent(self.date(Instant::now())) && millis(waited) < self.estimate.load(Relaxed)
     }
 
     fn sample(&self, started: Instant) {
         let now = Instant::now();
         let (took, now) = (millis(now - started), self.date(now));
-        let estimate = self.estimate_at(now);
-        self.estimate.store(took.max(estimate - estimate.div_ceil(DECAY)), Relaxed);
-        self.last_sample.store(now, Relaxed);
+        let (peak, estimate) = if self.is_recent(now) {
+            (self.peak.load(Relaxed), self.estimate.load(Relaxed))
+        } else {
+            (took, took)
+        };
+        let decayed = |time: u64| time - time.div_ceil(DECAY);
+        self.peak.store(took.max(decayed(peak)), Relaxed);
+        self.estimate.store(took.min(peak).max(decayed(estimate)), Relaxed);
+        self.last_sample.store(now.max(1), Relaxed);
     }
 
-    fn estimate_at(&self, now: u64) -> u64 {
+    fn is_recent(&self, now: u64) -> bool {
         let (estimate, last_sample) = (self.estimate.load(Relaxed), self.last_sample.load(Relaxed));
-        if now.saturating_sub(last_sample) <= RECENT_FOR + estimate { estimate } else { 0 }
+        last_sample > 0 && now.saturating_sub(last_sample) <= RECENT_FOR + estimate
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! One circuit's state machine. It reads no clock and takes no lock.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, mem, time::Duration};
 
 use tower_keel_core::{
     Health, RejectReason, Rejected,
@@ -41,7 +41,7 @@ pub(crate) enum Order {
 /// What an admitted call brings back with its outcome.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
-    /// Counts the changes of state. A result counts only in the state that admitted its call.
+    /// Counts the changes of state. A failure counts only in the state that admitted its call.
     pub(crate) generation: u64,
     pub(crate) role: Role,
 }
@@ -59,6 +59,10 @@ pub(crate) struct Machine {
     generation: u64,
     /// How often the circuit has opened since it was last closed.
     openings: u32,
+    /// The generation that the first of those openings began.
+    first_opening: u64,
+    /// Probes of this outage that succeeded after their round was over, and are not yet counted.
+    late_successes: u64,
     trouble: Trouble,
     /// When a call that the lock was taken for last began or ended.
     last_call: Option<Instant>,
@@ -95,6 +99,8 @@ impl Machine {
             phase,
             generation: 0,
             openings: 0,
+            first_opening: 0,
+            late_successes: 0,
             trouble: Trouble::default(),
             last_call: None,
             pinned: false,
@@ -139,6 +145,7 @@ impl Machine {
             }
             Phase::Open { until } if *until <= cx.now => {
                 self.enter(Phase::HalfOpen(Recovery::new(cx.settings, self.trouble)), None);
+                self.judge_recovery(cx);
             }
             _ => self.judge_recovery(cx),
         }
@@ -183,7 +190,7 @@ impl Machine {
 
     pub(crate) fn record(&mut self, cx: Context<'_>, ticket: Ticket, outcome: Outcome) {
         if ticket.generation != self.generation {
-            return;
+            return self.record_late(cx, ticket, outcome);
         }
         self.last_call = Some(cx.now);
         if outcome.health == Health::Failure {
@@ -205,7 +212,7 @@ impl Machine {
     }
 
     pub(crate) fn obey(&mut self, order: Order, settings: &Settings) {
-        self.openings = 0;
+        (self.openings, self.late_successes) = (0, 0);
         self.enter(Phase::ordered(order, settings), None);
     }
 
@@ -234,8 +241,19 @@ impl Machine {
         self.last_call.max(reopens).is_some_and(|last| now > after(last, idle))
     }
 
+    /// Where answers take longer than a round of probes lasts, every success comes late.
+    fn record_late(&mut self, cx: Context<'_>, ticket: Ticket, outcome: Outcome) {
+        let of_this_outage = self.openings > 0 && ticket.generation > self.first_opening;
+        let succeeded = outcome.health == Health::Healthy && !cx.settings.rules.is_slow(outcome);
+        if of_this_outage && succeeded {
+            self.late_successes += 1;
+            self.judge_recovery(cx);
+        }
+    }
+
     fn judge_recovery(&mut self, cx: Context<'_>) {
         let Phase::HalfOpen(recovery) = &mut self.phase else { return };
+        recovery.add_late_successes(mem::take(&mut self.late_successes));
         let finding = recovery.finding(cx.now);
         match finding {
             Finding::Undecided => {}
@@ -256,6 +274,9 @@ impl Machine {
         self.openings = self.openings.saturating_add(1);
         let time = cx.settings.open_time().delay(self.openings, None, cx.random);
         self.enter(Phase::Open { until: after(cx.now, time) }, Some(time));
+        if self.openings == 1 {
+            self.first_opening = self.generation;
+        }
     }
 
     fn enter(&mut self, phase: Phase, open_for: Option<Duration>) {

@@ -90,7 +90,8 @@ impl Grpc<Client> {
         self
     }
 
-    /// How much of a request is kept for a retry. 1 MiB by default. A longer one is sent once.
+    /// How much of a request is kept for a retry. 1 MiB by default. A longer one is sent once,
+    /// and so is any past the [limit of the process](tower_keel_http::set_total_replay_limit).
     pub fn replay_limit(mut self, bytes: usize) -> Self {
         self.settings_mut().replay_limit = bytes;
         self

@@ -160,7 +160,8 @@ impl<S, B> Http<S, B> {
 
     /// How much of a streamed request body is kept for a retry. 1 MiB by default.
     ///
-    /// A longer one is sent once. A body that is already in memory has no limit.
+    /// A longer one is sent once, and so is any past the [limit of the
+    /// process](crate::set_total_replay_limit). A body that is already in memory has no limit.
     pub fn replay_limit(self, bytes: usize) -> Self {
         self.with(|settings| settings.replay_limit = bytes)
     }

@@ -68,6 +68,13 @@ impl Recovery {
         }
     }
 
+    /// Counts probes of an earlier round. A set number of probes must succeed in one round.
+    pub(crate) fn add_late_successes(&mut self, count: u64) {
+        if let Self::Ramp(ramp) = self {
+            ramp.add_successes(count);
+        }
+    }
+
     pub(crate) fn record(&mut self, settings: &Settings, probe: ProbeId, outcome: Outcome) {
         let is_slow = outcome.health == Health::Healthy && settings.rules.is_slow(outcome);
         let health = if is_slow { Health::Failure } else { outcome.health };

@@ -1,8 +1,9 @@
 //! The default recovery, which lets more calls in for each sign of life.
 //!
 //! A *sign of life* is a probe that succeeds, or that has been out far longer than the recent
-//! failures took. So a backend that answers in minutes is back in seconds. A probe holds a *place*
-//! until it ends, becomes a sign, or reaches the probe timeout. Each sign adds places.
+//! failures took. So a backend that failed fast is back in seconds, even if it answers in minutes. A
+//! probe holds a *place* until it ends, becomes a sign, or reaches the probe timeout. Each sign adds
+//! places.
 //!
 //! The probes are judged by the share of failures that opens a closed circuit:
 //!
@@ -136,6 +137,11 @@ impl Ramp {
             }
             _ => {}
         }
+    }
+
+    pub(super) fn add_successes(&mut self, count: u64) {
+        self.signs += count;
+        self.successes_in_a_row += count;
     }
 
     /// How many probes have been out for `time` or longer.

@@ -74,7 +74,7 @@ impl<P> DeadlineLayer<P> {
     /// `grpc-timeout`, or the header that `Http::deadline_header` names.
     ///
     /// Use it only for callers that you trust. An expired deadline is a breaker failure
-    /// however short it was, also for the clients that the handler uses.
+    /// unless recent successes took longer, also for the clients that the handler uses.
     pub fn honor_caller(self) -> DeadlineLayer<P, HonorCaller> {
         DeadlineLayer { protocol: self.protocol, limit: self.limit, caller: PhantomData }
     }

@@ -63,8 +63,8 @@ impl Config {
         self
     }
 
-    /// The layers, in the right order, as one. They are boxed, so the service, its futures
-    /// and its requests must be `Send` and `'static`. The protocol must be one of tower-keel's.
+    /// The layers, in the right order, as one. They are boxed, so the service must be `Sync`, and it,
+    /// its futures and its requests `Send` and `'static`. The protocol must be one of tower-keel's.
     pub fn to_layer<P: Clone, Req>(&self, protocol: P) -> ConfigLayer<P, Req> {
         ConfigLayer::new(self, protocol)
     }
