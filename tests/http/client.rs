@@ -73,14 +73,21 @@ async fn the_front_door_carries_hyper_through_a_blip() {
 #[tokio::test]
 async fn a_get_is_retried_on_exactly_the_retryable_statuses() {
     for code in [200, 304].into_iter().chain(400..=431).chain(500..=530) {
-        let expected = if [408, 425, 429, 500, 502, 503, 504, 529].contains(&code) { 4 } else { 1 };
+        let expected = if matches!(code, 408 | 425 | 429 | 500 | 502..=504 | 520..=524 | 527 | 529)
+        {
+            4
+        } else {
+            1
+        };
         assert_eq!(requests(Http::client(), Method::GET, code).await, expected, "{code}");
     }
 }
 
 #[tokio::test]
 async fn only_idempotent_methods_are_repeated_after_a_503() {
-    for method in ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE", "POST", "PATCH", "PURGE"] {
+    for method in
+        ["GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE", "POST", "PATCH", "PURGE"]
+    {
         let expected = if ["POST", "PATCH", "PURGE"].contains(&method) { 1 } else { 4 };
         assert_eq!(
             requests(Http::client(), method.parse().unwrap(), 503).await,
@@ -92,7 +99,7 @@ async fn only_idempotent_methods_are_repeated_after_a_503() {
 
 #[tokio::test]
 async fn a_post_is_repeated_when_it_was_not_processed_or_on_opt_in() {
-    for (code, expected) in [(408, 4), (425, 4), (429, 4), (500, 1), (502, 1), (504, 1), (529, 1)] {
+    for (code, expected) in [(408, 1), (425, 4), (429, 4), (500, 1), (502, 1), (504, 1), (529, 1)] {
         assert_eq!(requests(Http::client(), Method::POST, code).await, expected, "{code}");
     }
     assert_eq!(requests(Http::client().repeat_any_method(), Method::POST, 500).await, 4);
@@ -104,8 +111,8 @@ async fn the_statuses_can_be_chosen() {
     assert_eq!(requests(only_404.clone(), Method::GET, 404).await, 4);
     assert_eq!(requests(only_404.clone(), Method::POST, 404).await, 1);
     assert_eq!(requests(only_404, Method::GET, 503).await, 1);
-    for code in [503, 520] {
-        assert_eq!(requests(Http::client().also_retry(status(520)), Method::GET, code).await, 4);
+    for code in [503, 525] {
+        assert_eq!(requests(Http::client().also_retry(status(525)), Method::GET, code).await, 4);
     }
     let custom =
         Http::client().classify_response(|response, verdict| match response.status().as_u16() {

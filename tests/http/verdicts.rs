@@ -21,9 +21,9 @@ fn each_status_has_its_kind_with_or_without_a_classifier() {
         (VerdictKind::Success, &[101, 200, 304, 399]),
         (VerdictKind::Permanent, &[400, 404, 409, 499, 501, 505]),
         (VerdictKind::Throttled, &[429]),
-        (VerdictKind::Unsent, &[408, 425]),
-        (VerdictKind::Transient, &[500, 502, 503, 504, 529]),
-        (VerdictKind::Broken, &[506, 599]),
+        (VerdictKind::Unsent, &[425]),
+        (VerdictKind::Transient, &[408, 500, 502, 503, 504, 520, 524, 527, 529]),
+        (VerdictKind::Broken, &[506, 525, 526, 599]),
     ];
     for protocol in [Http::client(), Http::client().classify_response(|_, verdict| verdict)] {
         for (kind, statuses) in table {

@@ -221,3 +221,23 @@ async fn the_balance_is_metered_at_a_withdrawal_and_at_its_refund() {
     drop(call);
     assert!(shows(10));
 }
+
+#[tokio::test(start_paused = true)]
+async fn numbers_are_logged_as_i64_which_every_exporter_keeps_as_a_number() {
+    let log = Log::capture();
+    let retry = RetryLayer::new(as_told()).policy(quick().build().unwrap());
+    _ = retry.layer(puppet()).oneshot(fail(Verdict::throttled().with_hint(ms(20)))).await;
+    let breaker = CircuitBreaker::classic(1, secs(9), 1).unwrap();
+    _ = CircuitBreakerLayer::new(as_told()).breaker(breaker).layer(puppet()).oneshot(FAIL).await;
+    let resends = "http.request.resend_count";
+    assert_eq!(
+        log.signed_fields(),
+        ["attempt", "attempts", "delay_ms", "hint_ms", resends, "open_for_ms", "waited_ms"]
+    );
+
+    let log = Log::capture();
+    let cooldown = CooldownLayer::new(as_told()).layer(puppet());
+    _ = send(&cooldown, fail(Verdict::throttled().with_hint(ms(20)))).await;
+    _ = send(&cooldown, OK).await;
+    assert_eq!(log.signed_fields(), ["waited_ms"]);
+}

@@ -1,12 +1,22 @@
 //! Capturing `tracing` output.
 
-use std::{cell::RefCell, io, sync::Once};
+use std::{cell::RefCell, collections::BTreeSet, fmt, io, sync::Once};
 
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing::{
+    Event, Id, Level, Subscriber,
+    field::{Field, Visit},
+    span::Attributes,
+};
+use tracing_subscriber::{
+    Layer,
+    filter::Targets,
+    layer::{Context, SubscriberExt},
+    util::SubscriberInitExt,
+};
 
 thread_local! {
     static CAPTURED: RefCell<Option<Vec<u8>>> = const { RefCell::new(None) };
+    static SIGNED: RefCell<BTreeSet<&'static str>> = const { RefCell::new(BTreeSet::new()) };
 }
 
 /// Everything that tower-keel logs on this thread from now on.
@@ -25,9 +35,10 @@ impl Log {
             let ours = Targets::new()
                 .with_target("tower_keel", Level::TRACE)
                 .with_target("caller", Level::TRACE);
-            tracing_subscriber::registry().with(format).with(ours).init();
+            tracing_subscriber::registry().with(format).with(SignedFields).with(ours).init();
         });
         CAPTURED.set(Some(Vec::new()));
+        SIGNED.take();
         Self(())
     }
 
@@ -35,6 +46,31 @@ impl Log {
         let bytes = CAPTURED.with_borrow(|captured| captured.clone().unwrap());
         String::from_utf8(bytes).unwrap().lines().map(|line| line.trim().to_owned()).collect()
     }
+
+    /// The names of the fields that came as an `i64`, sorted.
+    pub fn signed_fields(&self) -> Vec<&'static str> {
+        SIGNED.with_borrow(|names| names.iter().copied().collect())
+    }
+}
+
+struct SignedFields;
+
+impl<S: Subscriber> Layer<S> for SignedFields {
+    fn on_new_span(&self, span: &Attributes<'_>, _: &Id, _: Context<'_, S>) {
+        span.record(&mut Self);
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        event.record(&mut Self);
+    }
+}
+
+impl Visit for SignedFields {
+    fn record_i64(&mut self, field: &Field, _: i64) {
+        SIGNED.with_borrow_mut(|names| names.insert(field.name()));
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
 struct Sink;

@@ -31,7 +31,8 @@ pub struct Verdict {
     pub(crate) kind: VerdictKind,
     pub(crate) retryable: Retryable,
     health: Health,
-    hint: Option<Duration>,
+    /// The hint, or the horizon if the timing says so.
+    pub(crate) wait: Option<Duration>,
     pub(crate) refusal: Option<RejectReason>,
     cause: Cause,
     pub(crate) timing: Timing,
@@ -97,7 +98,7 @@ impl Verdict {
             kind,
             retryable,
             health,
-            hint: None,
+            wait: None,
             refusal: None,
             timing: Timing::Backoff,
             note: 0,
@@ -154,7 +155,10 @@ impl Verdict {
 
     /// Sets the least time to wait before the next attempt. Zero is no hint.
     pub const fn with_hint(mut self, wait: Duration) -> Self {
-        self.hint = if wait.is_zero() { None } else { Some(wait) };
+        self.wait = if wait.is_zero() { None } else { Some(wait) };
+        if let Timing::Horizon = self.timing {
+            self.timing = Timing::Backoff;
+        }
         self
     }
 
@@ -193,7 +197,7 @@ impl Verdict {
 
     /// The least time to wait before the next attempt, if the outcome named one.
     pub const fn hint(&self) -> Option<Duration> {
-        self.hint
+        if let Timing::Horizon = self.timing { None } else { self.wait }
     }
 
     /// What happened. Unless one was set, this is the name of the kind.

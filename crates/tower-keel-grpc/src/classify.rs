@@ -24,6 +24,9 @@ use crate::{
     expiring_body, timeout,
 };
 
+const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const STATUS_DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-bin");
 pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 /// gRPC's own limit on metadata. Decoded, details can take many times their size.
 const MAX_DETAILS_LENGTH: usize = 16 << 10;
@@ -97,7 +100,7 @@ fn judge<B, Err: 'static>(outcome: &Result<Response<B>, Err>) -> Verdict {
 
 fn judge_response<B>(response: &Response<B>) -> Verdict {
     let headers = response.headers();
-    let code = match headers.get(Status::GRPC_STATUS) {
+    let code = match headers.get(STATUS) {
         Some(code) => Code::from_bytes(code.as_bytes()),
         // The status will come in the trailers, and the call is committed.
         None if response.status() == StatusCode::OK => Code::Ok,
@@ -112,7 +115,7 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
 
     // A tonic server reports its own timeout as CANCELLED, and that is a backend that hangs.
     let timed_out = code == Code::Cancelled
-        && headers.get(Status::GRPC_MESSAGE).is_some_and(|text| text == "Timeout%20expired");
+        && headers.get(MESSAGE).is_some_and(|text| text == "Timeout%20expired");
     let verdict =
         counting_as(code, code::verdict(if timed_out { Code::DeadlineExceeded } else { code }));
     let mut pushbacks = headers.get_all(PUSHBACK).iter();
@@ -128,7 +131,7 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
 
 /// tonic's own readers panic on details that are not base64, and on the most negative delay.
 fn retry_info(headers: &HeaderMap) -> Option<Duration> {
-    let details = headers.get(Status::GRPC_STATUS_DETAILS)?;
+    let details = headers.get(STATUS_DETAILS)?;
     let details = (details.len() <= MAX_DETAILS_LENGTH).then(|| details.to_str().ok())??;
     let details = STANDARD_NO_PAD.decode(details.trim_end_matches('=')).ok()?;
     let details = pb::Status::decode(&details[..]).ok()?.details;

@@ -1,6 +1,6 @@
 //! From an outcome to a verdict.
 
-use std::any::Any;
+use std::{any::Any, time::Duration};
 
 use http::StatusCode;
 use tower_keel_core::{
@@ -12,8 +12,9 @@ use tower_keel_core::{
 use crate::{
     Http, ResponseHead, hint,
     message::HttpResponse,
-    protocol::{Role, Settings},
+    protocol::{Dialect, Role, Settings},
     transport,
+    vendor::{self, ErrorBody},
 };
 
 impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S, B> {
@@ -24,7 +25,7 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
                 status @ ..400 if !self.settings().revises_successes => {
                     Verdict::success().with_cause(status_cause(status))
                 }
-                _ => self.settings().judge_response(&response.head(), S::SIDE),
+                _ => self.settings().judge_response(&response.head()),
             },
             Err(error) => self.settings().judge_error(error, S::SIDE),
         }
@@ -38,13 +39,14 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
 }
 
 impl Settings {
-    fn judge_response(&self, response: &ResponseHead<'_>, side: Side) -> Verdict {
-        let verdict = if response.status.as_u16() < 400 {
-            self.judge_status(response.status, side)
-        } else if let Some(rejected) = response.extensions.get::<Rejected>() {
+    fn judge_response(&self, response: &ResponseHead<'_>) -> Verdict {
+        let ResponseHead { status, headers, extensions } = *response;
+        let (verdict, stated_wait) = if status.as_u16() < 400 {
+            (self.judge_status(status), None)
+        } else if let Some(rejected) = extensions.get::<Rejected>() {
             return Verdict::refused(rejected);
         } else {
-            self.judge_failure(response, side)
+            self.judge_failure(response)
         };
         let verdict =
             self.response_judges.iter().fold(verdict, |verdict, judge| judge(response, verdict));
@@ -52,43 +54,70 @@ impl Settings {
         // yet make a 409 retryable.
         let settled = verdict.health() == Health::Healthy
             && verdict.retryable() == Retryable::Never
-            && response.status != StatusCode::CONFLICT;
+            && status != StatusCode::CONFLICT;
         if settled || verdict.hint().is_some() {
             return verdict;
         }
-        hint::wait(response.status, response.headers)
-            .map_or(verdict, |wait| verdict.with_hint(wait))
+        match stated_wait.or_else(|| hint::stated_wait(headers)) {
+            Some(wait) => verdict.with_hint(wait),
+            None => hint::with_resets(verdict, status, headers),
+        }
     }
 
-    fn judge_failure(&self, response: &ResponseHead<'_>, side: Side) -> Verdict {
-        let verdict = match response.status {
-            StatusCode::FORBIDDEN if hint::is_rate_limited(response.headers) => {
-                self.judge_status(StatusCode::TOO_MANY_REQUESTS, side).with_cause(status_cause(403))
+    /// Also returns the wait that an LLM API states, since that may be in the body.
+    fn judge_failure(&self, response: &ResponseHead<'_>) -> (Verdict, Option<Duration>) {
+        let ResponseHead { status, headers, .. } = *response;
+        let mut is_rate_limit = status == StatusCode::FORBIDDEN && hint::is_rate_limited(headers);
+        let mut stated_wait = None;
+        if self.dialect == Dialect::Llm {
+            let body = response.body().map(ErrorBody::read).unwrap_or_default();
+            stated_wait = hint::stated_wait(headers).or(body.wait);
+            if status == vendor::OUT_OF_CREDITS
+                || (status == StatusCode::TOO_MANY_REQUESTS && body.quota_is_spent)
+            {
+                // Some vendors mark a limit of a minute in the same way, and then state the wait.
+                if stated_wait.is_none() {
+                    return (Verdict::permanent().with_cause("quota exhausted"), None);
+                }
+                is_rate_limit = true;
             }
-            status => self.judge_status(status, side),
-        };
-        verdict.with_retryable(hint::should_retry(response.headers).unwrap_or(verdict.retryable()))
+        }
+        let verdict = self
+            .judge_status(if is_rate_limit { StatusCode::TOO_MANY_REQUESTS } else { status })
+            .with_cause(status_cause(status.as_u16()));
+        let retryable = hint::should_retry(headers).unwrap_or(verdict.retryable());
+        (verdict.with_retryable(retryable), stated_wait)
     }
 
-    fn judge_status(&self, status: StatusCode, side: Side) -> Verdict {
+    fn judge_status(&self, status: StatusCode) -> Verdict {
         let status = status.as_u16();
         let verdict = match status {
             ..400 => Verdict::success(),
-            // On a server, 408 is how tower-http's timeout reports a handler that was running.
-            408 if side == Side::Server => Verdict::transient(),
-            408 => Verdict::unsent(),
+            // Timeout layers such as tower-http's send 408 for a handler that was running.
+            408 | 500 | 502..=504 => Verdict::transient(),
             425 => Verdict::unsent().with_health(Health::Unknown),
             429 => Verdict::throttled(),
             400..500 | 501 | 505 => Verdict::permanent(),
-            500 | 502..=504 | 529 => Verdict::transient(),
+            _ if vendor::TRANSIENT_STATUSES.iter().any(|range| range.contains(&status)) => {
+                Verdict::transient()
+            }
             _ => Verdict::broken(),
         };
         let retryable = match verdict.retryable() {
-            _ if !self.retry_statuses.contains(&status) => Retryable::Never,
+            _ if !self.retries(status, verdict) => Retryable::Never,
             Retryable::Never => Retryable::IfIdempotent,
             usual => usual,
         };
         verdict.with_retryable(retryable).with_cause(status_cause(status)).with_note(status)
+    }
+
+    fn retries(&self, status: u16, usual: Verdict) -> bool {
+        let by_default = || {
+            usual.retryable() != Retryable::Never
+                || self.dialect == Dialect::Llm
+                    && vendor::LLM_RETRIED_STATUSES.iter().any(|range| range.contains(&status))
+        };
+        self.retry_statuses.contains(&status) || self.retries_usual_statuses && by_default()
     }
 
     fn judge_error(&self, error: &dyn Any, side: Side) -> Verdict {
@@ -99,7 +128,7 @@ impl Settings {
             return refused;
         }
         let mut verdict = match transport::status_of(error) {
-            Some(status) => self.judge_status(status, side),
+            Some(status) => self.judge_status(status),
             None => transport::judge(error),
         };
         // A handler may have done much before one of its own connections failed.

@@ -39,6 +39,7 @@ mod replay;
 mod reqwest;
 mod saved;
 mod transport;
+mod vendor;
 
 /// What tower-keel-grpc builds on. No part of the public API.
 #[doc(hidden)]
@@ -54,7 +55,9 @@ pub mod internal {
     };
 }
 
-pub use body::{CloneBodies, KnownBodies, ReplayBody, Replayable, set_total_replay_limit};
+pub use body::{
+    CheckedClones, CloneBodies, KnownBodies, ReplayBody, Replayable, set_total_replay_limit,
+};
 pub use buffer::layer::BufferResponseLayer;
 pub use message::{ResponseHead, summary};
 pub use options::RetryOptions;

@@ -1,11 +1,11 @@
 //! The protocol value and its settings.
 
-use std::{borrow::Cow, error::Error, fmt, marker::PhantomData, sync::Arc};
+use std::{error::Error, fmt, marker::PhantomData, sync::Arc};
 
 use http::{HeaderName, StatusCode};
 use tower_keel_core::{Verdict, protocol::Side};
 
-use crate::{CloneBodies, KnownBodies, ResponseHead};
+use crate::{CheckedClones, CloneBodies, KnownBodies, ResponseHead};
 
 /// The HTTP protocol, for a [client](Self::client) or a [server](Self::server).
 ///
@@ -13,14 +13,15 @@ use crate::{CloneBodies, KnownBodies, ResponseHead};
 /// |---|---|
 /// | 1xx, 2xx, 3xx | success |
 /// | 429, or a 403 that is a rate limit | throttled: retried |
-/// | 408, 425, a failed connect, a refused stream | unsent: retried |
-/// | 500, 502, 503, 504, 529, a reset, a timeout | transient: retried if the request is idempotent |
+/// | 425, a failed connect, a refused stream | unsent: retried |
+/// | 408, 500, 502-504, 520-524, 527, 529, a reset, a timeout | transient: retried if the request is idempotent |
 /// | other 4xx, 501, 505 | permanent |
 /// | other 5xx, a bad certificate, an unknown error | broken |
 ///
-/// GET, HEAD, OPTIONS, TRACE, PUT and DELETE are idempotent, and so is a request with an
-/// `Idempotency-Key`. `x-should-retry` overrides the status. A wait is read from
-/// `Retry-After`, its millisecond forms, and the reset headers of a used-up rate limit.
+/// GET, HEAD, OPTIONS, TRACE and QUERY are idempotent, and so are PUT and DELETE without a
+/// precondition, and a request with an `Idempotency-Key`. `x-should-retry` and `Stripe-Should-Retry`
+/// override the status. A wait is read from `Retry-After`, its millisecond forms, and the reset
+/// headers of a rate limit.
 ///
 /// The errors of hyper and reqwest are understood with the cargo features of those
 /// names. The sources of an error type of your own can't be seen: box it beneath the
@@ -57,9 +58,18 @@ impl Role for Server {
 type ResponseJudge = dyn Fn(&ResponseHead<'_>, Verdict) -> Verdict + Send + Sync;
 type ErrorJudge = dyn Fn(&(dyn Error + 'static), Verdict) -> Verdict + Send + Sync;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Plain,
+    Llm,
+}
+
 #[derive(Clone)]
 pub(crate) struct Settings {
-    pub(crate) retry_statuses: Cow<'static, [u16]>,
+    pub(crate) dialect: Dialect,
+    pub(crate) retries_usual_statuses: bool,
+    /// Besides the usual ones.
+    pub(crate) retry_statuses: Vec<u16>,
     pub(crate) repeat_any_method: bool,
     pub(crate) generate_keys: bool,
     pub(crate) attempt_header: Option<HeaderName>,
@@ -72,7 +82,9 @@ pub(crate) struct Settings {
 }
 
 static DEFAULTS: Settings = Settings {
-    retry_statuses: Cow::Borrowed(&[408, 425, 429, 500, 502, 503, 504, 529]),
+    dialect: Dialect::Plain,
+    retries_usual_statuses: true,
+    retry_statuses: Vec::new(),
     repeat_any_method: false,
     generate_keys: false,
     attempt_header: None,
@@ -89,23 +101,14 @@ impl Http<Client> {
         Self { custom: None, kind: PhantomData }
     }
 
-    /// For LLM APIs such as OpenAI's and Anthropic's: repeats POST, and does not retry
-    /// an exhausted quota.
+    /// For LLM APIs such as OpenAI's, Anthropic's and Gemini's. Like their SDKs, it repeats POST,
+    /// and retries 408, 409, 429 and every 5xx.
     ///
-    /// Only the body tells that from another 429, so it takes a
+    /// A spent quota is not retried, unless the response states a wait. Only the body tells that
+    /// from another 429, and Gemini's wait is there too, so it takes a
     /// [`BufferResponseLayer`](crate::BufferResponseLayer) beneath.
     pub fn llm() -> Self {
-        const NO_QUOTA: &[u8] = b"insufficient_quota";
-        Self::client().repeat_any_method().classify_response(|response, verdict| {
-            let body =
-                response.body().filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS);
-            match body {
-                Some(body) if body.windows(NO_QUOTA.len()).any(|part| part == NO_QUOTA) => {
-                    Verdict::permanent().with_cause("quota exhausted")
-                }
-                _ => verdict,
-            }
-        })
+        Self::client().repeat_any_method().with(|settings| settings.dialect = Dialect::Llm)
     }
 }
 
@@ -122,12 +125,14 @@ impl<S, B> Http<S, B> {
     /// the breaker counts stays as it is.
     pub fn retry_statuses(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
         let statuses = statuses.into_iter().map(u16::from).collect();
-        self.with(|settings| settings.retry_statuses = statuses)
+        self.with(|settings| {
+            (settings.retry_statuses, settings.retries_usual_statuses) = (statuses, false)
+        })
     }
 
     /// Retries `status` too, if the request is idempotent.
     pub fn also_retry(self, status: StatusCode) -> Self {
-        self.with(|settings| settings.retry_statuses.to_mut().push(status.into()))
+        self.with(|settings| settings.retry_statuses.push(status.into()))
     }
 
     /// Takes every request to be idempotent, POST and PATCH included.
@@ -166,14 +171,26 @@ impl<S, B> Http<S, B> {
         self.with(|settings| settings.replay_limit = bytes)
     }
 
-    /// Replays request bodies by cloning them, for a `Clone` body of your own.
+    /// Replays a `Clone` body of your own by cloning it, and checks each clone.
     ///
-    /// Each clone must yield the whole body, whatever the others have yielded.
+    /// The clones of some bodies share one cursor, so that a sent one drains the rest. If that shows
+    /// in `size_hint` or `is_end_stream`, the request is not repeated. Only an empty one is hedged,
+    /// since a copy could be drained halfway. A body that shows nothing needs a
+    /// [`ReplayBody`](crate::ReplayBody), which is always safe.
+    pub fn clone_bodies_checked(self) -> Http<S, CheckedClones> {
+        Http { custom: self.custom, kind: PhantomData }
+    }
+
+    /// Replays request bodies by cloning them, unchecked. The type need not be an `http_body::Body`.
+    ///
+    /// **Each clone must yield the whole body, whatever the others have yielded.** The clones of
+    /// some bodies, such as octocrab's, share one cursor, and the retry would go out empty. For a
+    /// `Body`, prefer [`clone_bodies_checked`](Self::clone_bodies_checked).
     pub fn clone_bodies(self) -> Http<S, CloneBodies> {
         Http { custom: self.custom, kind: PhantomData }
     }
 
-    /// Lets `judge` revise the verdict on each response.
+    /// Lets `judge` revise the verdict on each response, except a rejection by our own layers.
     ///
     /// ```
     /// use tower_keel_core::Verdict;
@@ -190,7 +207,8 @@ impl<S, B> Http<S, B> {
         self.with(|settings| settings.response_judges.push(Arc::new(judge)))
     }
 
-    /// Lets `judge` revise the verdict on each error that is boxed or of a known type.
+    /// Lets `judge` revise the verdict on each error that is boxed or of a known type, except a
+    /// rejection by our own layers.
     pub fn classify_error(
         self,
         judge: impl Fn(&(dyn Error + 'static), Verdict) -> Verdict + Send + Sync + 'static,
@@ -214,8 +232,9 @@ impl<S, B> Http<S, B> {
 
 impl<S, B> fmt::Debug for Http<S, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { retry_statuses, repeat_any_method, .. } = self.settings();
+        let Settings { dialect, retry_statuses, repeat_any_method, .. } = self.settings();
         f.debug_struct("Http")
+            .field("dialect", dialect)
             .field("retry_statuses", retry_statuses)
             .field("repeat_any_method", repeat_any_method)
             .finish_non_exhaustive()

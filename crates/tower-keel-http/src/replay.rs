@@ -17,6 +17,7 @@ use crate::{
     numbering::attempt_number,
     protocol::Settings,
     saved::{IDEMPOTENCY_KEY, Idempotent, SavedRequest, has_key},
+    vendor,
 };
 
 impl Settings {
@@ -29,9 +30,7 @@ impl Settings {
         options: RetryOptions,
         limits: &mut CallLimits,
     ) -> Option<Idempotent> {
-        use Method as M;
-        let idempotent = options.idempotent
-            || matches!(*method, M::GET | M::HEAD | M::OPTIONS | M::TRACE | M::PUT | M::DELETE);
+        let idempotent = options.idempotent || is_idempotent(method, headers);
         if self.generate_keys && !idempotent && !has_key(headers) {
             let key = HeaderValue::try_from(format!("\"{}\"", uuid::Uuid::new_v4()));
             // With no room for it, the request is simply not repeated.
@@ -53,6 +52,17 @@ impl Settings {
             // `insert` would panic on a map that is full.
             let _ = request.headers_mut().try_insert(name, number.into());
         }
+    }
+}
+
+#[inline]
+fn is_idempotent(method: &Method, headers: &HeaderMap) -> bool {
+    match *method {
+        Method::GET | Method::HEAD | Method::OPTIONS | Method::TRACE => true,
+        Method::PUT | Method::DELETE => {
+            !headers.keys().any(|name| vendor::PRECONDITIONS.contains(&name.as_str()))
+        }
+        _ => method == "QUERY",
     }
 }
 

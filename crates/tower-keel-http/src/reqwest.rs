@@ -1,6 +1,7 @@
 //! reqwest's own types. A round trip through the `http` crate's would lose the response's URL.
 
 use std::{
+    collections::HashSet,
     mem,
     pin::Pin,
     sync::{LazyLock, atomic::Ordering::Relaxed},
@@ -183,8 +184,20 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
 /// A layer beneath may have signed the query, or rebuilt the response without its URL.
 fn was_redirected(asked: &Url, reached: &Url) -> bool {
-    let target = |url: &Url| (url.origin(), url.path().to_owned());
-    reached.host_str() != Some("no.url.provided.local") && target(asked) != target(reached)
+    let is_elsewhere = asked.origin() != reached.origin()
+        || asked.path() != reached.path()
+        || asked.query() != reached.query() && !is_signed_form(asked, reached);
+    is_elsewhere && reached.host_str() != Some("no.url.provided.local")
+}
+
+/// Whether `reached` has all the parameters of `asked`, and has gained a signature.
+fn is_signed_form(asked: &Url, reached: &Url) -> bool {
+    let is_signed = |url: &Url| {
+        let mut names = url.query_pairs().map(|(name, _)| name.to_ascii_lowercase());
+        names.any(|name| name == "sig" || name.ends_with("signature"))
+    };
+    let kept: HashSet<_> = reached.query_pairs().collect();
+    !is_signed(asked) && is_signed(reached) && asked.query_pairs().all(|pair| kept.contains(&pair))
 }
 
 impl RequestHost<Request> for Http {

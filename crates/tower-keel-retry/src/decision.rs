@@ -17,6 +17,8 @@ use crate::{LongHint, policy::Rules};
 
 /// Callers who were given one hint wake up over this multiple of it.
 const HINT_SPREAD: f64 = 1.2;
+/// The least part of its even share that a step towards a horizon takes.
+const SHORTEST_STEP: f64 = 0.8;
 
 /// All that bears on the decision, besides the policy and the budget.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +49,8 @@ struct Streak {
     steps: u32,
     /// The last delay, as it would have been without a hint.
     last: Option<Duration>,
+    /// The delays towards a horizon, which together stay within `max_hint`.
+    towards_horizon: Duration,
 }
 
 /// Plans the attempt after a retryable outcome, and has `pay` ask the budgets for it.
@@ -104,7 +108,7 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
         VerdictKind::Throttled if followed => Some(Pace::Server),
         _ => Some(Pace::Client),
     };
-    if verdict.timing() != Timing::Backoff {
+    if !matches!(verdict.timing(), Timing::Backoff | Timing::Horizon) {
         return Some(Plan { delay: least, streak: Streak::default(), pace });
     }
 
@@ -116,7 +120,28 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
     };
     let steps = streak.steps.saturating_add(1);
     let delay = backoff.delay(steps, streak.last, &rules.random);
-    Some(Plan { delay: delay.max(least), streak: Streak { steps, last: Some(delay) }, pace })
+    let mut streak = Streak { steps, last: Some(delay), ..streak };
+    let Some(horizon) = verdict.horizon() else {
+        return Some(Plan { delay: delay.max(least), streak, pace });
+    };
+    let allowed = rules.settings.max_hint.saturating_sub(streak.towards_horizon);
+    let step = even_step(horizon.min(allowed), situation);
+    // The last attempt must not come before the horizon.
+    let shortest = if situation.attempts_left > 1 { scale(step, SHORTEST_STEP) } else { step };
+    let step = match backoff.jitter {
+        Jitter::None => step,
+        _ => rules.random.between(shortest, spread(step, situation)).min(allowed),
+    };
+    let delay = delay.max(step);
+    streak.towards_horizon = streak.towards_horizon.saturating_add(delay);
+    Some(Plan { delay, streak, pace })
+}
+
+/// The delay that puts the last attempt at `horizon`, or else leaves it a share of the time left.
+fn even_step(horizon: Duration, situation: &Situation<'_>) -> Duration {
+    let Situation { attempts_left, deadline, now, .. } = *situation;
+    let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(now));
+    (horizon / attempts_left).min(left / attempts_left.saturating_add(1))
 }
 
 /// The latest that a caller wakes up after `hint`. That alone must not take it past its deadline.

@@ -7,6 +7,8 @@
 //! let stack = ServiceBuilder::new().layer(tower_keel::presets::llm()).timeout(Duration::from_secs(600));
 //! ```
 
+use std::time::Duration;
+
 use tower_keel_budget::DEFAULT_RATIO;
 use tower_layer::Layer;
 
@@ -18,6 +20,8 @@ use crate::{
 
 /// An error's JSON is a few hundred bytes.
 const ERROR_BODY_LIMIT: usize = 16 << 10;
+/// As in OpenAI's and Anthropic's SDKs.
+const LLM_MAX_HINT: Duration = Duration::from_secs(120);
 
 type Breaker = CircuitBreakerLayer<Http, PerHost<Http>>;
 type ClientLayers = (RetryBudgetLayer, RetryLayer<Http>, Breaker);
@@ -41,15 +45,16 @@ pub fn client() -> ClientPreset {
 /// For LLM APIs such as OpenAI's and Anthropic's.
 ///
 /// It makes 4 attempts, 1 to 30 s apart, and repeats POST, so a request that timed out
-/// may be billed twice. A rate limit holds back all callers to that host. An exhausted
+/// may be billed twice. It honours hints of up to 120 s. A rate limit holds back all callers to that host. An exhausted
 /// quota is not retried; to tell, the body of a 429 is waited for, up to 1 s. Streamed
 /// answers pass through as they come.
 pub fn llm() -> LlmPreset {
     let budget = RetryBudget::ratio(DEFAULT_RATIO).success_earns_retry().build();
+    let policy = RetryPolicy::standard().to_builder().max_hint(LLM_MAX_HINT).build();
     LlmPreset((
         RetryBudgetLayer::new(budget.expect("the default ratio is in range")),
-        RetryLayer::new(Http::llm()).policy(RetryPolicy::standard()),
-        CooldownLayer::new(Http::llm()).per_host(),
+        RetryLayer::new(Http::llm()).policy(policy.expect("any hint is in range")),
+        CooldownLayer::new(Http::llm()).per_host().max_wait(LLM_MAX_HINT),
         CircuitBreakerLayer::new(Http::llm()).per_host(),
         BufferResponseLayer::new(ERROR_BODY_LIMIT).only(|status| status.as_u16() == 429),
     ))

@@ -45,7 +45,12 @@ impl RetryBudget {
             .threshold(max_tokens / 2.0)
     }
 
-    /// A retry quota like the AWS SDKs': 500 tokens, 5 for a retry, 1 back for a success.
+    /// The base rule of the AWS SDKs' retry quota: 500 tokens, 5 for a retry, which gets them back
+    /// if it succeeds, and 1 for a success at the first attempt.
+    ///
+    /// Every retry costs the same here. The SDKs charge more for some: smithy-rs takes 10 after a
+    /// timeout or a 5xx, and 14 in its newer retry mode. Set
+    /// [`retry_cost`](RetryBudgetBuilder::retry_cost) to allow as few retries in an outage.
     pub fn aws_quota() -> RetryBudgetBuilder<TokenBucket> {
         Self::token_bucket(500.0).retry_cost(5.0).success_refill(1.0)
     }

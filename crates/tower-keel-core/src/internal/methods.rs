@@ -100,6 +100,14 @@ impl Verdict {
         self
     }
 
+    pub const fn with_horizon(self, time: Duration) -> Self {
+        self.with_hint(time).with_timing(Timing::Horizon)
+    }
+
+    pub const fn horizon(&self) -> Option<Duration> {
+        if let Timing::Horizon = self.timing { self.wait } else { None }
+    }
+
     pub const fn timing(&self) -> Timing {
         self.timing
     }

@@ -63,6 +63,9 @@ pub enum OwnBackoff {
 pub enum Timing {
     /// After the backoff or the hint, whichever is longer.
     Backoff,
+    /// There is no hint, but a *horizon*: the limit will have passed by then at the latest. The
+    /// attempts that are left are spread until it.
+    Horizon,
     /// After exactly the hint, and the backoff starts over.
     Exact,
     /// The same, even if the hint is above the policy's `max_hint`.

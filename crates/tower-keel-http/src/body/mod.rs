@@ -1,6 +1,7 @@
 //! Request bodies that can be sent again.
 
 mod allowance;
+mod cloning;
 mod erased;
 mod receipt;
 mod record;
@@ -12,6 +13,7 @@ use std::task::Waker;
 
 pub use allowance::set_total_replay_limit;
 use bytes::Bytes;
+pub use cloning::{CheckedClones, CloneBodies};
 pub(crate) use erased::Erased;
 use http_body_util::{
     Empty, Full,
@@ -27,7 +29,7 @@ use tower_keel_core::BoxError;
 #[diagnostic::on_unimplemented(
     message = "a request body of the type `{Self}` can't be sent again",
     note = "axum's and reqwest's bodies need tower-keel's feature of that name",
-    note = "for a `Clone` body, use `Http::client().clone_bodies()`",
+    note = "for a `Clone` body whose clones share no cursor, use `Http::client().clone_bodies_checked()`",
     note = "for any other, such as hyper's `Incoming`, use `request.map(ReplayBody::new)`"
 )]
 pub trait Replayable: Sized {
@@ -114,10 +116,6 @@ replay_by_recording!(UnsyncBoxBody<Bytes, BoxError>, UnsyncBoxBody::new);
 #[derive(Clone, Copy, Debug)]
 pub enum KnownBodies {}
 
-/// After [`clone_bodies`](crate::Http::clone_bodies), `Http` replays any `Clone` body.
-#[derive(Clone, Copy, Debug)]
-pub enum CloneBodies {}
-
 /// [`Replayable`], by way of a choice: a blanket impl for `Clone` would shut out axum's body.
 pub trait BodyReplay<B> {
     type Saved;
@@ -158,18 +156,6 @@ impl<B: Replayable> BodyReplay<B> for KnownBodies {
 
     fn replay(saved: &B::Saved) -> Option<B> {
         B::replay(saved)
-    }
-}
-
-impl<B: Clone> BodyReplay<B> for CloneBodies {
-    type Saved = B;
-
-    fn save(body: &mut B, _: usize) -> Option<B> {
-        Some(body.clone())
-    }
-
-    fn replay(saved: &B) -> Option<B> {
-        Some(saved.clone())
     }
 }
 

@@ -1,65 +1,67 @@
-//! When a rate limit that is used up will reset.
+//! When the rate limit that refused a request will reset.
+//!
+//! A *window* gives nothing until it resets. A *bucket* refills all the time, and is full by then.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
 
-use super::{date, number, values};
+use super::{ietf, longest, number, time_until, values};
+use crate::vendor::{self, BUCKETS, Bucket, Unit};
 
-/// Nobody asks for a wait of three years, so a larger number is seconds since the epoch.
-const EPOCH_SECONDS: Duration = Duration::from_secs(100_000_000);
-/// As seconds this is the year 5138, so a larger number is milliseconds since the epoch.
-const EPOCH_MILLISECONDS: Duration = Duration::from_secs(100_000_000_000);
+/// No limit lasts three years, so a larger number is an epoch time.
+const LEAST_EPOCH_TIME: Duration = Duration::from_secs(100_000_000);
 
-/// The time to the reset of each limit that is used up.
-pub(super) fn resets(
+/// The time to the last reset of the windows that are used up.
+pub(super) fn window_reset(
     status: StatusCode,
     headers: &HeaderMap,
     now: SystemTime,
-) -> impl Iterator<Item = Duration> {
-    // Every vendor names a limit's count like its reset, with `remaining` for `reset`.
-    let paired = headers.keys().map(|name| name.as_str()).filter(move |name| {
-        (name.contains("ratelimit") || name.contains("rate-limit"))
-            && name.contains("reset")
-            && match values(headers, name.replace("reset", "remaining")).next() {
-                Some(remaining) => number::is_zero(remaining),
-                None => status == StatusCode::TOO_MANY_REQUESTS,
-            }
-    });
-    let paired =
-        paired.flat_map(|name| values(headers, name)).filter_map(move |value| reset(value, now));
-    paired.chain(values(headers, "ratelimit").filter_map(ietf_field))
+) -> Option<Duration> {
+    let names = headers.keys().map(HeaderName::as_str);
+    let used_up = names.filter(|name| is_window_reset(name) && is_used_up(name, status, headers));
+    let resets = used_up.filter_map(|name| reset(headers, name, now));
+    longest(resets.chain(values(headers, "ratelimit").filter_map(ietf::used_up_for)))
 }
 
-fn reset(value: &str, now: SystemTime) -> Option<Duration> {
-    if let Some(number) = number::seconds(value) {
-        let now = now.duration_since(UNIX_EPOCH).ok()?;
-        return match number {
-            wait if wait < EPOCH_SECONDS => Some(wait),
-            seconds if seconds < EPOCH_MILLISECONDS => seconds.checked_sub(now),
-            milliseconds => (milliseconds / 1000).checked_sub(now),
-        };
-    }
-    match date::rfc3339(value).or_else(|| date::http_date(value)) {
-        Some(time) => time.duration_since(now).ok(),
-        None => tower_keel_core::internal::duration::parse(value),
-    }
-}
-
-/// `"name";r=0;t=30, ...`, or in an older draft `limit=9, remaining=0, reset=30`.
-fn ietf_field(value: &str) -> Option<Duration> {
-    // A quoted name could hold any of the separators.
-    let unquoted: String = value.split('"').step_by(2).collect();
-    let between_limits = if unquoted.contains(';') { ',' } else { ';' };
-    unquoted.split(between_limits).filter_map(ietf_limit).max()
-}
-
-fn ietf_limit(limit: &str) -> Option<Duration> {
-    let parameter = |names: [&str; 3]| {
-        let mut parameters =
-            limit.split([';', ',']).filter_map(|parameter| parameter.split_once('='));
-        parameters.find(|(name, _)| names.contains(&name.trim())).map(|(_, value)| value)
+/// The time until the buckets that may have refused the request are full.
+pub(super) fn bucket_reset(
+    status: StatusCode,
+    headers: &HeaderMap,
+    now: SystemTime,
+) -> Option<Duration> {
+    let remaining = |bucket: &Bucket| values(headers, bucket.remaining).find_map(number::decimal);
+    let last_reset = |is_suspect: &dyn Fn(&Bucket) -> bool| {
+        let suspects = BUCKETS.iter().filter(|bucket| is_suspect(bucket));
+        longest(suspects.filter_map(|bucket| reset(headers, bucket.reset, now)))
     };
-    parameter(["r", "a", "remaining"]).filter(|remaining| number::is_zero(remaining))?;
-    number::seconds(parameter(["t", "w", "reset"])?)
+    // A limit on tokens refuses a request that needs more than is left.
+    let may_be_short = |bucket: &Bucket| match remaining(bucket) {
+        Some(count) if bucket.unit == Unit::Requests => count == 0.0,
+        _ => true,
+    };
+    match status {
+        StatusCode::TOO_MANY_REQUESTS => last_reset(&may_be_short),
+        _ => last_reset(&|bucket| remaining(bucket) == Some(0.0)),
+    }
+}
+
+fn is_window_reset(name: &str) -> bool {
+    (name.contains("ratelimit") || name.contains("rate-limit"))
+        && name.contains("reset")
+        && name != vendor::PLAN_OVERAGE_RESET
+        && BUCKETS.iter().all(|bucket| bucket.reset != name)
+}
+
+/// Every vendor names the other headers of a limit like its `reset`.
+fn is_used_up(reset: &str, status: StatusCode, headers: &HeaderMap) -> bool {
+    let sibling = |word| values(headers, reset.replace("reset", word)).next();
+    if reset.starts_with(vendor::PLAN_WINDOW_PREFIX) {
+        return sibling("status") == Some(vendor::PLAN_WINDOW_USED_UP);
+    }
+    sibling("remaining").map_or(status == StatusCode::TOO_MANY_REQUESTS, number::is_zero)
+}
+
+fn reset(headers: &HeaderMap, name: &str, now: SystemTime) -> Option<Duration> {
+    values(headers, name).filter_map(|value| time_until(value, LEAST_EPOCH_TIME, now)).max()
 }

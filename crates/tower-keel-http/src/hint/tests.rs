@@ -2,13 +2,28 @@ use http::{HeaderName, HeaderValue};
 
 use super::*;
 
-/// The wait in a response that is dated 30 s before `Sun, 06 Nov 1994 08:49:37 GMT`.
+fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
+    match stated_wait(headers) {
+        Some(wait) => Verdict::throttled().with_hint(wait),
+        None => with_resets(Verdict::throttled(), status, headers),
+    }
+}
+
+fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    verdict(status, headers).hint()
+}
+
 fn wait_for(headers: &[(&'static str, &str)]) -> Option<Duration> {
+    verdict_for(headers).hint()
+}
+
+/// On a 429 that is dated 30 s before `Sun, 06 Nov 1994 08:49:37 GMT`.
+fn verdict_for(headers: &[(&'static str, &str)]) -> Verdict {
     let dated = headers.iter().chain(&[("date", "Sun, 06 Nov 1994 08:49:07 GMT")]);
     let headers = dated.map(|(name, value)| {
         (HeaderName::from_static(name), HeaderValue::from_bytes(value.as_bytes()).unwrap())
     });
-    wait(StatusCode::TOO_MANY_REQUESTS, &headers.collect())
+    verdict(StatusCode::TOO_MANY_REQUESTS, &headers.collect())
 }
 
 fn ms(millis: u64) -> Option<Duration> {
@@ -97,14 +112,18 @@ fn milliseconds_win_over_retry_after_unless_they_are_garbage() {
     }
 }
 
-/// The headers of a limit that resets in 30 s, with the name of its count.
-const RESETS: [(&str, &str, &str); 12] = [
+/// The headers of a window that resets in 30 s, with the name of its count.
+const WINDOWS: [(&str, &str, &str); 6] = [
     ("x-ratelimit-reset", "30", "x-ratelimit-remaining"),
     ("x-ratelimit-reset", "784111777", "x-ratelimit-remaining"),
     ("x-ratelimit-reset", "784111777.0", "x-ratelimit-remaining"),
     ("x-ratelimit-reset", "784111777000", "x-ratelimit-remaining"),
     ("x-rate-limit-reset", "784111777", "x-rate-limit-remaining"),
     ("ratelimit-reset", "30", "ratelimit-remaining"),
+];
+
+/// The same for a bucket.
+const BUCKETS: [(&str, &str, &str); 6] = [
     ("x-ratelimit-reset-requests", "30s", "x-ratelimit-remaining-requests"),
     ("x-ratelimit-reset-tokens", "0m29.5s500ms", "x-ratelimit-remaining-tokens"),
     (
@@ -130,8 +149,8 @@ const RESETS: [(&str, &str, &str); 12] = [
 ];
 
 #[test]
-fn a_reset_counts_only_for_a_limit_that_is_used_up_and_after_retry_after() {
-    for (name, value, remaining) in RESETS {
+fn a_windows_reset_counts_only_if_it_is_used_up_and_after_retry_after() {
+    for (name, value, remaining) in WINDOWS {
         assert_eq!(wait_for(&[(name, value), (remaining, "0")]), ms(30_000), "{value}");
         assert_eq!(wait_for(&[(name, value), (remaining, "7")]), None, "{value}");
         assert_eq!(wait_for(&[(name, value), (remaining, "0"), ("retry-after", "2")]), ms(2000));
@@ -146,16 +165,27 @@ fn a_reset_with_no_count_is_believed_only_on_a_429() {
 }
 
 #[test]
-fn of_several_limits_the_used_up_one_that_resets_last_counts() {
-    let openai = |tokens| {
-        wait_for(&[
-            ("x-ratelimit-remaining-requests", "0"),
-            ("x-ratelimit-reset-requests", "20ms"),
-            ("x-ratelimit-remaining-tokens", tokens),
-            ("x-ratelimit-reset-tokens", "6m0s"),
+fn a_buckets_reset_is_a_horizon_and_no_hint() {
+    for (name, value, remaining) in BUCKETS {
+        let empty = verdict_for(&[(name, value), (remaining, "0")]);
+        assert_eq!((empty.hint(), empty.horizon()), (None, ms(30_000)), "{value}");
+        let stated = verdict_for(&[(name, value), (remaining, "0"), ("retry-after", "2")]);
+        assert_eq!((stated.hint(), stated.horizon()), (ms(2000), None));
+    }
+}
+
+#[test]
+fn a_bucket_with_requests_left_sets_no_horizon_but_one_with_tokens_left_does() {
+    let groq = |requests| {
+        verdict_for(&[
+            ("x-ratelimit-remaining-requests", requests),
+            ("x-ratelimit-reset-requests", "6m0s"),
+            ("x-ratelimit-remaining-tokens", "1446"),
+            ("x-ratelimit-reset-tokens", "20ms"),
         ])
+        .horizon()
     };
-    assert_eq!((openai("100"), openai("0")), (ms(20), ms(360_000)));
+    assert_eq!([groq("100"), groq("0"), groq("-1")], [ms(20), ms(360_000), ms(360_000)]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The errors of hyper, hyper-util and h2.
 
-use std::{any::Any, io};
+use std::{any::Any, error::Error, io};
 
 use hyper_util::client::legacy::Error as ClientError;
 use tower_keel_core::{
@@ -9,6 +9,15 @@ use tower_keel_core::{
 };
 
 use super::{Fault, connection_lost};
+
+/// The messages of hyper-util's proxy errors, whose types are private.
+const PROXY_REFUSALS: [&str; 3] = [
+    "proxy authorization required",
+    "credentials not accepted",
+    "does not support user/pass authentication",
+];
+/// As rustls and OpenSSL name them, in lower case and without spaces.
+const CERTIFICATE_ALERTS: [&str; 3] = ["certificate", "unknownca", "accessdenied"];
 
 pub(super) fn view(value: &dyn Any) -> Option<&DynError> {
     chain::view_as::<ClientError>(value).or_else(|| chain::view_as::<hyper::Error>(value))
@@ -26,6 +35,9 @@ pub(super) fn judge_link(link: &DynError) -> Option<Fault> {
             (true, _) => Some(judge_connect(link)),
             // With no cause, the client itself refused the request: its URI or version.
             (false, None) => Some(Fault::Other(Verdict::local().with_cause("invalid request"))),
+            (false, Some(_)) if is_certificate_alert(link) => Some(tls_failure()),
+            // hyper gave the request back whole. hyper-util shows that only in its message.
+            (false, Some(_)) if error.to_string().contains("Canceled") => Some(undispatched()),
             (false, Some(_)) => None,
         };
     }
@@ -42,18 +54,52 @@ pub fn judge_connect(error: &DynError) -> Fault {
         Some(io) => io.kind() == io::ErrorKind::InvalidData,
         None => link.to_string().contains("certificate"),
     };
+    let is_proxy_refusal = |link: &DynError| {
+        let message = link.to_string();
+        PROXY_REFUSALS.iter().any(|refusal| message.contains(refusal))
+    };
     if chain::links(error).any(is_tls) {
-        Fault::Other(Verdict::broken().with_cause("tls"))
+        tls_failure()
+    } else if chain::links(error).any(is_proxy_refusal) {
+        Fault::Other(Verdict::broken().with_cause("proxy authentication"))
     } else {
         Fault::Connect
     }
 }
 
+/// In TLS 1.3 a server refuses the client's certificate after the client has seen the handshake
+/// succeed. h2 keeps only the message of that error.
+fn is_certificate_alert(error: &DynError) -> bool {
+    chain::links(error).any(|link| {
+        let message = link.to_string().to_ascii_lowercase().replace(' ', "");
+        message.contains("alert") && CERTIFICATE_ALERTS.iter().any(|alert| message.contains(alert))
+    })
+}
+
+/// On HTTP/2 hyper also cancels a request that it has handed to h2 and that waits for a stream. h2
+/// may have sent that one, and its cause, "connection closed", is the same as an unsent one's.
+fn judge_canceled(error: &hyper::Error) -> Fault {
+    let is_unsent = error.source().is_some_and(|cause| {
+        cause.is::<hyper::Error>() || cause.to_string() == "connection was not ready"
+    });
+    if is_unsent { undispatched() } else { connection_lost() }
+}
+
+fn undispatched() -> Fault {
+    Fault::Unseen(Cause::new("closed before dispatch"))
+}
+
+fn tls_failure() -> Fault {
+    Fault::Other(Verdict::broken().with_cause("tls"))
+}
+
 fn judge_hyper(error: &hyper::Error) -> Fault {
     if error.is_user() {
         Fault::Other(Verdict::local().with_cause("request body"))
+    } else if is_certificate_alert(error) {
+        tls_failure()
     } else if error.is_canceled() {
-        Fault::Unseen(Cause::new("closed before dispatch"))
+        judge_canceled(error)
     } else if error.is_parse() {
         Fault::Other(Verdict::broken().with_cause("invalid response"))
     } else if error.is_timeout() {

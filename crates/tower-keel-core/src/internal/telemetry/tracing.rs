@@ -1,6 +1,9 @@
 //! Events for `tracing`.
 //!
-//! Whatever can come at the rate of the traffic stays at the debug level.
+//! Whatever can come at the rate of the traffic stays at the debug level. Numbers are `i64`, the
+//! one integer that JSON logs and OpenTelemetry both keep as a number.
+
+use std::time::Duration;
 
 use tracing::{Span, debug, field, info, info_span, warn};
 
@@ -16,17 +19,18 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
     let (layer, key) = (&**source.name(), source.key());
     match event {
         Event::Retrying { attempt, verdict, delay } => {
-            let (cause, hint_ms) = (verdict.cause(), verdict.hint().map(|hint| hint.as_millis()));
-            debug!(target: RETRY, layer, attempt, %cause, delay_ms = delay.as_millis(), hint_ms, "retrying");
+            let (cause, hint_ms) = (verdict.cause(), verdict.hint().map(millis));
+            let (attempt, delay_ms) = (i64::from(attempt), millis(delay));
+            debug!(target: RETRY, layer, attempt, %cause, delay_ms, hint_ms, "retrying");
         }
         Event::Finished { summary, verdict, .. } if gave_up(summary.reason(), verdict) => {
             let (attempts, reason, waited_ms) =
-                (summary.attempts(), summary.reason(), summary.waited().as_millis());
+                (i64::from(summary.attempts()), summary.reason(), millis(summary.waited()));
             let cause = verdict.map(|verdict| field::display(verdict.cause()));
             debug!(target: RETRY, layer, attempts, %reason, cause, waited_ms, "giving up");
         }
         Event::CircuitChanged { from, to: to @ ("open" | "forced open"), open_for } => {
-            let open_for_ms = open_for.map(|time| time.as_millis());
+            let open_for_ms = open_for.map(millis);
             warn!(target: BREAKER, layer, key, %from, %to, open_for_ms, "circuit changed state");
         }
         Event::CircuitChanged { from, to, .. } => {
@@ -38,7 +42,7 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
         Event::HedgeSent => debug!(target: HEDGE, layer, "hedge sent"),
         Event::HedgeWon => debug!(target: HEDGE, layer, "hedge won"),
         Event::CooldownWaited(wait) => {
-            debug!(target: COOLDOWN, layer, key, waited_ms = wait.as_millis(), "call held")
+            debug!(target: COOLDOWN, layer, key, waited_ms = millis(wait), "call held")
         }
         Event::CooldownRejected => debug!(target: COOLDOWN, layer, key, "call rejected"),
         _ => {}
@@ -50,5 +54,9 @@ pub(super) fn log_body_not_kept(limit: &'static str) {
 }
 
 pub(super) fn resend_span(count: u32) -> Span {
-    info_span!(target: RETRY, "attempt", http.request.resend_count = count)
+    info_span!(target: RETRY, "attempt", http.request.resend_count = i64::from(count))
+}
+
+fn millis(time: Duration) -> i64 {
+    time.as_millis().try_into().unwrap_or(i64::MAX)
 }

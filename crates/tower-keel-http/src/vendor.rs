@@ -1,0 +1,138 @@
+//! What the vendors' headers and bodies mean. Each row names its source.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use serde_json::Value;
+use tower_keel_core::internal::duration;
+
+/// `true` or `false`, which overrides the status.
+pub(crate) const SHOULD_RETRY: [&str; 2] = [
+    "x-should-retry",      // OpenAI's and Anthropic's SDKs
+    "stripe-should-retry", // Stripe, "Advanced error handling"
+];
+
+/// A wait in milliseconds, which outranks `Retry-After`.
+pub(crate) const MILLISECOND_WAITS: [&str; 3] = [
+    "retry-after-ms",      // OpenAI's and Anthropic's SDKs
+    "x-ms-retry-after-ms", // Azure's SDKs
+    "x-amz-retry-after",   // AWS's SDKs
+];
+
+/// A write with one of these would be refused for its own change if it were repeated.
+pub(crate) const PRECONDITIONS: [&str; 6] = [
+    "if-match",                       // RFC 9110, 13.1
+    "if-none-match",                  // RFC 9110, 13.1
+    "if-unmodified-since",            // RFC 9110, 13.1
+    "if",                             // RFC 4918, 10.4
+    "x-goog-if-generation-match",     // Cloud Storage, "Request preconditions"
+    "x-goog-if-metageneration-match", // Cloud Storage, "Request preconditions"
+];
+
+/// An overload, or an origin that failed or was slow.
+pub(crate) const TRANSIENT_STATUSES: [RangeInclusive<u16>; 3] = [
+    520..=524, // Cloudflare, "5xx errors"
+    527..=527, // Cloudflare, "5xx errors"
+    529..=529, // Anthropic, "Errors"
+];
+
+/// `_should_retry` in OpenAI's and Anthropic's Python SDKs.
+pub(crate) const LLM_RETRIED_STATUSES: [RangeInclusive<u16>; 3] = [408..=409, 429..=429, 500..=599];
+
+/// The headers of a limit that refills all the time. Its reset is when it will be full, so that is
+/// the longest that a caller may have to wait.
+pub(crate) struct Bucket {
+    pub(crate) unit: Unit,
+    pub(crate) remaining: &'static str,
+    pub(crate) reset: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Requests,
+    Tokens,
+}
+
+macro_rules! bucket {
+    ($unit:ident, $before:literal _ $after:literal) => {
+        Bucket {
+            unit: Unit::$unit,
+            remaining: concat!($before, "remaining", $after),
+            reset: concat!($before, "reset", $after),
+        }
+    };
+}
+
+pub(crate) const BUCKETS: [Bucket; 6] = [
+    // OpenAI, "Rate limits". Azure and Groq use the same names.
+    bucket!(Requests, "x-ratelimit-" _ "-requests"),
+    bucket!(Tokens, "x-ratelimit-" _ "-tokens"),
+    // Anthropic, "Rate limits".
+    bucket!(Requests, "anthropic-ratelimit-requests-" _ ""),
+    bucket!(Tokens, "anthropic-ratelimit-tokens-" _ ""),
+    bucket!(Tokens, "anthropic-ratelimit-input-tokens-" _ ""),
+    bucket!(Tokens, "anthropic-ratelimit-output-tokens-" _ ""),
+];
+
+/// The windows of Anthropic's plans, from users' captures. Each has a status in place of a count.
+pub(crate) const PLAN_WINDOW_PREFIX: &str = "anthropic-ratelimit-unified-";
+pub(crate) const PLAN_WINDOW_USED_UP: &str = "rejected";
+/// This one is `rejected` whenever paying for more is turned off, and holds nobody back.
+pub(crate) const PLAN_OVERAGE_RESET: &str = "anthropic-ratelimit-unified-overage-reset";
+
+/// The fields of `error`, and their values, that mark a quota which waiting will not restore.
+const SPENT_QUOTAS: [(&str, &str); 8] = [
+    // OpenAI, "Error codes".
+    ("/type", "insufficient_quota"),
+    ("/code", "insufficient_quota"),
+    ("/code", "credit_balance_exhausted"),
+    ("/code", "organization_usage_limit_exceeded"),
+    ("/code", "organization_spend_limit_exceeded"),
+    ("/code", "project_spend_limit_exceeded"),
+    ("/code", "api_key_spend_limit_exceeded"),
+    // Anthropic, "Rate limits".
+    ("/details/error_code", "enforced_spend_limit_reached"),
+];
+
+/// OpenRouter, "Errors": the credits are spent, unless it comes with a wait.
+pub(crate) const OUT_OF_CREDITS: u16 = 402;
+
+/// Gemini puts these, from `google/rpc/error_details.proto`, in `error.details`.
+const GOOGLE_WAIT: &str = "/google.rpc.RetryInfo";
+const GOOGLE_QUOTA: &str = "/google.rpc.QuotaFailure";
+/// In a quota's id, as in `GenerateRequestsPerDayPerProjectPerModel-FreeTier`.
+const GOOGLE_DAILY: &str = "PerDay";
+
+/// What the JSON of an LLM API's error says.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ErrorBody {
+    pub(crate) quota_is_spent: bool,
+    pub(crate) wait: Option<Duration>,
+}
+
+impl ErrorBody {
+    pub(crate) fn read(body: &[u8]) -> Self {
+        let json: Value = serde_json::from_slice(body).unwrap_or_default();
+        // Gemini's streaming endpoints wrap it in an array.
+        let error = &json.get(0).unwrap_or(&json)["error"];
+        let details = |kind: &'static str| {
+            items(&error["details"]).filter(move |detail| text(&detail["@type"]).ends_with(kind))
+        };
+
+        let is_marked = SPENT_QUOTAS
+            .iter()
+            .any(|&(field, marker)| error.pointer(field).is_some_and(|value| value == marker));
+        let is_daily = details(GOOGLE_QUOTA)
+            .flat_map(|failure| items(&failure["violations"]))
+            .any(|violation| text(&violation["quotaId"]).contains(GOOGLE_DAILY));
+        let wait = details(GOOGLE_WAIT).find_map(|info| duration::parse(text(&info["retryDelay"])));
+        Self { quota_is_spent: is_marked || is_daily, wait: wait.filter(|wait| !wait.is_zero()) }
+    }
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn text(string: &Value) -> &str {
+    string.as_str().unwrap_or_default()
+}
