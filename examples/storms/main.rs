@@ -1,9 +1,10 @@
-//! Six stacks through the same simulated failures: a table on stdout, and two charts.
+//! Six stacks through the same simulated failures: tables on stdout, and two charts.
 //!
 //! ```text
 //! cargo run --release --example storms -- [--out DIR]
 //! ```
 
+mod batches;
 mod charts;
 mod stacks;
 
@@ -109,6 +110,9 @@ fn main() -> Result<(), BoxError> {
     println!("s  from the end of the trouble until 99% of calls succeed for good");
     println!("rejected  the calls that failed with no attempt sent");
     println!("shut out  from the end of the trouble until the last of those");
+
+    batches::print_table(seed)?;
+    println!("\n×  the time, against the shortest possible\n%  the 429s past the first wave");
 
     charts::overload(&out.join("metastable.svg"), seed)?;
     charts::jitter(&out.join("jitter.svg"), seed)?;

@@ -10,6 +10,7 @@ mod handshakes;
 mod hints;
 mod logging;
 mod middleware;
+mod models;
 mod repeating;
 mod server;
 mod tiers;

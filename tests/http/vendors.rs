@@ -1,10 +1,10 @@
 //! Which of the vendors' answers are retried, over hyper-util and over reqwest.
 
-use http::{Method, StatusCode};
+use http::Method;
 use support::{server::*, *};
 use tower::{Layer, ServiceExt};
 use tower_keel::{
-    CircuitBreakerLayer, RetryLayer, Verdict, VerdictKind,
+    CircuitBreakerLayer, RetryLayer, Verdict,
     http::{BufferResponseLayer, Http},
     presets,
 };
@@ -128,26 +128,28 @@ async fn stripe_should_retry_overrides_the_status() {
 async fn a_classifier_finds_githubs_secondary_rate_limit_in_the_body() {
     let github = Http::client().classify_response(|response, verdict| {
         let text = String::from_utf8_lossy(response.body().unwrap_or_default());
-        if verdict.kind() == VerdictKind::Permanent && text.contains("secondary rate limit") {
+        if text.contains("secondary rate limit") && !response.headers().contains_key("retry-after")
+        {
             Verdict::throttled().with_hint(secs(60))
         } else {
             verdict
         }
     });
     let limited = r#"{"message": "You have exceeded a secondary rate limit."}"#;
-    let cases: [(Http, Headers, _, _); 4] = [
-        (github.clone(), &[("x-ratelimit-remaining", "4000")], limited, Some(secs(60))),
-        (github.clone(), &[("retry-after", "7")], limited, Some(secs(7))),
-        (github, &[], r#"{"message": "Resource not accessible"}"#, None),
-        (Http::client(), &[], limited, None),
+    let cases: [(Http, _, Headers, _, _); 5] = [
+        (github.clone(), 429, &[], limited, Some(secs(60))),
+        (github.clone(), 403, &[("x-ratelimit-remaining", "4000")], limited, Some(secs(60))),
+        (github.clone(), 403, &[("retry-after", "7")], limited, Some(secs(7))),
+        (github, 403, &[], r#"{"message": "Resource not accessible"}"#, None),
+        (Http::client(), 403, &[], limited, None),
     ];
-    for (protocol, headers, body, wait) in cases {
-        let upstream = answering(403, headers, body).await;
+    for (protocol, code, headers, body, wait) in cases {
+        let upstream = answering(code, headers, body).await;
         let (delays, mut planned) = tokio::sync::mpsc::unbounded_channel();
         let policy = quick().on_retry(move |retry| delays.send(retry.delay()).unwrap());
         let client = (
             RetryLayer::new(protocol).policy(policy.build().unwrap()),
-            BufferResponseLayer::new(16 << 10).only(|status| status == StatusCode::FORBIDDEN),
+            BufferResponseLayer::new(16 << 10).only(|status| status == 403 || status == 429),
         )
             .layer(reqwest_client());
         tokio::spawn(client.oneshot(reqwest_request(Method::POST, &upstream.url)));

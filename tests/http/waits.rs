@@ -92,6 +92,10 @@ async fn only_a_plans_rejected_window_sets_the_wait() {
     ];
     assert_eq!(waits_after(refusal(&headers, "")).await, [secs(30)]);
     assert_eq!(waits_after(refusal(&headers[2..], "")).await, [secs(2)]);
+
+    let mut overloaded = refusal(&headers, "");
+    *overloaded.status_mut() = status(529);
+    assert_eq!(waits_after(overloaded).await, [secs(2)]);
 }
 
 #[tokio::test(start_paused = true)]

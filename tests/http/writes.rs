@@ -45,11 +45,12 @@ async fn a_handler_that_commits_and_then_times_out_takes_one_order() {
     assert_eq!(orders.count(), 3 + 4);
 }
 
-const PRECONDITIONS: [(&str, &str); 6] = [
+const PRECONDITIONS: [(&str, &str); 7] = [
     ("if-none-match", "*"),
     ("if-match", "\"7\""),
     ("if-unmodified-since", "Sun, 06 Nov 1994 08:49:37 GMT"),
     ("if", "([\"7\"])"),
+    ("x-ms-if-tags", "a = 'b'"),
     ("x-goog-if-generation-match", "0"),
     ("x-goog-if-metageneration-match", "3"),
 ];

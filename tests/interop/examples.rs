@@ -10,6 +10,7 @@ async fn the_short_examples_do_what_they_say() {
     };
     let examples = [
         ("llm", "not retryable on attempt 1"),
+        ("batch", "presets::llm()      0 "),
         ("axum_routes", "GET /reports/3: 503"),
         ("middleware", "200 OK on attempt 3"),
         ("token_refresh", "with the fresh token: 201"),

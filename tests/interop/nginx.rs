@@ -9,7 +9,7 @@ use tokio::{
     time::sleep,
 };
 use tower::Layer;
-use tower_keel::{RetryPolicy, RetryStats, presets};
+use tower_keel::{RetryPolicy, RetryStats, http::summary, presets};
 
 use crate::process::*;
 
@@ -29,9 +29,11 @@ impl Nginx {
             http {{
                 access_log off; {temp_paths}
                 limit_req_zone $server_port zone=all:1m rate=5r/s;
+                limit_req_zone $server_port zone=batch:1m rate=50r/s;
                 server {{
                     listen {address}; root .;
                     location = /limited {{ limit_req zone=all burst=4 nodelay; limit_req_status 429; error_page 429 @wait; try_files /page =404; }}
+                    location = /batch {{ limit_req zone=batch burst=10 nodelay; limit_req_status 429; try_files /page =404; }}
                     location @wait {{ add_header Retry-After 1 always; return 429; }}
                 }}
             }}"
@@ -76,6 +78,22 @@ async fn limit_req_is_waited_out() {
             .iter()
             .all(|retry| retry.cause().code() == Some(429) && retry.delay() >= secs(1))
     );
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_batch_loses_no_call_to_a_limit_that_it_is_not_told() {
+    let nginx = Nginx::configure().await;
+    let _running = nginx.start().await;
+    // The first has no hint, and the second `Retry-After`.
+    let batch = async |path, calls| {
+        let client = presets::llm().layer(reqwest_client());
+        let responses = join_all((0..calls).map(|_| send(&client, nginx.get(path)))).await;
+        let responses: Vec<_> = responses.into_iter().map(Result::unwrap).collect();
+        assert!(responses.iter().all(|response| response.status() == 200), "{path}");
+        assert!(responses.iter().any(|response| summary(response).attempts() > 1), "{path}");
+    };
+    tokio::join!(batch("/batch", 400), batch("/limited", 50));
 }
 
 #[tokio::test]

@@ -16,6 +16,8 @@ mod hedge;
 mod models;
 mod nesting;
 mod notices;
+mod pace_given;
+mod pace_learned;
 mod panics;
 mod random_stacks;
 mod readiness;

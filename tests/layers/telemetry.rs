@@ -123,6 +123,25 @@ async fn hedges_and_cooldowns_are_counted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cooldowns_rate_and_queue_are_summed_over_its_keys_while_they_last() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let gauges = || Vec::from_iter(samples(&recorder).into_iter().take(2));
+    let expected = |queue, rate| {
+        [("queue", queue), ("rate", rate)]
+            .map(|(name, value)| format!("keel_cooldown_{name}{{layer=default}} {value}"))
+    };
+    let layer = CooldownLayer::new(as_told()).per_key(char::clone).rate("2/s".parse().unwrap());
+    let service = layer.layer(Scripted::new([OK]));
+    let calls = futures_util::future::join_all("aaabb".chars().map(|key| send(&service, key)));
+    let meanwhile = async { assert_eq!(gauges(), expected(3, 4)) };
+    tokio::join!(biased; calls, meanwhile);
+    assert_eq!(gauges(), expected(0, 4));
+    drop((layer, service));
+    assert_eq!(gauges(), expected(0, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn key_labels_are_opt_in_bounded_and_harmless() {
     let hostile = "a\"} 1\nWARN forged?token=secret";
     let unlabelled = ["keel_breaker_state{layer=default,state=open} 3"];

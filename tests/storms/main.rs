@@ -1,5 +1,6 @@
 //! The layers in simulated failures, against the targets that the defaults must meet.
 
+mod batches;
 mod defaults;
 mod earning;
 mod jitter;

@@ -141,6 +141,8 @@ mod manual {
     struct Layers;
     #[doc = include_str!("../../docs/http.md")]
     struct Http;
+    #[doc = include_str!("../../docs/rate-limits.md")]
+    struct RateLimits;
     #[doc = include_str!("../../docs/grpc.md")]
     struct Grpc;
     #[doc = include_str!("../../docs/configuration.md")]

@@ -49,7 +49,7 @@ pub use breaker::layer::CircuitBreakerLayer;
 pub use builder::{CircuitBreakerBuilder, Window};
 pub use circuit_breaker::CircuitBreaker;
 pub use circuit_handle::Circuit;
-pub use cooldown::layer::CooldownLayer;
+pub use cooldown::{layer::CooldownLayer, rate::Rate};
 pub use state::{CircuitState, Transition};
 #[doc(no_inline)]
 pub use tower_keel_core::{AnyError, ConfigError, Rejected, Verdict, classify_fn, on_error};

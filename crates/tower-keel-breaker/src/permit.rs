@@ -82,7 +82,7 @@ impl Permit {
             machine.open_until(cx.now).filter(|_| failed && !cx.settings.observe_only)
         });
         if let Some(until) = open_until {
-            self.sender.post(Notice { until, reason: RejectReason::CircuitOpen });
+            self.sender.post(Notice { until, reason: RejectReason::CircuitOpen, turn: None });
         }
     }
 

@@ -1,4 +1,4 @@
-//! Waking those who wait for the inner service when the unkeyed circuit changes.
+//! Waking all who wait when a circuit changes, or a pause is cleared.
 
 use std::{pin::Pin, sync::Arc};
 

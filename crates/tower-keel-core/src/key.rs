@@ -27,3 +27,13 @@ impl<F> fmt::Debug for PerKey<F> {
         f.debug_struct("PerKey").finish_non_exhaustive()
     }
 }
+
+/// The keys of `K`, and a function that tells what each request costs of a cooldown's rate.
+#[derive(Clone, Copy)]
+pub struct WithCost<K, F>(#[doc(hidden)] pub K, #[doc(hidden)] pub F);
+
+impl<K: fmt::Debug, F> fmt::Debug for WithCost<K, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WithCost").field(&self.0).finish_non_exhaustive()
+    }
+}

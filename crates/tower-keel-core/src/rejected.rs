@@ -44,7 +44,8 @@ impl Hash for Outlook {
 pub enum RejectReason {
     /// The circuit is open, or half-open with no place for another probe.
     CircuitOpen,
-    /// The server asked for a pause that is longer than this call may wait.
+    /// The server's pause, or the wait for a turn at its rate, is longer than this call may wait, or the
+    /// queue is full.
     Cooldown,
 }
 

@@ -5,7 +5,7 @@ use std::{any::Any, time::Duration};
 use http::StatusCode;
 use tower_keel_core::{
     Cause, Health, Rejected, Retryable, Summary, Verdict,
-    internal::chain,
+    internal::{chain, protocol::Allowances},
     protocol::{Classify, Side},
 };
 
@@ -35,6 +35,10 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
         if let Ok(response) = outcome {
             response.extensions_mut().insert(summary);
         }
+    }
+
+    fn allowances(&self, response: &Res) -> Allowances {
+        hint::allowances(response.head().headers)
     }
 }
 

@@ -30,6 +30,7 @@ mod head;
 mod hint;
 mod locate;
 mod message;
+mod model_key;
 mod numbering;
 mod options;
 mod protocol;

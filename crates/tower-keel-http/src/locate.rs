@@ -6,7 +6,7 @@ use tower_keel_core::{
     protocol::{Host, RequestHost},
 };
 
-use crate::{Client, Http, Server};
+use crate::{Client, Http, Server, model_key::ModelKey};
 
 impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
     fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
@@ -17,6 +17,11 @@ impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
         let port = (name.len() < authority.as_str().len()).then(|| authority.port_u16()).flatten();
         Some(Host::new(scheme, name, port))
     }
+
+    fn write_model_key(&self, request: &Request<B>, key: &mut String) {
+        let (uri, headers, model) = (request.uri(), request.headers(), request.extensions().get());
+        ModelKey { path: uri.path(), query: uri.query(), headers, model }.write(key);
+    }
 }
 
 impl<B, Bodies> Locate<Request<B>> for Http<Client, Bodies> {
@@ -24,6 +29,10 @@ impl<B, Bodies> Locate<Request<B>> for Http<Client, Bodies> {
 
     fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
         (self.host(request), request.uri().path())
+    }
+
+    fn write_model_key(&self, request: &Request<B>, key: &mut String) {
+        RequestHost::write_model_key(self, request, key);
     }
 }
 

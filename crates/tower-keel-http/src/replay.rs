@@ -14,8 +14,9 @@ use crate::{
     body::BodyReplay,
     head::Head,
     message::HttpRequest,
+    model_key::Model,
     numbering::attempt_number,
-    protocol::Settings,
+    protocol::{Dialect, Settings},
     saved::{IDEMPOTENCY_KEY, Idempotent, SavedRequest, has_key},
     vendor,
 };
@@ -74,6 +75,11 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
         let (settings, method) = (self.settings(), request.method().clone());
         let options = request.extensions().get().cloned().unwrap_or_default();
         settings.number_attempt(request, None);
+        if settings.dialect == Dialect::Llm
+            && let Some(model) = Bodies::in_memory(request.body()).and_then(Model::of)
+        {
+            request.extensions_mut().insert(model);
+        }
         let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
         Some(SavedRequest::new(Head::of(request), body, idempotent))

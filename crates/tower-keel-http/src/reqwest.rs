@@ -24,6 +24,7 @@ use crate::{
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
     message::{HttpRequest, HttpResponse},
+    model_key::{Model, ModelKey},
     options::IN_USE,
     saved::{SavedHead, SavedRequest},
 };
@@ -84,6 +85,10 @@ impl Replayable for Body {
         };
         *self = bytes.clone().into();
         Some(SavedReqwestBody::InMemory(bytes))
+    }
+
+    fn in_memory(&self) -> Option<&[u8]> {
+        self.as_bytes()
     }
 
     fn is_intact(saved: &Self::Saved) -> bool {
@@ -205,6 +210,13 @@ impl RequestHost<Request> for Http {
         let url = request.url();
         Some(Host::new(url.scheme(), url.host_str()?, url.port()))
     }
+
+    fn write_model_key(&self, request: &Request, key: &mut String) {
+        let (url, headers) = (request.url(), request.headers());
+        let model = request.body().and_then(Body::as_bytes).and_then(Model::of);
+        ModelKey { path: url.path(), query: url.query(), headers, model: model.as_ref() }
+            .write(key);
+    }
 }
 
 impl Locate<Request> for Http {
@@ -212,6 +224,10 @@ impl Locate<Request> for Http {
 
     fn locate<'r>(&self, request: &'r Request) -> (Option<Host<'r>>, &'r str) {
         (self.host(request), request.url().path())
+    }
+
+    fn write_model_key(&self, request: &Request, key: &mut String) {
+        RequestHost::write_model_key(self, request, key);
     }
 }
 

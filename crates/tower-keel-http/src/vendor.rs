@@ -3,7 +3,7 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use serde_json::Value;
-use tower_keel_core::internal::duration;
+use tower_keel_core::internal::{duration, protocol::Unit};
 
 /// `true` or `false`, which overrides the status.
 pub(crate) const SHOULD_RETRY: [&str; 2] = [
@@ -19,11 +19,12 @@ pub(crate) const MILLISECOND_WAITS: [&str; 3] = [
 ];
 
 /// A write with one of these would be refused for its own change if it were repeated.
-pub(crate) const PRECONDITIONS: [&str; 6] = [
+pub(crate) const PRECONDITIONS: [&str; 7] = [
     "if-match",                       // RFC 9110, 13.1
     "if-none-match",                  // RFC 9110, 13.1
     "if-unmodified-since",            // RFC 9110, 13.1
     "if",                             // RFC 4918, 10.4
+    "x-ms-if-tags",                   // Azure Blob Storage, "Specifying conditional headers"
     "x-goog-if-generation-match",     // Cloud Storage, "Request preconditions"
     "x-goog-if-metageneration-match", // Cloud Storage, "Request preconditions"
 ];
@@ -38,40 +39,57 @@ pub(crate) const TRANSIENT_STATUSES: [RangeInclusive<u16>; 3] = [
 /// `_should_retry` in OpenAI's and Anthropic's Python SDKs.
 pub(crate) const LLM_RETRIED_STATUSES: [RangeInclusive<u16>; 3] = [408..=409, 429..=429, 500..=599];
 
-/// The headers of a limit that refills all the time. Its reset is when it will be full, so that is
-/// the longest that a caller may have to wait.
-pub(crate) struct Bucket {
+/// The headers that describe a rate limit.
+pub(crate) struct LimitHeaders {
     pub(crate) unit: Unit,
+    pub(crate) limit: &'static str,
     pub(crate) remaining: &'static str,
     pub(crate) reset: &'static str,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unit {
-    Requests,
-    Tokens,
-}
-
-macro_rules! bucket {
+macro_rules! limit {
     ($unit:ident, $before:literal _ $after:literal) => {
-        Bucket {
+        LimitHeaders {
             unit: Unit::$unit,
+            limit: concat!($before, "limit", $after),
             remaining: concat!($before, "remaining", $after),
             reset: concat!($before, "reset", $after),
         }
     };
 }
 
-pub(crate) const BUCKETS: [Bucket; 6] = [
+/// Limits that refill all the time. The reset is when one will be full, so that is the longest that a
+/// caller may have to wait.
+pub(crate) const BUCKETS: [LimitHeaders; 6] = [
     // OpenAI, "Rate limits". Azure and Groq use the same names.
-    bucket!(Requests, "x-ratelimit-" _ "-requests"),
-    bucket!(Tokens, "x-ratelimit-" _ "-tokens"),
+    limit!(Requests, "x-ratelimit-" _ "-requests"),
+    limit!(Tokens, "x-ratelimit-" _ "-tokens"),
     // Anthropic, "Rate limits".
-    bucket!(Requests, "anthropic-ratelimit-requests-" _ ""),
-    bucket!(Tokens, "anthropic-ratelimit-tokens-" _ ""),
-    bucket!(Tokens, "anthropic-ratelimit-input-tokens-" _ ""),
-    bucket!(Tokens, "anthropic-ratelimit-output-tokens-" _ ""),
+    limit!(Requests, "anthropic-ratelimit-requests-" _ ""),
+    limit!(Tokens, "anthropic-ratelimit-tokens-" _ ""),
+    limit!(Tokens, "anthropic-ratelimit-input-tokens-" _ ""),
+    limit!(Tokens, "anthropic-ratelimit-output-tokens-" _ ""),
 ];
+
+/// Limits that give nothing until their reset.
+pub(crate) const WINDOWS: [LimitHeaders; 3] = [
+    limit!(Requests, "x-ratelimit-" _ ""), // GitHub, "Rate limits for the REST API"
+    limit!(Requests, "x-rate-limit-" _ ""), // Okta, "Rate limits"
+    limit!(Requests, "ratelimit-" _ ""),   // the IETF's early drafts of RateLimit
+];
+
+/// Where a request carries its credential, or names the account that its limits belong to. From each
+/// vendor's "Authentication".
+pub(crate) const CREDENTIAL_HEADERS: [&str; 6] = [
+    "authorization",
+    "x-api-key",           // Anthropic
+    "api-key",             // Azure
+    "x-goog-api-key",      // Gemini
+    "openai-organization", // OpenAI
+    "openai-project",      // OpenAI
+];
+/// The same in Gemini's query.
+pub(crate) const CREDENTIAL_PARAMETER: &str = "key=";
 
 /// The windows of Anthropic's plans, from users' captures. Each has a status in place of a count.
 pub(crate) const PLAN_WINDOW_PREFIX: &str = "anthropic-ratelimit-unified-";

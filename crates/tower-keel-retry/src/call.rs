@@ -7,7 +7,7 @@ use tower_keel_core::{
     Health, StopReason, Summary, Verdict,
     internal::{
         protocol::OwnBackoff,
-        scope::{self, Returned},
+        scope::{self, Returned, Turn},
         telemetry::{self, Event, Stopwatch},
         time::Instant,
     },
@@ -42,7 +42,14 @@ struct History {
     plan: Option<Plan>,
     /// There if the policy has hooks.
     journal: Option<Journal>,
+    /// How often a cooldown has offered the call a turn.
+    turns: u32,
+    /// The protocol was told that the attempt that is out is the last.
+    is_last: bool,
 }
+
+/// A server may throttle one request whatever the pace, such as one with more tokens than its limit.
+const MAX_TURNS: u32 = 32;
 
 /// The request of a retry, and the delay before it.
 pub(crate) type Next<Req> = (Req, Duration);
@@ -91,7 +98,9 @@ impl Call {
         judged: &Judged<Result<Res, Err>>,
     ) -> ControlFlow<Summary, Next<Req>> {
         let (verdict, end) = (&judged.verdict, judged.verdict.ends_call());
-        if verdict.counts() {
+        let turn =
+            judged.notice.filter(|_| end.is_none()).and_then(|notice| self.accept(notice.turn?));
+        if verdict.counts() && !turn.is_some_and(|turn| turn.is_moving) {
             let returned = if end.is_some() { Returned::Surely } else { Returned::Maybe };
             sender.settle(&mut self.attempt, verdict, returned);
         } else {
@@ -109,7 +118,7 @@ impl Call {
                 StopReason::Deadline
             }
             Some(reason) => reason,
-            None => match self.arrange_retry(sender, judged) {
+            None => match self.arrange_retry(sender, judged, turn) {
                 Ok(next) => return ControlFlow::Continue(next),
                 Err(reason) => verdict.refusal().map_or(reason, StopReason::from),
             },
@@ -117,11 +126,20 @@ impl Call {
         ControlFlow::Break(self.finish(reason, Some(verdict)))
     }
 
+    /// `turn`, if the call may still take one.
+    fn accept(&mut self, turn: Turn) -> Option<Turn> {
+        let history = self.history.get_or_insert_default();
+        history.turns = history.turns.saturating_add(1);
+        Some(turn)
+            .filter(|_| self.max_attempts > 1 && !history.is_last && history.turns <= MAX_TURNS)
+    }
+
     #[cold]
     fn arrange_retry<P: Replay<Req, Res>, Req, Res, Err>(
         &mut self,
         sender: &mut Sender<P, P::Saved>,
         &Judged { verdict, notice, .. }: &Judged<Result<Res, Err>>,
+        turn: Option<Turn>,
     ) -> Result<Next<Req>, StopReason> {
         let (number, history) = (self.attempt.number(), self.history.get_or_insert_default());
         let attempts_left = self.max_attempts.saturating_sub(number);
@@ -139,12 +157,15 @@ impl Call {
             now: Instant::now(),
             deadline: scope::deadline(),
             notice,
+            turn,
         };
         let pay = |pace| sender.pay(&mut self.attempt, pace);
         let plan = decision::plan(self.policy.rules(), &situation, pay)?;
 
+        // A throttled attempt may not count, so after one, any may need another.
+        history.is_last = attempts_left == 1 && history.turns == 0;
         // Last, because it may take a streamed body away from the attempt before.
-        let next = self.attempt.next(attempts_left == 1).with_in_place(!verdict.counts());
+        let next = self.attempt.next(history.is_last).with_in_place(!verdict.counts());
         let request = sender.replay(next).ok_or(StopReason::NotReplayable)?;
         history.plan = Some(plan);
         self.emit(Event::Retrying { attempt: number, verdict: &verdict, delay: plan.delay });

@@ -7,7 +7,7 @@ use tower_keel_core::{
     internal::{
         budget::Pace,
         protocol::{OwnBackoff, Timing},
-        scope::Notice,
+        scope::{Notice, Turn},
         time::{Instant, after, scale},
     },
     protocol::Repeatable,
@@ -17,6 +17,10 @@ use crate::{LongHint, policy::Rules};
 
 /// Callers who were given one hint wake up over this multiple of it.
 const HINT_SPREAD: f64 = 1.2;
+/// A call that is throttled again and again may be the cause itself. So each time it waits this much
+/// longer before it queues, or its 429s would slow down all the others.
+const HOLD_OFF: Duration = Duration::from_millis(500);
+const LONGEST_HOLD_OFF: Duration = Duration::from_secs(4);
 /// The least part of its even share that a step towards a horizon takes.
 const SHORTEST_STEP: f64 = 0.8;
 
@@ -32,6 +36,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
     pub(crate) notice: Option<Notice>,
+    /// The notice's, unless the call has had too many.
+    pub(crate) turn: Option<Turn>,
 }
 
 /// When a retry goes.
@@ -51,6 +57,7 @@ struct Streak {
     last: Option<Duration>,
     /// The delays towards a horizon, which together stay within `max_hint`.
     towards_horizon: Duration,
+    turns: u32,
 }
 
 /// Plans the attempt after a retryable outcome, and has `pay` ask the budgets for it.
@@ -76,7 +83,8 @@ pub(crate) fn plan(
     let plan = choose_delay(rules, situation).ok_or(StopReason::HintTooLong)?;
     // 4. Does the delay end before the deadline?
     let due = after(now, plan.delay);
-    if deadline.is_some_and(|deadline| due >= deadline) {
+    let sent = situation.turn.map_or(due, |turn| turn.at.max(due));
+    if deadline.is_some_and(|deadline| sent >= deadline) {
         return Err(StopReason::Deadline);
     }
     // 5. Will the circuit have stopped being open by then?
@@ -102,7 +110,13 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
         _ => hint.min(rules.settings.max_hint),
     };
     let followed = !hint.is_zero() && least == hint;
+    if situation.turn.is_some_and(|turn| turn.is_moving) {
+        let hold_off = HOLD_OFF.saturating_mul(streak.turns).min(LONGEST_HOLD_OFF);
+        let streak = Streak { turns: streak.turns + 1, ..streak };
+        return Some(Plan { delay: least.max(hold_off), streak, pace: None });
+    }
     let pace = match verdict.kind() {
+        _ if situation.turn.is_some() => None,
         // The backend never saw that attempt, so this one costs what it would have.
         VerdictKind::Refused => last.and_then(|last| last.pace),
         VerdictKind::Throttled if followed => Some(Pace::Server),

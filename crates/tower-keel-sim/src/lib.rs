@@ -27,7 +27,7 @@ mod step;
 
 pub use error::Fault;
 pub use fault::layer::FaultLayer;
-pub use scenario::{Backend, Report, Scenario, Second};
+pub use scenario::{Backend, Limit, Report, Scenario, Second, Tells};
 pub use scripted::Scripted;
 pub use step::{Step, StepFuture};
 #[doc(no_inline)]

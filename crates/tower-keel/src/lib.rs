@@ -57,7 +57,7 @@ pub mod presets;
 pub use middleware::KeelMiddleware;
 pub use tower_keel_breaker::{
     Circuit, CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState,
-    CooldownLayer, Transition, Window, breaker, cooldown,
+    CooldownLayer, Rate, Transition, Window, breaker, cooldown,
 };
 pub use tower_keel_budget::{RetryBudget, RetryBudgetBuilder, RetryBudgetLayer, budget};
 pub use tower_keel_core::{

@@ -13,7 +13,9 @@ use tower_keel_budget::DEFAULT_RATIO;
 use tower_layer::Layer;
 
 use crate::{
-    CircuitBreakerLayer, CooldownLayer, RetryBudget, RetryBudgetLayer, RetryLayer, RetryPolicy,
+    CircuitBreakerLayer, CooldownLayer, Rate, RetryBudget, RetryBudgetLayer, RetryLayer,
+    RetryPolicy,
+    cooldown::CooldownHandle,
     http::{BufferResponseLayer, Http},
     key::PerHost,
 };
@@ -22,6 +24,8 @@ use crate::{
 const ERROR_BODY_LIMIT: usize = 16 << 10;
 /// As in OpenAI's and Anthropic's SDKs.
 const LLM_MAX_HINT: Duration = Duration::from_secs(120);
+/// As long as those SDKs wait for an answer.
+const LLM_MAX_WAIT: Duration = Duration::from_secs(600);
 
 type Breaker = CircuitBreakerLayer<Http, PerHost<Http>>;
 type ClientLayers = (RetryBudgetLayer, RetryLayer<Http>, Breaker);
@@ -44,17 +48,19 @@ pub fn client() -> ClientPreset {
 
 /// For LLM APIs such as OpenAI's and Anthropic's.
 ///
-/// It makes 4 attempts, 1 to 30 s apart, and repeats POST, so a request that timed out
-/// may be billed twice. It honours hints of up to 120 s. A rate limit holds back all callers to that host. An exhausted
-/// quota is not retried; to tell, the body of a 429 is waited for, up to 1 s. Streamed
-/// answers pass through as they come.
+/// It makes 4 attempts, 1 to 30 s apart, and repeats POST, so a request that timed out may be billed
+/// twice. It honours hints of up to 120 s. A spent quota is not retried; to tell, the body of a 429 is
+/// waited for, up to 1 s. Streamed answers pass through as they come.
+///
+/// It [learns the rate limit](CooldownLayer::learn_rate) of each host, credential, path and model.
+/// Calls then wait their turn, for up to 10 minutes, so a batch gets through with no settings.
 pub fn llm() -> LlmPreset {
     let budget = RetryBudget::ratio(DEFAULT_RATIO).success_earns_retry().build();
     let policy = RetryPolicy::standard().to_builder().max_hint(LLM_MAX_HINT).build();
     LlmPreset((
         RetryBudgetLayer::new(budget.expect("the default ratio is in range")),
         RetryLayer::new(Http::llm()).policy(policy.expect("any hint is in range")),
-        CooldownLayer::new(Http::llm()).per_host().max_wait(LLM_MAX_HINT),
+        CooldownLayer::new(Http::llm()).per_host().per_model().learn_rate().max_wait(LLM_MAX_WAIT),
         CircuitBreakerLayer::new(Http::llm()).per_host(),
         BufferResponseLayer::new(ERROR_BODY_LIMIT).only(|status| status.as_u16() == 429),
     ))
@@ -93,4 +99,18 @@ preset! {
 preset! {
     /// The layer that [`llm`] returns.
     LlmPreset(LlmLayers)
+}
+
+impl LlmPreset {
+    /// Keeps each host, credential, path and model to `rate` from the first call on. A lower limit is
+    /// still learned.
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.0.2 = self.0.2.rate(rate);
+        self
+    }
+
+    /// Shows each key's pause, rate and queue. Take it after [`rate`](Self::rate).
+    pub fn cooldown_handle(&self) -> CooldownHandle {
+        self.0.2.handle()
+    }
 }

@@ -2,26 +2,29 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use tower_keel_core::{
     ConfigError,
-    internal::{
-        keyed::{DEFAULT_MAX_KEYS, Keyed},
-        telemetry::Naming,
-    },
-    key::{PerHost, PerKey, Unkeyed},
+    internal::{keyed::DEFAULT_MAX_KEYS, telemetry::Naming},
+    key::{PerHost, PerKey, Unkeyed, WithCost},
 };
 use tower_layer::Layer;
 
-use super::{Cooldown, hold::Hold};
+use super::{
+    Cooldown, CooldownHandle,
+    handle::{Holds, Setup},
+    hold::Settings,
+};
+use crate::Rate;
 
-/// Holds back every caller when the server asks one of them to wait.
+/// Respects a server's limit: holds back every caller when it asks one of them to wait, and can keep
+/// to its [`rate`](Self::rate), or [learn](Self::learn_rate) it.
 ///
 /// An outcome with a wait hint, such as a 429 or 503 with `Retry-After`, starts a pause of
 /// that length, up to an hour. Calls wait in it, and then leave one by one over a further
-/// 20%. A call that would wait past [`max_wait`](Self::max_wait) or its deadline gets a
+/// 20%, or at the rate. A call that would wait past [`max_wait`](Self::max_wait) or its deadline gets a
 /// [`Rejected`](crate::Rejected) at once.
 ///
 /// Stack it beneath the retry, and above the breaker and the timeout, which should not
-/// count the wait. Clones of the layer, and all its services, share their pauses, until one
-/// is given another name, key limit or labels.
+/// count the wait. Clones of the layer, and all its services, share their state, until one
+/// is given another name, labels, rate, or limit on keys or on the queue.
 ///
 /// ```
 /// use std::{io, time::Duration};
@@ -47,33 +50,25 @@ pub struct CooldownLayer<P, K = Unkeyed> {
     pub(super) protocol: P,
     pub(super) key: K,
     pub(super) max_wait: Duration,
+    pub(super) per_model: bool,
     pub(super) holds: Arc<Holds>,
-}
-
-#[derive(Debug)]
-pub(super) struct Holds {
-    pub(super) unkeyed: Arc<Hold>,
-    pub(super) keyed: Keyed<Hold>,
-    pub(super) naming: Naming,
-    max_keys: usize,
-}
-
-impl Holds {
-    fn new(naming: Naming, max_keys: usize) -> Arc<Self> {
-        Arc::new(Self {
-            unkeyed: Arc::new(Hold::new(naming.source())),
-            keyed: Keyed::new(max_keys),
-            naming,
-            max_keys,
-        })
-    }
 }
 
 impl<P> CooldownLayer<P> {
     /// One pause for all calls.
     pub fn new(protocol: P) -> Self {
-        let holds = Holds::new(Naming::default(), DEFAULT_MAX_KEYS);
-        Self { protocol, key: Unkeyed::default(), max_wait: Duration::from_secs(60), holds }
+        let setup = Setup {
+            naming: Naming::default(),
+            max_keys: DEFAULT_MAX_KEYS,
+            each_key: Settings::default(),
+        };
+        Self {
+            protocol,
+            key: Unkeyed::default(),
+            max_wait: Duration::from_secs(60),
+            per_model: false,
+            holds: Holds::new(setup),
+        }
     }
 
     /// Keeps a pause for each scheme, host and port.
@@ -96,11 +91,68 @@ impl<P> CooldownLayer<P> {
 
     #[doc(hidden)]
     pub fn keyed_by<K>(self, key: K) -> CooldownLayer<P, K> {
-        CooldownLayer { protocol: self.protocol, key, max_wait: self.max_wait, holds: self.holds }
+        self.map_key(|_| key)
+    }
+}
+
+impl<P, H> CooldownLayer<P, PerHost<H>> {
+    /// Divides each host further, as LLM APIs do: by credential, path and model.
+    ///
+    /// The credential is that of the request's own headers or its `key` parameter, and only a digest
+    /// of it is kept. The model is the `model` of a JSON body that is in memory: reqwest's, or beneath
+    /// a retry with `Http::llm()` also a `String`, `Vec<u8>` or `Bytes`.
+    pub fn per_model(mut self) -> Self {
+        self.per_model = true;
+        self
     }
 }
 
 impl<P, K> CooldownLayer<P, K> {
+    /// Lets each key's calls through at `rate` at most. The others wait their turn, in order.
+    ///
+    /// ```
+    /// use tower_keel_breaker::{AnyError, CooldownLayer, Rate};
+    ///
+    /// let layer = CooldownLayer::new(AnyError).rate(Rate::per_minute(500)?.burst(8)?);
+    /// # Ok::<(), tower_keel_breaker::ConfigError>(())
+    /// ```
+    pub fn rate(self, rate: Rate) -> Self {
+        self.set_up(|setup| setup.each_key.rate = Some(rate))
+    }
+
+    /// Has each request take `cost` of the given [`rate`](Self::rate) rather than 1, for a limit on
+    /// tokens. Choose the key first.
+    ///
+    /// A request that costs more than the burst waits for a full one, and the next waits for the rest.
+    pub fn cost<Req, F>(self, cost: F) -> CooldownLayer<P, WithCost<K, F>>
+    where
+        F: Fn(&Req) -> u64 + Clone,
+    {
+        self.map_key(|key| WithCost(key, cost))
+    }
+
+    /// Finds each key's rate from its throttled attempts, their hints, and the rate-limit headers of
+    /// all answers. Calls wait their turn at that rate, in order.
+    ///
+    /// Nothing is held back until the server throttles or shows its limit running out. The rate
+    /// follows a limit that changes, and is forgotten once it holds nobody back. A retry above repeats
+    /// a throttled call without spending budget or attempts, unless the server lets nothing through.
+    pub fn learn_rate(self) -> Self {
+        self.set_up(|setup| setup.each_key.learns = true)
+    }
+
+    /// The most calls that wait for one key. Any more are rejected at once. With a given or learned
+    /// rate it is 100,000 by default, and otherwise there is no limit.
+    pub fn max_queue(self, calls: usize) -> Self {
+        self.set_up(|setup| setup.each_key.max_queue = Some(calls))
+    }
+
+    /// A handle to the state of this layer's services. Take it after the last setting, since most
+    /// settings start a new state.
+    pub fn handle(&self) -> CooldownHandle {
+        CooldownHandle(Arc::clone(&self.holds))
+    }
+
     /// The longest that one attempt is held back. 60 s by default; zero rejects
     /// every call during a pause.
     pub fn max_wait(mut self, limit: Duration) -> Self {
@@ -113,28 +165,32 @@ impl<P, K> CooldownLayer<P, K> {
     /// # Errors
     ///
     /// If `keys` is zero.
-    pub fn max_keys(mut self, keys: usize) -> Result<Self, ConfigError> {
+    pub fn max_keys(self, keys: usize) -> Result<Self, ConfigError> {
         ConfigError::if_none("max_keys", keys as u64)?;
-        self.holds = Holds::new(self.holds.naming.clone(), keys);
-        Ok(self)
+        Ok(self.set_up(|setup| setup.max_keys = keys))
     }
 
     /// Names the layer in logs and metrics. `default` by default.
     pub fn name(self, name: &str) -> Self {
-        self.renamed(|naming| naming.set_name(name))
+        self.set_up(|setup| setup.naming.set_name(name))
     }
 
     /// Shows keys in metrics, as a label with up to `limit` values and `other`, and in the
     /// log. Off by default. Do not use it on keys that hold a credential.
     pub fn label_keys(self, limit: usize) -> Self {
-        self.renamed(|naming| naming.set_max_labels(limit))
+        self.set_up(|setup| setup.naming.set_max_labels(limit))
     }
 
-    fn renamed(mut self, change: impl FnOnce(&mut Naming)) -> Self {
-        let mut naming = self.holds.naming.clone();
-        change(&mut naming);
-        self.holds = Holds::new(naming, self.holds.max_keys);
+    fn set_up(mut self, change: impl FnOnce(&mut Setup)) -> Self {
+        let mut setup = self.holds.setup.clone();
+        change(&mut setup);
+        self.holds = Holds::new(setup);
         self
+    }
+
+    fn map_key<New>(self, map: impl FnOnce(K) -> New) -> CooldownLayer<P, New> {
+        let Self { protocol, key, max_wait, per_model, holds } = self;
+        CooldownLayer { protocol, key: map(key), max_wait, per_model, holds }
     }
 }
 

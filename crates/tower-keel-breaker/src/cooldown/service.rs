@@ -5,13 +5,20 @@ use std::{
 };
 
 use tower_keel_core::{
-    internal::key::KeyOf,
+    internal::{
+        key::{KeyKind, KeyOf},
+        scope::Caller,
+    },
     key::Unkeyed,
     protocol::{Classify, Reject},
 };
 use tower_service::Service;
 
-use super::{ResponseFuture, future::Held, hold::Hold};
+use super::{
+    ResponseFuture,
+    future::Terms,
+    held::{Held, Wait},
+};
 use crate::CooldownLayer;
 
 /// The service that a [`CooldownLayer`] makes.
@@ -41,28 +48,23 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let CooldownLayer { protocol, key, max_wait, holds } = &self.layer;
-        let hold = match key.key_of(&request) {
-            Some(key) => holds.keyed.get_or_create(key.as_str(), || {
-                Hold::new(holds.naming.keyed_source(key.as_str(), K::KIND))
-            }),
-            None => Arc::clone(&holds.unkeyed),
+        let CooldownLayer { ref protocol, ref key, max_wait, per_model, ref holds } = self.layer;
+        let hold = match per_model {
+            true => holds.get(key.model_key_of(&request), KeyKind::Model),
+            false => holds.get(key.key_of(&request), K::KIND),
         };
-        if !hold.may_be_paused() {
-            return ResponseFuture::sent(
-                self.inner.call(request),
-                hold,
-                protocol.clone(),
-                *max_wait,
-            );
+        let terms = Terms { hold, cost: key.cost_of(&request), max_wait };
+        if terms.hold.try_pass(terms.cost) {
+            return ResponseFuture::sent(|| self.inner.call(request), terms, protocol.clone());
         }
         // The call gives this instance's capacity back if it does have to wait.
         let unready = self.inner.clone();
-        ResponseFuture::held(
-            Held::new(mem::replace(&mut self.inner, unready), request, *max_wait),
-            hold,
-            protocol.clone(),
-            *max_wait,
-        )
+        let held = Held {
+            service: mem::replace(&mut self.inner, unready),
+            request,
+            caller: Caller::current(),
+            wait: Wait::new(Arc::clone(&terms.hold), terms.cost, max_wait),
+        };
+        ResponseFuture::held(held, terms, protocol.clone())
     }
 }

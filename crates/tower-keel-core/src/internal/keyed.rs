@@ -95,6 +95,15 @@ impl<T: Evict> Keyed<T> {
         self.read().entries.values().map(|entry| Arc::clone(&entry.state)).collect()
     }
 
+    pub fn entries(&self) -> Vec<(Arc<str>, Arc<T>)> {
+        let table = self.read();
+        table
+            .entries
+            .iter()
+            .map(|(key, entry)| (Arc::clone(key), Arc::clone(&entry.state)))
+            .collect()
+    }
+
     fn read(&self) -> RwLockReadGuard<'_, Table<T>> {
         self.table.read().unwrap_or_else(PoisonError::into_inner)
     }

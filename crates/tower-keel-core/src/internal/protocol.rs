@@ -35,6 +35,36 @@ pub trait Locate<Req> {
 
     /// The request's host, if it has one, and its path, which may be empty.
     fn locate<'r>(&self, request: &'r Req) -> (Option<Host<'r>>, &'r str);
+
+    /// As in `RequestHost`.
+    fn write_model_key(&self, _: &Req, _: &mut String) {}
+}
+
+/// What is left of the tightest limit on requests, and of that on tokens.
+pub type Allowances = [Option<Allowance>; 2];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub unit: Unit,
+    pub refill: Refill,
+    pub limit: Option<f64>,
+    pub remaining: f64,
+    /// The time until the limit is whole again.
+    pub reset: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Requests,
+    Tokens,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refill {
+    /// All the time.
+    Bucket,
+    /// All at once, at the reset.
+    Window,
 }
 
 /// What `CallLimits` holds besides the number of attempts.

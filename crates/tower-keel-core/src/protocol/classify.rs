@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Summary, Verdict};
+use crate::{Summary, Verdict, internal::protocol::Allowances};
 
 /// Judges the outcome of an attempt.
 ///
@@ -37,5 +37,12 @@ pub trait Classify<Res, Err> {
     /// Makes the rest of `response` fail once `time_left` has passed. A `DeadlineLayer` calls this.
     fn limit_body(&self, response: &mut Res, time_left: Duration) {
         let _ = (response, time_left);
+    }
+
+    /// What the headers of `response` say is left of the server's limits.
+    #[doc(hidden)]
+    fn allowances(&self, response: &Res) -> Allowances {
+        let _ = response;
+        Allowances::default()
     }
 }

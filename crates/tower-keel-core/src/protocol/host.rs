@@ -9,6 +9,12 @@
 pub trait RequestHost<Req> {
     /// The request's host. Requests without one share their state.
     fn host<'r>(&self, request: &'r Req) -> Option<Host<'r>>;
+
+    /// Adds to the host's `key` what else an LLM API keeps a limit for.
+    #[doc(hidden)]
+    fn write_model_key(&self, request: &Req, key: &mut String) {
+        let _ = (request, key);
+    }
 }
 
 /// A scheme, host and port, borrowed from a request.

@@ -55,12 +55,17 @@ pub trait Replayable: Sized {
     #[doc(hidden)]
     fn wake_on_overlap(_: &Self::Saved, _: &Waker) {}
 
+    #[doc(hidden)]
+    fn in_memory(&self) -> Option<&[u8]> {
+        None
+    }
+
     /// The body for another attempt, unless it is no longer intact.
     fn replay(saved: &Self::Saved) -> Option<Self>;
 }
 
 macro_rules! replay_by_cloning {
-    ($($(for<$data:ident>)? [$body:ty]),+) => {$(
+    ($($(for<$data:ident>)? [$body:ty] $(as $bytes:expr)?),+) => {$(
         impl $(<$data: Clone>)? Replayable for $body {
             type Saved = Self;
 
@@ -71,11 +76,16 @@ macro_rules! replay_by_cloning {
             fn replay(saved: &Self) -> Option<Self> {
                 Some(saved.clone())
             }
+
+            $(fn in_memory(&self) -> Option<&[u8]> {
+                Some($bytes(self))
+            })?
         }
     )+};
 }
 
-replay_by_cloning!([()], [String], [Vec<u8>], [Bytes], for<D> [Full<D>], for<D> [Empty<D>]);
+replay_by_cloning!([String] as String::as_bytes, [Vec<u8>] as Vec::as_slice, [Bytes] as Bytes::as_ref);
+replay_by_cloning!([()], for<D> [Full<D>], for<D> [Empty<D>]);
 
 /// For a body type whose `$wrap` makes one of any other body.
 macro_rules! replay_by_recording {
@@ -133,6 +143,10 @@ pub trait BodyReplay<B> {
     fn wake_on_overlap(_: &Self::Saved, _: &Waker) {}
 
     fn replay(saved: &Self::Saved) -> Option<B>;
+
+    fn in_memory(_: &B) -> Option<&[u8]> {
+        None
+    }
 }
 
 impl<B: Replayable> BodyReplay<B> for KnownBodies {
@@ -156,6 +170,10 @@ impl<B: Replayable> BodyReplay<B> for KnownBodies {
 
     fn replay(saved: &B::Saved) -> Option<B> {
         B::replay(saved)
+    }
+
+    fn in_memory(body: &B) -> Option<&[u8]> {
+        body.in_memory()
     }
 }
 

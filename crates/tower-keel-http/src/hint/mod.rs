@@ -1,5 +1,6 @@
 //! What a response asks of the client: how long to wait, and whether to retry at all.
 
+mod allowance;
 mod date;
 mod ietf;
 mod number;
@@ -7,6 +8,7 @@ mod rate_limit;
 
 use std::time::{Duration, SystemTime};
 
+pub(crate) use allowance::allowances;
 use http::{
     HeaderMap, HeaderName, StatusCode,
     header::{AsHeaderName, DATE, RETRY_AFTER},

@@ -5,9 +5,10 @@
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, StatusCode};
+use tower_keel_core::internal::protocol::Unit;
 
 use super::{ietf, longest, number, time_until, values};
-use crate::vendor::{self, BUCKETS, Bucket, Unit};
+use crate::vendor::{self, BUCKETS, LimitHeaders};
 
 /// No limit lasts three years, so a larger number is an epoch time.
 const LEAST_EPOCH_TIME: Duration = Duration::from_secs(100_000_000);
@@ -21,7 +22,8 @@ pub(super) fn window_reset(
     let names = headers.keys().map(HeaderName::as_str);
     let used_up = names.filter(|name| is_window_reset(name) && is_used_up(name, status, headers));
     let resets = used_up.filter_map(|name| reset(headers, name, now));
-    longest(resets.chain(values(headers, "ratelimit").filter_map(ietf::used_up_for)))
+    let drafts = values(headers, "ratelimit").flat_map(ietf::limits);
+    longest(resets.chain(drafts.filter(|limit| limit.remaining == 0.0).map(|limit| limit.reset)))
 }
 
 /// The time until the buckets that may have refused the request are full.
@@ -30,13 +32,14 @@ pub(super) fn bucket_reset(
     headers: &HeaderMap,
     now: SystemTime,
 ) -> Option<Duration> {
-    let remaining = |bucket: &Bucket| values(headers, bucket.remaining).find_map(number::decimal);
-    let last_reset = |is_suspect: &dyn Fn(&Bucket) -> bool| {
+    let remaining =
+        |bucket: &LimitHeaders| values(headers, bucket.remaining).find_map(number::decimal);
+    let last_reset = |is_suspect: &dyn Fn(&LimitHeaders) -> bool| {
         let suspects = BUCKETS.iter().filter(|bucket| is_suspect(bucket));
         longest(suspects.filter_map(|bucket| reset(headers, bucket.reset, now)))
     };
     // A limit on tokens refuses a request that needs more than is left.
-    let may_be_short = |bucket: &Bucket| match remaining(bucket) {
+    let may_be_short = |bucket: &LimitHeaders| match remaining(bucket) {
         Some(count) if bucket.unit == Unit::Requests => count == 0.0,
         _ => true,
     };
@@ -57,11 +60,13 @@ fn is_window_reset(name: &str) -> bool {
 fn is_used_up(reset: &str, status: StatusCode, headers: &HeaderMap) -> bool {
     let sibling = |word| values(headers, reset.replace("reset", word)).next();
     if reset.starts_with(vendor::PLAN_WINDOW_PREFIX) {
-        return sibling("status") == Some(vendor::PLAN_WINDOW_USED_UP);
+        // An account that pays for more than its plan has a used-up window on every answer.
+        let is_refusal = status == StatusCode::TOO_MANY_REQUESTS;
+        return is_refusal && sibling("status") == Some(vendor::PLAN_WINDOW_USED_UP);
     }
     sibling("remaining").map_or(status == StatusCode::TOO_MANY_REQUESTS, number::is_zero)
 }
 
-fn reset(headers: &HeaderMap, name: &str, now: SystemTime) -> Option<Duration> {
+pub(super) fn reset(headers: &HeaderMap, name: &str, now: SystemTime) -> Option<Duration> {
     values(headers, name).filter_map(|value| time_until(value, LEAST_EPOCH_TIME, now)).max()
 }

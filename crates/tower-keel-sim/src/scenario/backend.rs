@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response, StatusCode, header::RETRY_AFTER};
+use http::{Request, Response};
 use tower_keel_core::{
     BoxError,
     internal::{
@@ -20,6 +20,7 @@ use tower_keel_core::{
 use tower_service::Service;
 
 use super::{
+    limiter::Limiter,
     report::Record,
     settings::{Arrivals, Scenario, Trouble},
 };
@@ -39,8 +40,7 @@ pub(super) struct Model {
     pub(super) record: Record,
     /// When the server that works in order will have done all that it has.
     busy_until: Duration,
-    /// The rate limit's current window, and the calls that it has let through.
-    window: (u64, u32),
+    limiter: Option<Limiter>,
     /// When the attempts of the last second came to the server that sheds load.
     arrivals: VecDeque<Duration>,
 }
@@ -53,7 +53,7 @@ impl Backend {
             start: Instant::now(),
             record: Record::default(),
             busy_until: Duration::ZERO,
-            window: (0, 0),
+            limiter: scenario.limit.clone().map(Limiter::new),
             arrivals: VecDeque::new(),
         })))
     }
@@ -112,12 +112,7 @@ impl Model {
             Trouble::DoomedCalls(share) if is_among(call, share) => fail(),
             Trouble::Shedding(share) if luck >= self.chance_of_room(now, share) => fail(),
             Trouble::Hang => Step::hang(),
-            Trouble::RateLimit { allowed, window } => {
-                match self.wait_for_limit(now, allowed, window) {
-                    Some(seconds) => Step::ok(too_many_requests(seconds)).after(latency),
-                    None => ok(),
-                }
-            }
+            Trouble::RateLimit => self.limited(now, latency),
             Trouble::SlowTail { share, latency } if luck < share => ok().after(latency),
             Trouble::FastFailures(share) if luck < share => fail().after(Duration::ZERO),
             _ => ok(),
@@ -136,14 +131,14 @@ impl Model {
         rate * share / self.arrivals.len() as f64
     }
 
-    /// The whole seconds until the next window, if this one is used up.
-    fn wait_for_limit(&mut self, now: Duration, allowed: u32, window: Duration) -> Option<u64> {
-        let (second, length) = (now.as_secs(), window.as_secs());
-        if self.window.0 != second / length {
-            self.window = (second / length, 0);
+    fn limited(&mut self, now: Duration, latency: Duration) -> Answer {
+        let Some(limiter) = &mut self.limiter else { return Step::ok(Response::default()) };
+        let response = limiter.answer(now);
+        if response.status().is_success() {
+            return Step::ok(response).after(latency);
         }
-        self.window.1 += 1;
-        (self.window.1 > allowed).then(|| length - second % length)
+        self.record.throttle(now, now + limiter.refusal_time());
+        Step::ok(response).after(limiter.refusal_time())
     }
 }
 
@@ -151,11 +146,4 @@ impl Model {
 fn is_among(call: usize, share: f64) -> bool {
     let picked_before = |call: usize| (call as f64 * share) as u64;
     picked_before(call + 1) > picked_before(call)
-}
-
-fn too_many_requests(wait: u64) -> Response<String> {
-    let mut response = Response::default();
-    *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
-    response.headers_mut().insert(RETRY_AFTER, wait.into());
-    response
 }

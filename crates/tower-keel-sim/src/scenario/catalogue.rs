@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::settings::{Arrivals, Batch, LONGEST, Scenario, Trouble, secs};
+use super::{Limit, Tells};
 
 impl Scenario {
     /// One of each kind, with the usual figures.
@@ -72,7 +73,15 @@ impl Scenario {
     /// 50 workers make 1,000 calls. The server allows 100 in each 5 s of its clock, and
     /// answers the rest with 429 and `Retry-After`.
     pub fn rate_limit() -> Self {
-        Self::new(Trouble::RateLimit { allowed: 100, window: secs(5) }).workers(50, 1000)
+        let scenario = Self::new(Trouble::RateLimit).workers(50, 1000);
+        let limit = Limit::window(100, secs(5)).telling(Tells::RetryAfter);
+        Self { limit: Some(limit.refusing_after(scenario.latency.0)), ..scenario }
+    }
+
+    /// So many `workers` make so many `calls` of 1 s under a `limit`, with no timeout.
+    pub fn batch(limit: Limit, workers: u32, calls: u32) -> Self {
+        let scenario = Self { limit: Some(limit), ..Self::new(Trouble::RateLimit) };
+        scenario.latency(secs(1)..=secs(1)).workers(workers, calls)
     }
 
     /// 1% of the attempts take 1.8 s and the rest 5 ms, with no timeout.

@@ -2,10 +2,13 @@
 
 mod backend;
 mod catalogue;
+mod limit;
+mod limiter;
 mod report;
 mod run;
 mod settings;
 
 pub use backend::Backend;
+pub use limit::{Limit, Tells};
 pub use report::{Report, Second};
 pub use settings::Scenario;

@@ -2,7 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use super::settings::Scenario;
+use super::{
+    limiter::Limiter,
+    settings::{Arrivals, Scenario},
+};
 
 /// A second counts as recovered from this share of successes on.
 const RECOVERED: f64 = 0.99;
@@ -15,6 +18,9 @@ pub(super) struct CallId(pub(super) usize);
 pub(super) struct Record {
     calls: Vec<Call>,
     timeline: Vec<Second>,
+    /// When the first 429 reached its caller.
+    first_wave_ends: Option<Duration>,
+    throttled: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +64,10 @@ impl Record {
         (index, number)
     }
 
+    pub(super) fn throttle(&mut self, sent: Duration, answered: Duration) {
+        self.throttled += usize::from(sent > *self.first_wave_ends.get_or_insert(answered));
+    }
+
     pub(super) fn end(&mut self, id: usize, now: Duration, succeeded: bool) {
         (self.calls[id].ended, self.calls[id].succeeded) = (now, succeeded);
         if succeeded {
@@ -98,8 +108,16 @@ impl Record {
             has_aftermath: !scenario.aftermath.is_zero(),
             elapsed: self.calls.iter().map(|call| call.ended).max().unwrap_or_default(),
             timeline: self.timeline.clone(),
+            throttled: self.throttled,
+            shortest: shortest_time(scenario),
         }
     }
+}
+
+fn shortest_time(scenario: &Scenario) -> Option<Duration> {
+    let Arrivals::Workers { workers, calls } = scenario.arrivals else { return None };
+    let (limiter, (least, most)) = (Limiter::new(scenario.limit.clone()?), scenario.latency);
+    Some(limiter.shortest_time(workers, calls, (least + most) / 2))
 }
 
 /// The figures of one run. Success, load and latency are of the calls that began during the trouble.
@@ -114,6 +132,8 @@ pub struct Report {
     has_aftermath: bool,
     elapsed: Duration,
     timeline: Vec<Second>,
+    throttled: usize,
+    shortest: Option<Duration>,
 }
 
 impl Report {
@@ -158,6 +178,16 @@ impl Report {
     /// When the last call ended.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
+    }
+
+    /// How long a batch would take a client that knew its limit, if every answer took the mean time.
+    pub fn shortest(&self) -> Option<Duration> {
+        self.shortest
+    }
+
+    /// The 429s past the first wave, which is what was sent before any had come back.
+    pub fn throttled(&self) -> usize {
+        self.throttled
     }
 
     /// Each second of the run, from the start of the healthy ones.

@@ -8,6 +8,7 @@ use std::{
 
 use tower_keel_core::ConfigError;
 
+use super::Limit;
 use crate::share::check_share;
 
 const MAX_CALLS: f64 = 1e7;
@@ -41,6 +42,7 @@ pub struct Scenario {
     pub(super) leavers: f64,
     /// Calls that come after the rest, and are counted in their place.
     pub(super) later_batch: Option<Batch>,
+    pub(super) limit: Option<Limit>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,10 +74,7 @@ pub(super) enum Trouble {
     Pause {
         capacity: f64,
     },
-    RateLimit {
-        allowed: u32,
-        window: Duration,
-    },
+    RateLimit,
     SlowTail {
         share: f64,
         latency: Duration,
@@ -114,6 +113,7 @@ impl Scenario {
             fast_errors: 0.0,
             leavers: 0.0,
             later_batch: None,
+            limit: None,
         }
     }
 
@@ -177,6 +177,21 @@ impl Scenario {
         if let Some(Batch { after, .. }) = self.later_batch {
             ConfigError::unless(after <= LONGEST, "batch_after_idle", after, "at most a week")?;
         }
+        self.limit.iter().try_for_each(Limit::check)?;
+        if let Arrivals::Workers { workers, calls } = self.arrivals {
+            ConfigError::unless(
+                (1..=1_000_000).contains(&workers),
+                "workers",
+                workers,
+                "from 1 to 1000000",
+            )?;
+            ConfigError::unless(
+                f64::from(calls) <= MAX_CALLS,
+                "calls",
+                calls,
+                "at most ten million",
+            )?;
+        }
         check_share("cache_hits", self.cache_hits)?;
         ConfigError::unless(
             (1..=1_000_000).contains(&self.processes),
@@ -236,7 +251,7 @@ impl fmt::Display for Scenario {
             Trouble::FastFailures(1.0) => format!("slow answers, down for {duration:?}"),
             Trouble::Hang => format!("hangs for {duration:?}"),
             Trouble::Pause { .. } => format!("overload after a {duration:?} pause"),
-            Trouble::RateLimit { .. } => "rate limit".into(),
+            Trouble::RateLimit => "rate limit".into(),
             Trouble::SlowTail { .. } => "slow tail".into(),
             Trouble::FastFailures(_) => "fast failures, slow successes".into(),
         };

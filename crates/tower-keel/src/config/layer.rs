@@ -45,6 +45,10 @@ impl<P: Locate<Req>, Req> RequestHost<Req> for Hosts<P> {
     fn host<'r>(&self, request: &'r Req) -> Option<Host<'r>> {
         self.0.as_ref()?.locate(request).0
     }
+
+    fn write_model_key(&self, request: &Req, key: &mut String) {
+        self.0.iter().for_each(|protocol| protocol.write_model_key(request, key));
+    }
 }
 
 fn hosts<P: Clone>(protocol: &P, per_host: bool) -> Hosts<P> {
@@ -73,7 +77,15 @@ impl<P: Clone> Stack<P> {
             if let Some(keys) = settings.max_keys {
                 layer = layer.max_keys(keys).expect("checked as the file was read");
             }
-            layer.keyed_by(PerHost(hosts(protocol, *per_host)))
+            if let Some(rate) = settings.rate {
+                layer = layer.rate(rate);
+            }
+            if let Some(calls) = settings.max_queue {
+                layer = layer.max_queue(calls);
+            }
+            let layer = if settings.learn_rate { layer.learn_rate() } else { layer };
+            let layer = layer.keyed_by(PerHost(hosts(protocol, *per_host)));
+            if settings.per_model { layer.per_model() } else { layer }
         };
         let cooldown = match base {
             Some(base) if !sections.has_own_cooldown => base.cooldown.clone(),

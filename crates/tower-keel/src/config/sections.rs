@@ -10,7 +10,7 @@ use super::{
     values::{self, choice, count, duration, flag, limit, number, share},
 };
 use crate::{
-    CircuitBreaker, CircuitBreakerBuilder, ConfigError, RetryBudget, RetryBudgetBuilder,
+    CircuitBreaker, CircuitBreakerBuilder, ConfigError, Rate, RetryBudget, RetryBudgetBuilder,
     RetryPolicy, RetryPolicyBuilder,
     budget::{Ratio, TokenBucket},
 };
@@ -81,6 +81,10 @@ pub(super) struct Cooldown {
     pub(super) max_wait: Option<Duration>,
     pub(super) max_keys: Option<usize>,
     pub(super) label_keys: usize,
+    pub(super) rate: Option<Rate>,
+    pub(super) learn_rate: bool,
+    pub(super) max_queue: Option<usize>,
+    pub(super) per_model: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -257,13 +261,30 @@ fn read_budget(name: &str, table: &mut Table<'_>) -> Result<Keyed<RetryBudget>> 
 }
 
 fn read_cooldown(name: &str, table: &mut Table<'_>) -> Result<Keyed<Cooldown>> {
-    let settings = Cooldown {
+    let rate = match (table.get("rate", values::rate)?, table.get("burst", count)?) {
+        (Some(rate), Some(burst)) => Some(rate.burst(burst)),
+        (None, Some(_)) => Some(Ok(table.require("rate", values::rate)?)),
+        (rate, None) => rate.map(Ok),
+    };
+    let mut settings = Cooldown {
         name: name.into(),
         max_wait: table.get("max_wait", duration)?,
         max_keys: table.get("max_keys", count)?,
         label_keys: table.get("label_keys", count)?.unwrap_or(0),
+        rate: None,
+        learn_rate: table.get("learn_rate", flag)?.unwrap_or(false),
+        max_queue: table.get("max_queue", count)?,
+        per_model: table.get("per_model", flag)?.unwrap_or(false),
     };
     let per_host = table.get("per_host", flag)?.unwrap_or(true);
+    settings.rate = table.built(rate.transpose())?;
+    let per_model = settings.per_model;
+    table.built(ConfigError::unless(
+        per_host || !per_model,
+        "per_model",
+        per_model,
+        "false if `per_host` is",
+    ))?;
     table.built(ConfigError::if_none("max_keys", settings.max_keys.unwrap_or(1) as u64))?;
     Ok(Keyed { settings, per_host })
 }

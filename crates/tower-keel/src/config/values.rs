@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::table::same_name;
-use crate::{Jitter, LongHint, Window};
+use crate::{Jitter, LongHint, Rate, Window};
 
 type Result<T> = std::result::Result<T, &'static str>;
 
@@ -38,6 +38,11 @@ pub(super) fn share(value: &Value) -> Result<f64> {
     let percent =
         || Some(value.as_str()?.trim().strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0);
     number(value).ok().or_else(percent).ok_or(r#"a share, such as 0.1 or "10%""#)
+}
+
+pub(super) fn rate(value: &Value) -> Result<Rate> {
+    let rate = value.as_str().and_then(|text| text.parse().ok());
+    rate.ok_or(r#"a whole number above zero and a period, such as "15/s", "500/m" or "100/5s""#)
 }
 
 pub(super) fn flag(value: &Value) -> Result<bool> {

@@ -7,8 +7,8 @@ use std::fmt::{self, Write};
 pub use text::Key;
 
 use crate::{
-    key::{PerHost, PerKey, Unkeyed},
-    protocol::RequestHost,
+    key::{PerHost, PerKey, Unkeyed, WithCost},
+    protocol::{Host, RequestHost},
 };
 
 /// Gives the key of a request.
@@ -17,12 +17,23 @@ pub trait KeyOf<Req> {
     const KIND: KeyKind;
 
     fn key_of(&self, request: &Req) -> Option<Key>;
+
+    /// The finer key of a cooldown's `per_model`.
+    fn model_key_of(&self, request: &Req) -> Option<Key> {
+        self.key_of(request)
+    }
+
+    fn cost_of(&self, _: &Req) -> u64 {
+        1
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyKind {
     None,
     Host,
+    /// A host, and then text of the request's, which shows only on request.
+    Model,
     /// It could be a credential, so it is never logged.
     Custom,
 }
@@ -40,15 +51,41 @@ impl<Req, P: RequestHost<Req>> KeyOf<Req> for PerHost<P> {
 
     fn key_of(&self, request: &Req) -> Option<Key> {
         let host = self.0.host(request)?;
+        Some(Key::written_by(|text| write_host(text, host)))
+    }
+
+    fn model_key_of(&self, request: &Req) -> Option<Key> {
         Some(Key::written_by(|text| {
-            text.push_str(host.scheme);
-            text.push_str("://");
-            text.push_str(host.name);
-            text.make_ascii_lowercase();
-            if let Some(port) = host.port {
-                _ = write!(text, ":{port}");
-            }
+            self.0.host(request).inspect(|&host| write_host(text, host));
+            self.0.write_model_key(request, text);
         }))
+    }
+}
+
+#[inline]
+fn write_host(text: &mut String, host: Host<'_>) {
+    text.push_str(host.scheme);
+    text.push_str("://");
+    text.push_str(host.name);
+    text.make_ascii_lowercase();
+    if let Some(port) = host.port {
+        _ = write!(text, ":{port}");
+    }
+}
+
+impl<Req, K: KeyOf<Req>, F: Fn(&Req) -> u64> KeyOf<Req> for WithCost<K, F> {
+    const KIND: KeyKind = K::KIND;
+
+    fn key_of(&self, request: &Req) -> Option<Key> {
+        self.0.key_of(request)
+    }
+
+    fn model_key_of(&self, request: &Req) -> Option<Key> {
+        self.0.model_key_of(request)
+    }
+
+    fn cost_of(&self, request: &Req) -> u64 {
+        (self.1)(request)
     }
 }
 

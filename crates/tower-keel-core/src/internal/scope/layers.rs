@@ -98,6 +98,17 @@ pub struct Signals {
 pub struct Notice {
     pub until: Instant,
     pub reason: RejectReason,
+    pub turn: Option<Turn>,
+}
+
+/// The attempt was throttled, and a cooldown will have the next one wait its turn. That makes the retry
+/// free, since the server sets the pace.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    /// The earliest that the turn can come.
+    pub at: Instant,
+    /// The server lets calls through, so waiting will get this one through too.
+    pub is_moving: bool,
 }
 
 /// A request that says how much time is left goes out of date while a cooldown holds it. The

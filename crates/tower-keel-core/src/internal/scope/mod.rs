@@ -30,7 +30,7 @@ mod signals;
 mod stack;
 
 pub use frame::{Frame, Limits, set_aside};
-pub use layers::{BudgetScope, Caller, Notice, Resend, Role, SenderScope, Signals};
+pub use layers::{BudgetScope, Caller, Notice, Resend, Role, SenderScope, Signals, Turn};
 pub use limits::{deadline, expiring, expiry, time_left};
 pub use sender::Returned;
 pub use signals::{Recipient, discarding, is_discarding, post_give_up, watch_give_up};

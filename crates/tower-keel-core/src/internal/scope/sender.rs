@@ -76,7 +76,9 @@ impl SenderScope {
         let is_apart = |caller| {
             caller == Caller::Future || (caller == Caller::Unknown && self.role == Role::Retry)
         };
-        Recipient::find(self.caller, is_apart).post(notice);
+        // A retry has had all the free turns that a call gets.
+        let turn = notice.turn.filter(|_| self.role != Role::Retry);
+        Recipient::find(self.caller, is_apart).post(Notice { turn, ..notice });
     }
 
     /// Tells the budgets how an attempt ended.

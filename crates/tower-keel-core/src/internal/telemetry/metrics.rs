@@ -22,9 +22,11 @@ const HEDGES_SENT: &str = "keel_hedges_sent_total";
 const HEDGES_WON: &str = "keel_hedges_won_total";
 const COOLDOWN_WAIT: &str = "keel_cooldown_wait_seconds";
 const COOLDOWN_REJECTIONS: &str = "keel_cooldown_rejections_total";
+const COOLDOWN_QUEUE: &str = "keel_cooldown_queue";
+const COOLDOWN_RATE: &str = "keel_cooldown_rate";
 const BODIES_NOT_KEPT: &str = "keel_bodies_not_kept_total";
 
-const DESCRIPTIONS: [(&str, &str); 15] = [
+const DESCRIPTIONS: [(&str, &str); 17] = [
     (CALLS, "Calls that ended, by outcome and kind of error."),
     (CALL_DURATION, "How long calls took, over all their attempts and waits."),
     (ATTEMPTS, "Attempts begun, first ones included."),
@@ -43,6 +45,11 @@ const DESCRIPTIONS: [(&str, &str); 15] = [
     (HEDGES_WON, "Second copies whose good answer came first."),
     (COOLDOWN_WAIT, "Waits of calls that a cooldown held back."),
     (COOLDOWN_REJECTIONS, "Calls that a cooldown would have held for too long."),
+    (COOLDOWN_QUEUE, "Calls that a cooldown is holding back."),
+    (
+        COOLDOWN_RATE,
+        "Calls a second that a cooldown lets through, summed over the keys that have a rate.",
+    ),
 ];
 
 static METADATA: Metadata<'static> = Metadata::new("tower_keel", Level::INFO, Some(module_path!()));
@@ -128,6 +135,11 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
             Event::HedgeWon => count(&key(HEDGES_WON, &[])),
             Event::CooldownWaited(wait) => observe(&key(COOLDOWN_WAIT, &[]), wait),
             Event::CooldownRejected => count(&key(COOLDOWN_REJECTIONS, &[])),
+            Event::CooldownChanged { waiters, rate } => {
+                for (name, change) in [(COOLDOWN_QUEUE, waiters), (COOLDOWN_RATE, rate)] {
+                    recorder.register_gauge(&key(name, &[]), &METADATA).increment(change);
+                }
+            }
         }
     });
 }

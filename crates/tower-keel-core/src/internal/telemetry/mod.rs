@@ -51,6 +51,11 @@ pub enum Event<'a> {
     HedgeWon,
     CooldownWaited(Duration),
     CooldownRejected,
+    /// By how much the calls that wait, and the rate for each second, have changed.
+    CooldownChanged {
+        waiters: f64,
+        rate: f64,
+    },
 }
 
 impl Source {

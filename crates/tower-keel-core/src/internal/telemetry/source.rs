@@ -36,10 +36,15 @@ impl Naming {
 
     pub fn keyed_source(&self, key: &str, kind: KeyKind) -> Source {
         // A key of the user's could be a credential, so it shows only on request.
-        let shown = kind == KeyKind::Host || (kind == KeyKind::Custom && self.max_labels > 0);
+        let shown = match kind {
+            KeyKind::None => None,
+            KeyKind::Custom if self.max_labels == 0 => None,
+            KeyKind::Model if self.max_labels == 0 => Some(origin(key)),
+            _ => Some(key),
+        };
         Source {
             naming: self.clone(),
-            key: shown.then(|| printable(key).into()),
+            key: shown.map(|key| printable(key).into()),
             label: OnceLock::new(),
             #[cfg(feature = "metrics")]
             keys: OnceLock::new(),
@@ -51,6 +56,12 @@ impl Default for Naming {
     fn default() -> Self {
         Self { name: "default".into(), max_labels: 0, labelled: Arc::default() }
     }
+}
+
+/// The scheme, host and port that `key` begins with, if it has them.
+fn origin(key: &str) -> &str {
+    let path = key.match_indices('/').nth(2).filter(|_| !key.starts_with('/'));
+    path.map_or("", |(at, _)| &key[..at])
 }
 
 /// A key is text from a request: it must not forge a line or a label, nor show a query.

@@ -1,0 +1,219 @@
+//! Finding a server's rate from its 429s. Rates are in calls a second, and times in seconds.
+//!
+//! A stretch gives two bounds. The rate is at least the *average* that the server accepted, and less
+//! than the *pace* at which the calls went at its end. The *estimate* lies between them. As in TCP's
+//! CUBIC, the pace then starts a little below the estimate, stays near it for long, and rises ever
+//! faster, until the next 429 or until it holds nobody back.
+//!
+//! The constants were tuned on the limits in `tests/storms/batches.rs`.
+
+use std::time::Duration;
+
+use tower_keel_core::internal::time::{Instant, after, scale};
+
+use super::throttling::{Began, Stretch, Throttling};
+
+/// The pace starts this far below the estimate.
+const DIP: f64 = 0.1;
+/// The calls in which the pace reaches the estimate: few while that is a guess, and more once it has
+/// held. About twice as many go between two 429s.
+const FIRST_PLATEAU: f64 = 10.0;
+const USUAL_PLATEAU: f64 = 50.0;
+/// Where a 429 costs time, the plateau lasts up to this many times as long.
+const PLATEAU_PER_LOSS: f64 = 8.0;
+/// A stretch of a few calls measures badly, so the last average counts as this many more.
+const PRIOR_CALLS: f64 = 4.0;
+/// After a stretch that outlasted the plateau, the estimate goes this far from average to pace.
+const TOWARDS_PACE: f64 = 0.45;
+/// After a pause, this many calls may have come from a full bucket and not from its refill.
+const SMALL_BUCKET: f64 = 8.0;
+/// The pace grows by a factor of e in no less than this time, nor in fewer round trips of a 429.
+const GROWTH_TIME: f64 = 0.5;
+const GROWTH_ROUND_TRIPS: f64 = 4.0;
+/// A block of this length is a window that has been used up.
+const LONG_BLOCK: Duration = Duration::from_secs(2);
+/// A pace of this many times the estimate has shown that the limit is gone.
+const OUTGROWN: f64 = 16.0;
+/// A trial's pace, as a multiple of the best average, and its length.
+const TRIAL_PACE: f64 = 3.0;
+const TRIAL_STRETCHES: u32 = 4;
+/// A queue may move this much faster than the estimate says.
+const OPTIMISM: f64 = 1.5;
+
+/// What the server had accepted before its first 429.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct History {
+    pub(crate) calls: f64,
+    pub(crate) rate: f64,
+}
+
+#[derive(Debug)]
+pub(super) struct Learned {
+    history: History,
+    measured: Option<Measured>,
+    trial: Option<Trial>,
+    /// Infinite until there is a stretch or a long block to go by.
+    estimate: f64,
+    plateau: f64,
+    /// The pace rises from here no faster than 429s can come back to stop it.
+    safe: f64,
+    growth_time: f64,
+    /// The calls of this stretch.
+    taken: f64,
+    last_taken: Option<Instant>,
+    /// The mean of the last few gaps between calls, since callers may be slower than the pace.
+    gap: Option<f64>,
+    due: Instant,
+}
+
+/// Slowing down does not help against 429s that come by chance. So once the estimate has fallen to half
+/// of the best average, a much higher pace is tried, through a few 429s. Chance lets most of it
+/// through, and a limit that has really fallen does not.
+#[derive(Clone, Copy, Debug, Default)]
+struct Trial {
+    stretches: u32,
+    accepted: u64,
+    time: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Measured {
+    average: f64,
+    /// How many calls that is of.
+    calls: f64,
+    /// The highest average since the last trial.
+    best: f64,
+}
+
+impl Learned {
+    pub(super) fn new(history: History, throttling: &Throttling, last_sent: Instant) -> Self {
+        let mut learned = Self {
+            history,
+            measured: None,
+            trial: None,
+            estimate: f64::INFINITY,
+            plateau: FIRST_PLATEAU,
+            safe: history.rate / 2.0,
+            growth_time: GROWTH_TIME,
+            taken: 0.0,
+            last_taken: None,
+            gap: None,
+            due: last_sent,
+        };
+        learned.start_over(throttling, last_sent);
+        learned
+    }
+
+    pub(super) fn due(&self) -> Instant {
+        self.due
+    }
+
+    pub(super) fn pace(&self) -> f64 {
+        self.pace_after(self.taken)
+    }
+
+    /// The rate that a queue can be expected to move at, at best.
+    pub(super) fn expected(&self) -> Option<f64> {
+        let has_held = self.measured.is_some() && self.plateau.max(self.taken) > FIRST_PLATEAU;
+        has_held.then(|| OPTIMISM * self.estimate.max(self.pace()))
+    }
+
+    pub(super) fn is_outgrown(&self) -> bool {
+        let base = if self.estimate.is_finite() { self.estimate } else { self.pace_after(0.0) };
+        self.pace() > OUTGROWN * base
+    }
+
+    pub(super) fn take(&mut self, at: Instant) {
+        if let Some(last) = self.last_taken.replace(at) {
+            let gap = at.saturating_duration_since(last).as_secs_f64();
+            self.gap = Some(self.gap.map_or(gap, |mean| mean + (gap - mean) / 4.0));
+        }
+        self.due = self.after_a_gap(at);
+        self.taken += 1.0;
+    }
+
+    /// Makes a new estimate from a `stretch` that `throttling` has just ended.
+    pub(super) fn measure(&mut self, stretch: Stretch, throttling: &Throttling) {
+        let Some(stretch) = self.add_to_trial(stretch) else { return };
+        let (calls, feedback) = (stretch.accepted as f64, throttling.feedback.as_secs_f64());
+        let mut measured = self.average(stretch);
+        let Measured { average, best, .. } = measured;
+        let likely = self.likely_rate(stretch, average).min(affordable(calls, average, feedback));
+        self.estimate = likely.max(average);
+        self.safe = average.max(self.estimate / 2.0);
+        measured.best = best.max(average);
+        if self.estimate < best / 2.0 {
+            (self.estimate, self.safe) = (TRIAL_PACE * best, TRIAL_PACE * best);
+            (measured.calls, measured.best) = (0.0, 0.0);
+            self.trial = Some(Trial::default());
+        }
+        let loss = feedback + stretch.blocked.max(throttling.blocked_for()).as_secs_f64();
+        let longest = (PLATEAU_PER_LOSS * loss * self.estimate).max(USUAL_PLATEAU);
+        self.plateau = self.plateau.max(calls).min(longest);
+        self.measured = Some(measured);
+    }
+
+    /// The stretch to measure. In a trial that is none, and at its end all of it.
+    fn add_to_trial(&mut self, stretch: Stretch) -> Option<Stretch> {
+        let Some(trial) = &mut self.trial else { return Some(stretch) };
+        trial.stretches += 1;
+        trial.accepted += stretch.accepted;
+        trial.time += stretch.time;
+        // Pauses make a long trial costly, and a window shows its size at once.
+        let is_over = trial.stretches >= TRIAL_STRETCHES || stretch.blocked >= LONG_BLOCK;
+        let Trial { accepted, time, .. } = self.trial.take_if(|_| is_over)?;
+        Some(Stretch { accepted, time, ..stretch })
+    }
+
+    /// Begins a stretch after the attempt that was `last_sent`.
+    pub(super) fn start_over(&mut self, throttling: &Throttling, last_sent: Instant) {
+        let (blocked, feedback) = (throttling.blocked_for(), throttling.feedback.as_secs_f64());
+        if self.measured.is_none() && blocked >= LONG_BLOCK {
+            let calls = self.history.calls.max(1.0);
+            self.estimate = affordable(calls, calls / blocked.as_secs_f64(), feedback);
+            self.plateau = calls.max(FIRST_PLATEAU);
+        }
+        self.growth_time = (GROWTH_ROUND_TRIPS * feedback).max(GROWTH_TIME);
+        (self.taken, self.last_taken, self.gap) = (0.0, None, None);
+        self.due = self.after_a_gap(last_sent);
+    }
+
+    fn average(&self, stretch: Stretch) -> Measured {
+        let (mut calls, mut time) = (stretch.accepted as f64, stretch.time.as_secs_f64());
+        let most = self.pace_after(calls);
+        if let Some(last) = self.measured.filter(|_| stretch.began != Began::AfterHint) {
+            let prior = last.calls.min(PRIOR_CALLS);
+            (calls, time) = (calls + prior, time + prior / last.average);
+        }
+        let best = self.measured.map_or(0.0, |last| last.best);
+        Measured { average: (calls / time).min(most), calls, best }
+    }
+
+    /// More than the `average` where the server's bucket may have overflowed: in a pause, or while the
+    /// pace was too low.
+    fn likely_rate(&self, stretch: Stretch, average: f64) -> f64 {
+        let calls = stretch.accepted as f64;
+        let pace = self.pace_after(calls).min(self.gap.map_or(f64::INFINITY, f64::recip));
+        match stretch.began {
+            Began::AtOnce if calls > self.plateau => average + TOWARDS_PACE * (pace - average),
+            Began::AtOnce => average,
+            Began::AfterProbes if calls <= 2.0 => average,
+            _ => pace * (1.0 - SMALL_BUCKET / calls).clamp(0.5, 0.9),
+        }
+    }
+
+    fn pace_after(&self, calls: f64) -> f64 {
+        let ceiling = self.safe + (2.0 + calls) / self.growth_time;
+        ceiling.min(self.estimate * (1.0 + DIP * (calls / self.plateau - 1.0).powi(3)))
+    }
+
+    fn after_a_gap(&self, start: Instant) -> Instant {
+        after(start, scale(Duration::from_secs(1), self.pace().recip()))
+    }
+}
+
+/// The fastest pace for a window of so many `calls`. All that is sent while the first 429 is on its way
+/// back is throttled too, and that should be about 2% of them. Yet the window must not take too long.
+fn affordable(calls: f64, average: f64, feedback: f64) -> f64 {
+    ((2.0 + 0.02 * calls) / feedback).max(3.5 * average)
+}

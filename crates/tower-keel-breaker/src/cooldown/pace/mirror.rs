@@ -1,0 +1,129 @@
+//! A local copy of a limit that the server's headers describe.
+//!
+//! Where the headers leave doubt, it errs on the generous side: 429s correct that, and nothing would
+//! correct the opposite.
+
+use std::time::Duration;
+
+use tower_keel_core::internal::{
+    protocol::{Allowance, Refill, Unit},
+    time::{Instant, after, scale},
+};
+
+use super::{super::pause::LONGEST_PAUSE, Stamp};
+
+/// A reset in whole seconds may have been rounded up by this much.
+const ROUNDING: Duration = Duration::from_secs(1);
+/// In the tokens that a call takes, each older reading counts this much of the next.
+const FADING: f64 = 0.95;
+/// Calls differ in their tokens, so there must be enough for this many average ones.
+const TOKEN_MARGIN: f64 = 2.0;
+
+#[derive(Debug)]
+pub(super) struct Mirror {
+    reading: Allowance,
+    /// The attempt whose answer had that reading.
+    read_by: Stamp,
+    /// What is left, as of when.
+    level: (f64, Instant),
+    /// The end of a window.
+    resets: Instant,
+    /// The fading sums of the tokens used between readings, and of the calls that used them.
+    used: (f64, f64),
+}
+
+/// Whether a limit is running out, with so many calls `underway` that the `reading` knows nothing of.
+pub(crate) fn is_running_out(reading: &Allowance, underway: u64) -> bool {
+    // What a call takes of the tokens has yet to be measured, which needs an earlier start.
+    let share = if reading.unit == Unit::Tokens { 0.5 } else { 0.1 };
+    reading.remaining - 2.0 * underway as f64 <= share * reading.limit.unwrap_or_default()
+}
+
+impl Mirror {
+    /// `since` calls have been sent after the one that this was `read_by`.
+    pub(super) fn new(
+        reading: Allowance,
+        read_by: Stamp,
+        since: u64,
+        earlier: Option<&Self>,
+        now: Instant,
+    ) -> Self {
+        // The server counted from some time between the request's leaving and the answer's coming.
+        let counted = now.min(after(read_by.at, ROUNDING.min(reading.reset / 20)));
+        let mut mirror = Self {
+            reading,
+            read_by,
+            level: (reading.remaining, read_by.at),
+            resets: after(counted, reading.reset.min(LONGEST_PAUSE)),
+            used: earlier.map_or((0.0, 0.0), |earlier| earlier.used_until(&reading, read_by)),
+        };
+        let refilled = mirror.per_second() * (now - read_by.at).as_secs_f64();
+        let level = reading.remaining + refilled - since as f64 * mirror.price().unwrap_or(0.0);
+        mirror.level = (level.max(0.0), now);
+        mirror
+    }
+
+    /// The calls a second that a bucket is refilled for.
+    pub(super) fn rate(&self) -> Option<f64> {
+        Some(self.per_second() / self.price()?).filter(|rate| rate.is_normal())
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
+        let margin = if self.reading.unit == Unit::Tokens { TOKEN_MARGIN } else { 1.0 };
+        let (level, as_of) = self.level;
+        let missing = (margin * self.price()?).min(self.capacity()) - level;
+        match self.reading.refill {
+            _ if missing <= 0.0 => None,
+            Refill::Window => Some(self.resets),
+            Refill::Bucket => {
+                let wait = scale(Duration::from_secs(1), missing / self.per_second());
+                Some(after(as_of, wait.min(LONGEST_PAUSE)))
+            }
+        }
+    }
+
+    pub(super) fn take(&mut self, at: Instant) {
+        let (mut level, as_of) = self.level;
+        level += self.per_second() * at.saturating_duration_since(as_of).as_secs_f64();
+        if self.reading.refill == Refill::Window && at >= self.resets {
+            // The next reading will tell when this window really ends.
+            (level, self.resets) =
+                (self.capacity(), after(at, self.reading.reset.min(LONGEST_PAUSE)));
+        }
+        self.level = (level.min(self.capacity()) - self.price().unwrap_or(0.0), at);
+    }
+
+    fn capacity(&self) -> f64 {
+        self.reading.limit.unwrap_or(1.0).max(self.reading.remaining).max(1.0)
+    }
+
+    /// What one call takes, once that is known.
+    fn price(&self) -> Option<f64> {
+        let (tokens, calls) = self.used;
+        match self.reading.unit {
+            Unit::Requests => Some(1.0),
+            Unit::Tokens => (tokens > 0.0 && calls >= 2.0).then(|| tokens / calls),
+        }
+    }
+
+    /// How fast a bucket fills.
+    fn per_second(&self) -> f64 {
+        let Allowance { refill, remaining, reset, .. } = self.reading;
+        let rounding = if reset.subsec_nanos() == 0 { ROUNDING } else { Duration::ZERO };
+        let time = reset.saturating_sub(rounding).max(Duration::from_millis(1));
+        // `remaining` is rounded down.
+        let missing = (self.capacity() - remaining - 1.0).max(1.0);
+        if refill == Refill::Bucket { missing / time.as_secs_f64() } else { 0.0 }
+    }
+
+    fn used_until(&self, next: &Allowance, read_by: Stamp) -> (f64, f64) {
+        let time = read_by.at.saturating_duration_since(self.read_by.at);
+        let unused = self.reading.remaining + self.per_second() * time.as_secs_f64();
+        if next.limit != self.reading.limit || unused >= self.capacity() {
+            return self.used;
+        }
+        let (tokens, calls) = self.used;
+        let more_calls = read_by.number.saturating_sub(self.read_by.number) as f64;
+        (FADING * tokens + unused - next.remaining, FADING * calls + more_calls)
+    }
+}

@@ -1,0 +1,176 @@
+//! When a key's next call may go, by what the server has said. No clock is read here.
+//!
+//! [`Given`] is the user's rate. The rest is learned, and forgotten once it holds nobody back:
+//! `throttling` reads the 429s, `learned` turns them into a rate, and `mirror` follows the headers.
+
+mod given;
+mod learned;
+mod mirror;
+mod throttling;
+
+use std::time::Duration;
+
+use tower_keel_core::internal::{
+    protocol::Allowances,
+    time::{Instant, after},
+};
+
+pub(super) use self::{
+    given::Given, learned::History, mirror::is_running_out, throttling::Throttle,
+};
+use self::{learned::Learned, mirror::Mirror, throttling::Throttling};
+
+/// What was learned is forgotten after so long without a 429 or a caller who had to wait.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
+
+/// An attempt's place among those of its key, counted from 1, and when it was sent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stamp {
+    pub(super) number: u64,
+    pub(super) at: Instant,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    throttling: Option<Throttling>,
+    learned: Option<Learned>,
+    /// Of the requests and of the tokens.
+    mirrors: [Option<Mirror>; 2],
+    /// The last attempt that was throttled or had its headers read. Earlier ones' are out of date.
+    last_heard: u64,
+    last_taken: Option<Instant>,
+    last_needed: Option<Instant>,
+}
+
+impl Pace {
+    pub(super) fn is_idle(&self) -> bool {
+        self.throttling.is_none() && self.mirrors.iter().all(Option::is_none)
+    }
+
+    /// Waiting gets nobody through a stalled server, so its callers go and get their 429s.
+    pub(super) fn has_stalled(&self) -> bool {
+        self.throttling.as_ref().is_some_and(Throttling::has_stalled)
+    }
+
+    /// Whether the attempt with this `stamp` was sent after a 429 had come back.
+    pub(super) fn is_later_wave(&self, stamp: Stamp) -> bool {
+        self.throttling.as_ref().is_some_and(|throttling| throttling.is_news(stamp))
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.latest_due().filter(|_| !self.has_stalled())
+    }
+
+    fn latest_due(&self) -> Option<Instant> {
+        let mirrored = self.mirrors.iter().flatten().filter_map(Mirror::due);
+        let throttled = self.throttling.iter().map(Throttling::due);
+        let learned = self.learned.iter().map(Learned::due);
+        mirrored.chain(throttled).chain(learned).max()
+    }
+
+    /// The calls a second that are let through at present.
+    pub(super) fn rate(&self) -> Option<f64> {
+        self.lowest_rate(self.learned.as_ref().map(Learned::pace))
+    }
+
+    /// The same, if it is known well enough to turn a caller away.
+    pub(super) fn expected_rate(&self) -> Option<f64> {
+        self.lowest_rate(self.learned.as_ref().and_then(Learned::expected))
+    }
+
+    fn lowest_rate(&self, learned: Option<f64>) -> Option<f64> {
+        let mirrored = self.mirrors.iter().flatten().filter_map(Mirror::rate);
+        mirrored.chain(learned).reduce(f64::min).filter(|_| !self.has_stalled())
+    }
+
+    pub(super) fn take(&mut self, at: Instant) {
+        self.throttling.iter_mut().for_each(|throttling| throttling.take(at));
+        self.learned.iter_mut().for_each(|learned| learned.take(at));
+        self.mirrors.iter_mut().flatten().for_each(|mirror| mirror.take(at));
+        self.last_taken = Some(at);
+    }
+
+    pub(super) fn note_needed(&mut self, now: Instant) {
+        self.last_needed = Some(now);
+    }
+
+    /// Forgets what no longer holds anybody back. For when nobody waits.
+    pub(super) fn let_go(&mut self, now: Instant) {
+        let is_old = self
+            .last_needed
+            .max(self.latest_due())
+            .is_some_and(|last| now > after(last, FORGOTTEN_AFTER));
+        if is_old || self.learned.as_ref().is_some_and(Learned::is_outgrown) {
+            (self.throttling, self.learned) = (None, None);
+        }
+        if is_old {
+            self.mirrors = Default::default();
+        }
+    }
+
+    pub(super) fn forget(&mut self) {
+        *self = Self { last_heard: self.last_heard, ..Self::default() };
+    }
+
+    /// Takes in a `throttle`, after `sent` attempts. A rate is learned only given a `history`.
+    pub(super) fn throttled(
+        &mut self,
+        throttle: &Throttle,
+        sent: u64,
+        history: Option<History>,
+        now: Instant,
+    ) {
+        self.note_needed(now);
+        if throttle.sent.number > self.last_heard {
+            (self.last_heard, self.mirrors) = (throttle.sent.number, Default::default());
+        }
+        let at = self.last_taken.map_or(throttle.sent.at, |last| last.max(throttle.sent.at));
+        let latest = Stamp { number: sent, at };
+        let Some(throttling) = &mut self.throttling else {
+            let first = self.throttling.insert(Throttling::new(throttle, latest, now));
+            self.learned = history.map(|history| Learned::new(history, first, at));
+            return;
+        };
+        if !throttling.is_news(throttle.sent) {
+            return;
+        }
+        let stretch = throttling.throttled(throttle, latest, now);
+        if let Some(learned) = &mut self.learned {
+            if let Some(stretch) = stretch {
+                learned.measure(stretch, throttling);
+            }
+            learned.start_over(throttling, at);
+        }
+    }
+
+    /// Takes in that the server has accepted an attempt.
+    pub(super) fn accepted(&mut self) {
+        if self.has_stalled() {
+            self.forget();
+        }
+    }
+
+    /// Takes in the headers of the attempt with this `stamp`, after `sent` attempts.
+    pub(super) fn read(
+        &mut self,
+        readings: Allowances,
+        stamp: Stamp,
+        sent: u64,
+        queued: usize,
+        now: Instant,
+    ) {
+        if stamp.number < self.last_heard {
+            return;
+        }
+        self.last_heard = stamp.number;
+        let since = sent.saturating_sub(stamp.number);
+        for (mirror, reading) in self.mirrors.iter_mut().zip(readings) {
+            let Some(reading) = reading else { continue };
+            let earlier = mirror.take();
+            if queued > 0 || is_running_out(&reading, since) {
+                *mirror = Some(Mirror::new(reading, stamp, since, earlier.as_ref(), now));
+                self.last_needed = self.last_needed.filter(|_| earlier.is_some()).or(Some(now));
+            }
+        }
+    }
+}
