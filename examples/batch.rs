@@ -4,12 +4,13 @@ mod loopback;
 
 use std::{
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use axum::{Router, extract::State, http::StatusCode, routing::post};
 use futures_util::{StreamExt, stream};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tokio::time::Instant;
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_keel::{RetryLayer, http::Http, presets};
 

@@ -17,8 +17,9 @@ use tower_keel_core::{
 use tower_service::Service;
 
 use super::{
+    answers::{Answer, pause_asked_by},
     held::{Held, Release},
-    hold::{Answer, Hold, pause_asked_by},
+    hold::Hold,
     pace::Stamp,
 };
 

@@ -3,6 +3,7 @@
 pub(crate) mod layer;
 pub(crate) mod rate;
 
+mod answers;
 mod future;
 mod handle;
 mod held;

@@ -1,0 +1,130 @@
+//! What a key learns from the answers to its attempts, and tells the retry above.
+
+use std::time::Duration;
+
+use tower_keel_core::{
+    Health, RejectReason, Verdict, VerdictKind,
+    internal::{
+        protocol::Allowances,
+        scope::{Notice, Turn},
+        sync::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        time::Instant,
+    },
+};
+
+use super::{
+    hold::Hold,
+    pace::{History, Stamp, Throttle, is_running_out},
+    pause::LONGEST_PAUSE,
+    turns::Moment,
+};
+
+/// A first wave of calls is taken to be spread over at least this long.
+const SHORTEST_HISTORY: Duration = Duration::from_secs(10);
+
+/// Counts a key's attempts without a lock.
+pub(super) struct Tally {
+    created: Instant,
+    sent: AtomicU64,
+    throttled: AtomicU64,
+    has_accepted: AtomicBool,
+}
+
+/// What came of an attempt.
+pub(super) struct Answer {
+    pub(super) sent: Stamp,
+    pub(super) verdict: Verdict,
+    pub(super) readings: Allowances,
+    pub(super) cost: u64,
+}
+
+impl Tally {
+    pub(super) fn new(created: Instant) -> Self {
+        let [sent, throttled] = [0; 2].map(AtomicU64::new);
+        Self { created, sent, throttled, has_accepted: AtomicBool::new(false) }
+    }
+}
+
+impl Hold {
+    /// Counts an attempt that is being sent, if callers take turns.
+    #[inline]
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        let count =
+            || Stamp { number: self.tally.sent.fetch_add(1, Relaxed) + 1, at: Instant::now() };
+        self.settings.paces().then(count)
+    }
+
+    /// Starts the pause that a failure asks for. Returns what a retry above should know.
+    pub(super) fn pause(&self, hint: Duration, max_wait: Duration) -> Notice {
+        self.step(|turns, Moment { now, .. }| notice(now, turns.pause.extend(now, hint), max_wait))
+    }
+
+    /// Learns from an `answer`, where callers take turns. Returns what a retry above should know.
+    pub(super) fn hear(&self, answer: Answer, max_wait: Duration) -> Option<Notice> {
+        let Answer { sent, verdict, readings, .. } = answer;
+        let is_accepted = verdict.health() == Health::Healthy;
+        if is_accepted && !self.tally.has_accepted.load(Relaxed) {
+            self.tally.has_accepted.store(true, Relaxed);
+        }
+        let is_throttled = verdict.kind() == VerdictKind::Throttled && !is_accepted;
+        if is_throttled || pause_asked_by(&verdict).is_some() {
+            return Some(self.hear_refusal(answer, max_wait));
+        }
+        let since = self.tally.sent.load(Relaxed).saturating_sub(sent.number);
+        let runs_out = readings.iter().flatten().any(|reading| is_running_out(reading, since));
+        if runs_out || self.busy.load(Relaxed) {
+            self.reschedule(|turns, Moment { now, .. }| {
+                if is_accepted {
+                    turns.pace.accepted();
+                }
+                turns.pace.read(
+                    readings,
+                    sent,
+                    self.tally.sent.load(Relaxed),
+                    turns.queue.len(),
+                    now,
+                );
+            });
+        }
+        None
+    }
+
+    #[cold]
+    fn hear_refusal(&self, answer: Answer, max_wait: Duration) -> Notice {
+        let Answer { sent, verdict, readings, cost } = answer;
+        let hint = verdict.hint().map(|hint| hint.min(LONGEST_PAUSE));
+        let throttle = Throttle { sent, hint, horizon: verdict.horizon() };
+        self.reschedule(|turns, moment| {
+            let (now, all_sent) = (moment.now, self.tally.sent.load(Relaxed));
+            let throttled = self.tally.throttled.fetch_add(1, Relaxed) + 1;
+            // A slow success shows first as an attempt that has not come back with the 429s.
+            if sent.number > throttled && turns.pace.is_later_wave(sent) {
+                self.tally.has_accepted.store(true, Relaxed);
+            }
+            hint.inspect(|&hint| _ = turns.pause.extend(now, hint));
+            let calls = sent.number.saturating_sub(throttled) as f64;
+            let rate = calls / (now - self.tally.created).max(SHORTEST_HISTORY).as_secs_f64();
+            let history = self.settings.learns.then_some(History { calls, rate });
+            turns.pace.throttled(&throttle, all_sent, history, now);
+            turns.pace.read(readings, sent, all_sent, turns.queue.len(), now);
+
+            let at = turns.expected_turn(moment, cost);
+            let is_full = self.settings.is_full(turns.waiters());
+            let mut notice = notice(now, at, if is_full { Duration::ZERO } else { max_wait });
+            if verdict.kind() == VerdictKind::Throttled && !turns.pace.has_stalled() {
+                notice.turn = Some(Turn { at, is_moving: self.tally.has_accepted.load(Relaxed) });
+            }
+            notice
+        })
+    }
+}
+
+pub(super) fn pause_asked_by(verdict: &Verdict) -> Option<Duration> {
+    verdict.hint().filter(|_| verdict.health() != Health::Healthy)
+}
+
+/// A retry above need not sleep for an attempt that would be rejected.
+fn notice(now: Instant, let_through: Instant, max_wait: Duration) -> Notice {
+    let until = now + (let_through - now).saturating_sub(max_wait);
+    Notice { until, reason: RejectReason::Cooldown, turn: None }
+}
