@@ -14,28 +14,31 @@ pub fn print_table(seed: u64) -> Result<(), BoxError> {
         (|size| Limit::bucket(500, secs(60), size), Limit::window(500, secs(60)));
     let changing = |limit: Limit| limit.changing(secs(60), 250).changing(secs(150), 1000);
     println!("\n| Limit | nothing | `Retry-After` | headers |\n| --- | --- | --- | --- |");
-    for (name, limit) in [
-        ("a bucket of 500", bucket(500)),
-        ("a bucket of 8", bucket(8)),
-        ("a bucket of 1", bucket(1)),
-        ("windows", window.clone()),
-        ("a bucket of 8, halved and then doubled", changing(bucket(8))),
-        ("windows, halved and then doubled", changing(window.clone())),
-        ("a bucket of 8, and a 429 takes 1 s", bucket(8).refusing_after(secs(1))),
-        ("windows, and a 429 takes 1 s", window.refusing_after(secs(1))),
+    for (name, processes, limit) in [
+        ("a bucket of 500", 1, bucket(500)),
+        ("a bucket of 8", 1, bucket(8)),
+        ("a bucket of 1", 1, bucket(1)),
+        ("windows", 1, window.clone()),
+        ("a bucket of 8, halved and then doubled", 1, changing(bucket(8))),
+        ("windows, halved and then doubled", 1, changing(window.clone())),
+        ("a bucket of 8, and a 429 takes 1 s", 1, bucket(8).refusing_after(secs(1))),
+        ("windows, and a 429 takes 1 s", 1, window.refusing_after(secs(1))),
+        ("a bucket of 500, shared by 5 processes", 5, bucket(500)),
     ] {
         let tells = [Tells::Nothing, Tells::RetryAfter, Tells::Headers];
-        let cells = tells.iter().map(|&tells| worst(&limit.clone().telling(tells), seed));
+        let cells =
+            tells.iter().map(|&tells| worst(&limit.clone().telling(tells), processes, seed));
         println!("| {name} | {} |", cells.collect::<Result<Vec<_>, _>>()?.join(" | "));
     }
     Ok(())
 }
 
 /// The worst of each figure, over three sizes of the pool of workers.
-fn worst(limit: &Limit, seed: u64) -> Result<String, BoxError> {
+fn worst(limit: &Limit, processes: usize, seed: u64) -> Result<String, BoxError> {
     let (mut lost, mut time, mut throttled) = (0.0_f64, 0.0_f64, 0);
     for workers in [32, 200, CALLS] {
-        let report = Scenario::batch(limit.clone(), workers, CALLS).run(seed, presets::llm)?;
+        let batch = Scenario::batch(limit.clone(), workers, CALLS).processes(processes);
+        let report = batch.run(seed, presets::llm)?;
         let shortest = report.shortest().ok_or("a batch has a shortest time")?;
         lost = lost.max((1.0 - report.success_rate()) * f64::from(CALLS));
         time = time.max(report.elapsed().div_duration_f64(shortest));

@@ -101,6 +101,21 @@ async fn a_throttled_call_that_waits_its_turn_spends_no_budget_and_no_attempt() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_is_throttled_after_its_wait_keeps_its_place_in_a_full_queue() {
+    let cooldown = CooldownLayer::new(as_told()).rate("1/s".parse().unwrap()).max_queue(3);
+    let backend = Scripted::new([OK, THROTTLED.after(ms(200)), OK]);
+    let (service, ended) =
+        ((RetryLayer::new(as_told()), cooldown).layer(backend), Notes::default());
+    let call = async |(n, start)| {
+        sleep(ms(start)).await;
+        send(&service, ()).await.unwrap();
+        ended.add(n);
+    };
+    join_all((0..).zip([0, 1, 2, 3, 1100]).map(call)).await;
+    assert_eq!(ended.all(), [0, 1, 2, 3, 4]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn other_failures_still_spend_attempts_and_a_single_attempt_stays_single() {
     for (attempts, script, sent) in [
         (1, vec![OK, THROTTLED, OK], 1),
@@ -122,7 +137,7 @@ async fn other_failures_still_spend_attempts_and_a_single_attempt_stays_single()
 async fn a_server_that_lets_nothing_through_ends_every_call_with_its_429() {
     let hints: [&[_]; 3] = [&[], &[("retry-after", "1")], &[("retry-after", "60")]];
     for (headers, accepted, calls) in hints.into_iter().flat_map(|headers| {
-        [(headers, 0, 1), (headers, 0, 500), (headers, 1, 1), (headers, 1, 500)]
+        [(headers, 0, 1), (headers, 0, 500), (headers, 1, 1), (headers, 50, 2000)]
     }) {
         let provider = Scripted::from_fn(move |n| match n <= accepted {
             true => answer(200, &[]),
@@ -140,7 +155,10 @@ async fn a_server_that_lets_nothing_through_ends_every_call_with_its_429() {
             responses.iter().all(|it| it.as_ref().is_ok_and(|it| it.status() == 429)),
             "{case}"
         );
-        assert!(start.elapsed() < secs(600) && provider.attempts() <= 5 * calls + 25, "{case}");
+        assert!(
+            start.elapsed() < secs(600) && provider.attempts() <= accepted + 5 * calls + 25,
+            "{case}"
+        );
         assert!(accepted + calls > 1 || provider.attempts() == 4, "{case}");
     }
 }
@@ -226,6 +244,20 @@ async fn a_limit_on_tokens_is_kept_by_its_headers() {
     let statuses: Vec<_> = stream::iter(0..900).map(call).buffer_unordered(50).collect().await;
     assert_eq!((statuses, provider.attempts()), (vec![200; 900], 900));
     assert!(start.elapsed() < secs(125), "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_is_gone_when_its_headers_are() {
+    let nearly_empty = [
+        ("x-ratelimit-limit-requests", "60"),
+        ("x-ratelimit-remaining-requests", "0"),
+        ("x-ratelimit-reset-requests", "59.5s"),
+    ];
+    let provider = Scripted::new([answer(200, &nearly_empty), answer(200, &[])]);
+    let (client, start) = (presets::llm().layer(provider), Instant::now());
+    batch(&client, 1).await;
+    assert_eq!(batch(&client, 300).await, [200; 300]);
+    assert!((secs(1)..secs(2)).contains(&start.elapsed()), "{:?}", start.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -69,6 +69,26 @@ fn so_are_other_limits_at_other_latencies() {
 }
 
 #[test]
+fn a_client_that_was_crowded_out_takes_the_limit_back() {
+    // Headers would show that the queue can't be served in time.
+    for tells in [Tells::Nothing, Tells::RetryAfter] {
+        let limit = Limit::bucket(500, MINUTE, 8).changing(secs(30), 3).changing(secs(90), 500);
+        gets_through(Scenario::batch(limit.telling(tells), 200, 2000), 1.25, 0.05);
+    }
+}
+
+#[test]
+fn clients_that_share_a_limit_lose_no_call() {
+    for (size, tells) in [500, 8].into_iter().flat_map(|size| TELLS.map(|tells| (size, tells))) {
+        // Of many, one may be crowded out, and the batch then waits for its calls.
+        for (processes, workers, slower) in [(2, 200, 1.25), (2, 2000, 1.25), (5, 200, 2.5)] {
+            let limit = Limit::bucket(500, MINUTE, size).telling(tells);
+            gets_through(Scenario::batch(limit, workers, 2000).processes(processes), slower, 0.15);
+        }
+    }
+}
+
+#[test]
 fn short_windows_take_the_preset_no_longer_than_a_plain_cooldown_may() {
     gets_through(Scenario::rate_limit(), 1.1, 0.05);
 }

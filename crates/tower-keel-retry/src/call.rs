@@ -168,6 +168,8 @@ impl Call {
         let next = self.attempt.next(history.is_last).with_in_place(!verdict.counts());
         let request = sender.replay(next).ok_or(StopReason::NotReplayable)?;
         history.plan = Some(plan);
+        let may_keep_place = history.turns <= MAX_TURNS / 2;
+        self.attempt.keep_place(may_keep_place && turn.is_some_and(|turn| turn.keeps_place));
         self.emit(Event::Retrying { attempt: number, verdict: &verdict, delay: plan.delay });
         Ok((request, plan.delay))
     }

@@ -36,6 +36,7 @@ pub(super) struct Answer {
     pub(super) verdict: Verdict,
     pub(super) readings: Allowances,
     pub(super) cost: u64,
+    pub(super) had_waited: bool,
 }
 
 impl Tally {
@@ -72,7 +73,9 @@ impl Hold {
         }
         let since = self.tally.sent.load(Relaxed).saturating_sub(sent.number);
         let runs_out = readings.iter().flatten().any(|reading| is_running_out(reading, since));
-        if runs_out || self.busy.load(Relaxed) {
+        // A success without the headers shows that the limit is gone, but a failure does not.
+        let has_news = is_accepted || readings.iter().any(Option::is_some);
+        if runs_out || has_news && self.busy.load(Relaxed) {
             self.reschedule(|turns, Moment { now, .. }| {
                 if is_accepted {
                     turns.pace.accepted();
@@ -91,7 +94,7 @@ impl Hold {
 
     #[cold]
     fn hear_refusal(&self, answer: Answer, max_wait: Duration) -> Notice {
-        let Answer { sent, verdict, readings, cost } = answer;
+        let Answer { sent, verdict, readings, cost, had_waited } = answer;
         let hint = verdict.hint().map(|hint| hint.min(LONGEST_PAUSE));
         let throttle = Throttle { sent, hint, horizon: verdict.horizon() };
         self.reschedule(|turns, moment| {
@@ -108,12 +111,17 @@ impl Hold {
             turns.pace.throttled(&throttle, all_sent, history, now);
             turns.pace.read(readings, sent, all_sent, turns.queue.len(), now);
 
-            let at = turns.expected_turn(moment, cost);
-            let is_full = self.settings.is_full(turns.waiters());
+            let offers_turn = verdict.kind() == VerdictKind::Throttled && !turns.pace.has_stalled();
+            let is_moving = self.tally.has_accepted.load(Relaxed);
+            let keeps_place = offers_turn && is_moving && had_waited;
+            let (at, is_full) = match keeps_place {
+                true => (turns.next_turn(moment), false),
+                false => {
+                    (turns.expected_turn(moment, cost), self.settings.is_full(turns.waiters()))
+                }
+            };
             let mut notice = notice(now, at, if is_full { Duration::ZERO } else { max_wait });
-            if verdict.kind() == VerdictKind::Throttled && !turns.pace.has_stalled() {
-                notice.turn = Some(Turn { at, is_moving: self.tally.has_accepted.load(Relaxed) });
-            }
+            notice.turn = offers_turn.then_some(Turn { at, is_moving, keeps_place });
             notice
         })
     }

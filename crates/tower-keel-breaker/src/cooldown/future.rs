@@ -30,6 +30,7 @@ pin_project! {
         #[pin]
         sent: Option<F>,
         stamp: Option<Stamp>,
+        had_waited: bool,
         terms: Terms,
         protocol: P,
         sender: Recipient,
@@ -46,12 +47,20 @@ pub(super) struct Terms {
 impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
     pub(super) fn sent(send: impl FnOnce() -> F, terms: Terms, protocol: P) -> Self {
         let (stamp, sender) = (terms.hold.stamp(), Recipient::Unlocated(Caller::current()));
-        Self { held: None, sent: Some(send()), stamp, terms, protocol, sender }
+        Self { held: None, sent: Some(send()), stamp, had_waited: false, terms, protocol, sender }
     }
 
     pub(super) fn held(held: Held<S, Req>, terms: Terms, protocol: P) -> Self {
         let sender = Recipient::Unlocated(Caller::current());
-        Self { held: Some(Box::new(held)), sent: None, stamp: None, terms, protocol, sender }
+        Self {
+            held: Some(Box::new(held)),
+            sent: None,
+            stamp: None,
+            had_waited: false,
+            terms,
+            protocol,
+            sender,
+        }
     }
 }
 
@@ -79,7 +88,8 @@ where
             }
         }
         if let Some(held) = this.held.take() {
-            let Held { mut service, request, caller, .. } = *held;
+            let Held { mut service, request, caller, wait } = *held;
+            *this.had_waited = wait.has_had_its_wait();
             *this.stamp = hold.stamp();
             this.sent.set(Some(caller.call(|| service.call(request))));
         }
@@ -91,7 +101,10 @@ where
             Some(sent) => {
                 let response = outcome.as_ref().ok().filter(|_| hold.settings.learns);
                 let readings = response.map(|it| this.protocol.allowances(it)).unwrap_or_default();
-                hold.hear(Answer { sent, verdict, readings, cost }, max_wait)
+                hold.hear(
+                    Answer { sent, verdict, readings, cost, had_waited: *this.had_waited },
+                    max_wait,
+                )
             }
             None => pause_asked_by(&verdict).map(|hint| hold.pause(hint, max_wait)),
         };

@@ -52,7 +52,10 @@ pub(super) struct Wait {
     limit: Instant,
     stage: Stage,
     timer: Option<Pin<Box<Sleep>>>,
+    /// It has waited, and that has not been reported yet.
     has_waited: bool,
+    /// An earlier request or attempt of the same call has waited.
+    is_back: bool,
     pauses: u32,
 }
 
@@ -107,12 +110,19 @@ impl Wait {
             stage: Stage::New,
             timer: None,
             has_waited: false,
+            is_back: false,
             pauses: 0,
         }
     }
 
+    pub(super) fn has_had_its_wait(&self) -> bool {
+        self.timer.is_some() || self.is_back
+    }
+
     fn poll(&mut self, sender: &mut Recipient, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
         let (hold, is_resent) = (Arc::clone(&self.hold), sender.has_resent());
+        let end = if sender.keeps_place() { End::Front } else { End::Back };
+        self.is_back = is_resent || matches!(end, End::Front);
         loop {
             if let (Stage::InPause(cleared), Some(timer)) = (&mut self.stage, &mut self.timer)
                 && cleared.as_mut().poll(cx).is_pending()
@@ -120,7 +130,7 @@ impl Wait {
                 ready!(timer.as_mut().poll(cx));
             }
             let next = hold.step(|turns, moment| match hold.settings.paces() {
-                true => self.take_turn(turns, moment, is_resent, cx.waker()),
+                true => self.take_turn(turns, moment, is_resent, end, cx.waker()),
                 false => self.sit_out_pause(turns, moment.now, is_resent),
             });
             match next {
@@ -164,6 +174,7 @@ impl Wait {
         turns: &mut Turns,
         moment: Moment<'_>,
         is_resent: bool,
+        end: End,
         waker: &Waker,
     ) -> Next {
         let (now, gave_turns) = (moment.now, turns.give_out(moment));
@@ -175,11 +186,14 @@ impl Wait {
                 if turns.try_take(moment, self.cost) {
                     return Next::Go;
                 }
-                expected = turns.expected_turn(moment, self.cost);
-                if !self.can_wait_until(expected) || self.hold.settings.is_full(turns.waiters()) {
-                    return come_back(expected, now);
+                if let End::Back = end {
+                    expected = turns.expected_turn(moment, self.cost);
+                    if !self.can_wait_until(expected) || self.hold.settings.is_full(turns.waiters())
+                    {
+                        return come_back(expected, now);
+                    }
                 }
-                turns.join(End::Back, waiter(), now)
+                turns.join(end, waiter(), now)
             }
             _ if turns.pause.end(now).is_none() || turns.pace.has_stalled() => return Next::Go,
             _ => turns.join(End::Front, waiter(), now),

@@ -44,7 +44,10 @@ impl Attempt {
     #[inline]
     pub(crate) fn first(limits: &CallLimits) -> Self {
         let resend = if limits.own.carries_deadline { Resend::Offered } else { Resend::Unneeded };
-        Self { signals: Signals { attempt: 1, resend, notice: None }, repeat: None }
+        Self {
+            signals: Signals { attempt: 1, resend, keeps_place: false, notice: None },
+            repeat: None,
+        }
     }
 
     /// One like this, to be paid for and advanced while this one is still out.
@@ -78,6 +81,11 @@ impl Attempt {
         if self.may_be_resent() {
             self.signals.resend = Resend::Offered;
         }
+    }
+
+    /// Says whether the next attempt goes to the front of a cooldown's queue.
+    pub(crate) fn keep_place(&mut self, keeps: bool) {
+        self.signals.keeps_place = keeps;
     }
 
     /// Ends its span, and refunds what was paid for an attempt that will not be sent.

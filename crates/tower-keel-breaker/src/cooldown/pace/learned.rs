@@ -37,6 +37,15 @@ const OUTGROWN: f64 = 16.0;
 /// A trial's pace, as a multiple of the best average, and its length.
 const TRIAL_PACE: f64 = 3.0;
 const TRIAL_STRETCHES: u32 = 4;
+/// Growth by calls is slow for a client that others have crowded out of a shared limit. So the pace also
+/// doubles in this time: at once up to half of its peak, and further after `PATIENCE` with no 429.
+const DOUBLING_TIME: f64 = 5.0;
+const PATIENCE: f64 = 30.0;
+/// Under a slow limit that has held, the patience is longer: up to what so many plateaus take at the
+/// peak, or at a call a second.
+const PATIENCE_PLATEAUS: f64 = 3.0;
+const PEAK_HALF_LIFE: f64 = 120.0;
+const SLOWEST_PACE: f64 = 0.05;
 /// A queue may move this much faster than the estimate says.
 const OPTIMISM: f64 = 1.5;
 
@@ -58,6 +67,10 @@ pub(super) struct Learned {
     /// The pace rises from here no faster than 429s can come back to stop it.
     safe: f64,
     growth_time: f64,
+    /// The highest average, fading.
+    peak: f64,
+    /// When the first call of this stretch went.
+    first_taken: Option<Instant>,
     /// The calls of this stretch.
     taken: f64,
     last_taken: Option<Instant>,
@@ -95,6 +108,8 @@ impl Learned {
             plateau: FIRST_PLATEAU,
             safe: history.rate / 2.0,
             growth_time: GROWTH_TIME,
+            peak: 0.0,
+            first_taken: None,
             taken: 0.0,
             last_taken: None,
             gap: None,
@@ -115,7 +130,7 @@ impl Learned {
     /// The rate that a queue can be expected to move at, at best.
     pub(super) fn expected(&self) -> Option<f64> {
         let has_held = self.measured.is_some() && self.plateau.max(self.taken) > FIRST_PLATEAU;
-        has_held.then(|| OPTIMISM * self.estimate.max(self.pace()))
+        has_held.then(|| OPTIMISM * self.estimate.max(self.pace()).max(self.peak))
     }
 
     pub(super) fn is_outgrown(&self) -> bool {
@@ -128,6 +143,7 @@ impl Learned {
             let gap = at.saturating_duration_since(last).as_secs_f64();
             self.gap = Some(self.gap.map_or(gap, |mean| mean + (gap - mean) / 4.0));
         }
+        self.first_taken.get_or_insert(at);
         self.due = self.after_a_gap(at);
         self.taken += 1.0;
     }
@@ -142,6 +158,7 @@ impl Learned {
         self.estimate = likely.max(average);
         self.safe = average.max(self.estimate / 2.0);
         measured.best = best.max(average);
+        self.peak = average.max(self.peak * (-stretch.time.as_secs_f64() / PEAK_HALF_LIFE).exp2());
         if self.estimate < best / 2.0 {
             (self.estimate, self.safe) = (TRIAL_PACE * best, TRIAL_PACE * best);
             (measured.calls, measured.best) = (0.0, 0.0);
@@ -149,7 +166,8 @@ impl Learned {
         }
         let loss = feedback + stretch.blocked.max(throttling.blocked_for()).as_secs_f64();
         let longest = (PLATEAU_PER_LOSS * loss * self.estimate).max(USUAL_PLATEAU);
-        self.plateau = self.plateau.max(calls).min(longest);
+        let kept = self.plateau.min(USUAL_PLATEAU.max(2.0 * calls));
+        self.plateau = kept.max(calls).min(longest);
         self.measured = Some(measured);
     }
 
@@ -174,7 +192,7 @@ impl Learned {
             self.plateau = calls.max(FIRST_PLATEAU);
         }
         self.growth_time = (GROWTH_ROUND_TRIPS * feedback).max(GROWTH_TIME);
-        (self.taken, self.last_taken, self.gap) = (0.0, None, None);
+        (self.taken, self.first_taken, self.last_taken, self.gap) = (0.0, None, None, None);
         self.due = self.after_a_gap(last_sent);
     }
 
@@ -195,7 +213,9 @@ impl Learned {
         let calls = stretch.accepted as f64;
         let pace = self.pace_after(calls).min(self.gap.map_or(f64::INFINITY, f64::recip));
         match stretch.began {
-            Began::AtOnce if calls > self.plateau => average + TOWARDS_PACE * (pace - average),
+            Began::AtOnce if calls > self.plateau || pace > (1.0 + DIP) * self.estimate => {
+                average + TOWARDS_PACE * (pace - average)
+            }
             Began::AtOnce => average,
             Began::AfterProbes if calls <= 2.0 => average,
             _ => pace * (1.0 - SMALL_BUCKET / calls).clamp(0.5, 0.9),
@@ -204,7 +224,14 @@ impl Learned {
 
     fn pace_after(&self, calls: f64) -> f64 {
         let ceiling = self.safe + (2.0 + calls) / self.growth_time;
-        ceiling.min(self.estimate * (1.0 + DIP * (calls / self.plateau - 1.0).powi(3)))
+        let by_calls = self.estimate * (1.0 + DIP * (calls / self.plateau - 1.0).powi(3));
+        let span = self.first_taken.zip(self.last_taken);
+        let age = span.map_or(0.0, |(first, last)| (last - first).as_secs_f64());
+        let doubled = |time: f64| self.estimate * (time / DOUBLING_TIME).exp2();
+        let plateau_time = self.plateau.min(USUAL_PLATEAU) / self.peak.max(1.0);
+        let patience = PATIENCE.max(PATIENCE_PLATEAUS * plateau_time);
+        let by_time = doubled(age).min(self.peak / 2.0).max(doubled(age - patience));
+        ceiling.min(by_calls.max(by_time).max(SLOWEST_PACE))
     }
 
     fn after_a_gap(&self, start: Instant) -> Instant {

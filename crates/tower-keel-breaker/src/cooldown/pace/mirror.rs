@@ -14,6 +14,9 @@ use super::{super::pause::LONGEST_PAUSE, Stamp};
 
 /// A reset in whole seconds may have been rounded up by this much.
 const ROUNDING: Duration = Duration::from_secs(1);
+/// A window may open a little late, or slide. So until a reading confirms it, its calls are spread over
+/// this time, in which a 429 can stop the rest.
+const REOPENING: Duration = Duration::from_secs(2);
 /// In the tokens that a call takes, each older reading counts this much of the next.
 const FADING: f64 = 0.95;
 /// Calls differ in their tokens, so there must be enough for this many average ones.
@@ -28,6 +31,8 @@ pub(super) struct Mirror {
     level: (f64, Instant),
     /// The end of a window.
     resets: Instant,
+    /// The least time between two calls.
+    spacing: Duration,
     /// The fading sums of the tokens used between readings, and of the calls that used them.
     used: (f64, f64),
 }
@@ -55,6 +60,7 @@ impl Mirror {
             read_by,
             level: (reading.remaining, read_by.at),
             resets: after(counted, reading.reset.min(LONGEST_PAUSE)),
+            spacing: Duration::ZERO,
             used: earlier.map_or((0.0, 0.0), |earlier| earlier.used_until(&reading, read_by)),
         };
         let refilled = mirror.per_second() * (now - read_by.at).as_secs_f64();
@@ -73,7 +79,7 @@ impl Mirror {
         let (level, as_of) = self.level;
         let missing = (margin * self.price()?).min(self.capacity()) - level;
         match self.reading.refill {
-            _ if missing <= 0.0 => None,
+            _ if missing <= 0.0 => Some(after(as_of, self.spacing)).filter(|&due| due > as_of),
             Refill::Window => Some(self.resets),
             Refill::Bucket => {
                 let wait = scale(Duration::from_secs(1), missing / self.per_second());
@@ -86,6 +92,7 @@ impl Mirror {
         let (mut level, as_of) = self.level;
         level += self.per_second() * at.saturating_duration_since(as_of).as_secs_f64();
         if self.reading.refill == Refill::Window && at >= self.resets {
+            self.spacing = REOPENING.min(self.reading.reset / 8).div_f64(self.capacity());
             // The next reading will tell when this window really ends.
             (level, self.resets) =
                 (self.capacity(), after(at, self.reading.reset.min(LONGEST_PAUSE)));

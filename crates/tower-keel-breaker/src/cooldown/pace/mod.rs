@@ -100,7 +100,10 @@ impl Pace {
             .last_needed
             .max(self.latest_due())
             .is_some_and(|last| now > after(last, FORGOTTEN_AFTER));
-        if is_old || self.learned.as_ref().is_some_and(Learned::is_outgrown) {
+        // The callers of a stalled server go at any pace, which shows nothing about its limit.
+        let is_outgrown =
+            self.learned.as_ref().is_some_and(Learned::is_outgrown) && !self.has_stalled();
+        if is_old || is_outgrown {
             (self.throttling, self.learned) = (None, None);
         }
         if is_old {
@@ -165,8 +168,8 @@ impl Pace {
         self.last_heard = stamp.number;
         let since = sent.saturating_sub(stamp.number);
         for (mirror, reading) in self.mirrors.iter_mut().zip(readings) {
-            let Some(reading) = reading else { continue };
             let earlier = mirror.take();
+            let Some(reading) = reading else { continue };
             if queued > 0 || is_running_out(&reading, since) {
                 *mirror = Some(Mirror::new(reading, stamp, since, earlier.as_ref(), now));
                 self.last_needed = self.last_needed.filter(|_| earlier.is_some()).or(Some(now));

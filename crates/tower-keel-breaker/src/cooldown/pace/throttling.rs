@@ -125,7 +125,8 @@ impl Throttling {
 
     pub(super) fn take(&mut self, at: Instant) {
         if std::mem::take(&mut self.is_probing) {
-            self.resumes = after(at, self.feedback);
+            // A little longer than the last 429 took, so that the next is back in time.
+            self.resumes = after(at, self.feedback + self.feedback / 4);
         }
     }
 

@@ -89,6 +89,8 @@ pub struct Signals {
     /// The attempt's number, counted from 1.
     pub attempt: u32,
     pub resend: Resend,
+    /// The attempt before got a [`Turn`] that keeps its place.
+    pub keeps_place: bool,
     /// Goes with the outcome of this poll. Boxed, since it is rare.
     pub notice: Option<Box<Notice>>,
 }
@@ -109,6 +111,8 @@ pub struct Turn {
     pub at: Instant,
     /// The server lets calls through, so waiting will get this one through too.
     pub is_moving: bool,
+    /// The attempt had waited in the queue, so the next need not start at its back.
+    pub keeps_place: bool,
 }
 
 /// A request that says how much time is left goes out of date while a cooldown holds it. The

@@ -38,6 +38,7 @@ impl SenderScope {
             if let Layer::Sender(place, told) = frame.layers.push(Layer::is_sender, empty) {
                 (place.role, place.caller) = (self.role, self.caller);
                 (told.attempt, told.resend) = (signals.attempt, signals.resend);
+                told.keeps_place = signals.keeps_place;
                 self.move_passed_to(place);
             }
             mem::replace(&mut frame.caller, Caller::Future)

@@ -83,6 +83,11 @@ impl Recipient {
         self.signal(|signals| signals.resend == Resend::Made)
     }
 
+    /// Whether this attempt follows one that was throttled after waiting its turn.
+    pub fn keeps_place(&mut self) -> bool {
+        self.signal(|signals| signals.keeps_place)
+    }
+
     fn signal<R: Default>(&mut self, action: impl FnOnce(&mut Signals) -> R) -> R {
         self.locate();
         let Self::At(at) = *self else { return R::default() };
