@@ -257,7 +257,7 @@ async fn a_limit_is_gone_when_its_headers_are() {
     let (client, start) = (presets::llm().layer(provider), Instant::now());
     batch(&client, 1).await;
     assert_eq!(batch(&client, 300).await, [200; 300]);
-    assert!((secs(1)..secs(2)).contains(&start.elapsed()), "{:?}", start.elapsed());
+    assert!((secs(2)..secs(3)).contains(&start.elapsed()), "{:?}", start.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -19,8 +19,11 @@ const ROUNDING: Duration = Duration::from_secs(1);
 const REOPENING: Duration = Duration::from_secs(2);
 /// In the tokens that a call takes, each older reading counts this much of the next.
 const FADING: f64 = 0.95;
-/// Calls differ in their tokens, so there must be enough for this many average ones.
-const TOKEN_MARGIN: f64 = 2.0;
+/// A bucket must hold enough for this many calls. They differ in their tokens, and other clients of the
+/// same limit must find something left.
+const MARGIN: f64 = 2.0;
+/// But for no more than this share of a small bucket, which must not overflow.
+const MARGIN_SHARE: f64 = 0.25;
 
 #[derive(Debug)]
 pub(super) struct Mirror {
@@ -75,9 +78,12 @@ impl Mirror {
     }
 
     pub(super) fn due(&self) -> Option<Instant> {
-        let margin = if self.reading.unit == Unit::Tokens { TOKEN_MARGIN } else { 1.0 };
-        let (level, as_of) = self.level;
-        let missing = (margin * self.price()?).min(self.capacity()) - level;
+        let (price, (level, as_of)) = (self.price()?, self.level);
+        let needed = match self.reading.refill {
+            Refill::Bucket => (MARGIN * price).min(MARGIN_SHARE * self.capacity()).max(price),
+            Refill::Window => price,
+        };
+        let missing = needed.min(self.capacity()) - level;
         match self.reading.refill {
             _ if missing <= 0.0 => Some(after(as_of, self.spacing)).filter(|&due| due > as_of),
             Refill::Window => Some(self.resets),
