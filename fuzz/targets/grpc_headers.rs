@@ -6,7 +6,8 @@ use std::{convert::Infallible, time::Duration};
 use http::{Request, Response};
 use tonic::body::Body;
 use tower::{ServiceBuilder, ServiceExt};
-use tower_keel::{DeadlineLayer, RetryLayer, RetryPolicy, grpc::Grpc, protocol::RequestTimeout};
+use tower_keel::{DeadlineLayer, RetryLayer, RetryPolicy, grpc::Grpc};
+use tower_keel_core::internal::protocol::RequestTimeout;
 use tower_keel_fuzz::{headers, run};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
