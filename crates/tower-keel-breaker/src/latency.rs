@@ -1,11 +1,12 @@
 //! How long a backend's recent successes took, kept without a lock.
 
-use std::time::Duration;
-
-use tower_keel_core::internal::{
-    sync::{AtomicU64, Ordering::Relaxed},
-    time::Instant,
+// Not loom's atomics: any order of these is allowed, and there are too many for it to try.
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
 };
+
+use tower_keel_core::internal::time::Instant;
 
 /// Each faster success takes this part off the estimate, so it follows the slower ones.
 const DECAY: u64 = 16;
