@@ -11,15 +11,16 @@ use tower_keel::{BoxError, CircuitBreaker, Retrier, RetryBudget, RetryPolicy, on
 fn main() -> Result<(), BoxError> {
     let address = start_store()?;
     let policy = RetryPolicy::builder()
-        .on_retry(|retry| {
-            println!("attempt {} failed, waiting {:.0?}", retry.attempt(), retry.delay())
+        .on_retry_error(|retry, error| {
+            println!("attempt {} failed: {error}; waiting {:.0?}", retry.attempt(), retry.delay())
         })
         .build()?;
-    let retrier =
-        Retrier::new(on_error(|error: &io::Error| error.kind() == ErrorKind::ResourceBusy))
-            .policy(policy)
-            .budget(RetryBudget::default())
-            .breaker(CircuitBreaker::default().circuit(address));
+    // A busy store is worth a retry, and is well. Any other error counts against it.
+    let is_busy = |error: &io::Error| error.kind() == ErrorKind::ResourceBusy;
+    let retrier = Retrier::new(on_error(is_busy).unwell_if(move |error| !is_busy(error)))
+        .policy(policy)
+        .budget(RetryBudget::default())
+        .breaker(CircuitBreaker::default().circuit(address));
 
     // This form needs no runtime. `run` is the same for a closure that returns a future.
     println!("the store answered {:?}", retrier.run_blocking(|| read_value(address))?);

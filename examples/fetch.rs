@@ -1,7 +1,7 @@
 //! A small curl on the default stack.
 //!
 //! ```text
-//! cargo run --example fetch -- [-X METHOD] [-H 'Name: value']... [-d BODY] URL
+//! cargo run --example fetch -- [-X METHOD] [-H 'Name: value']... [-d BODY] [--resume] URL
 //! ```
 
 mod logging;
@@ -19,8 +19,11 @@ use reqwest::{
     header::{HeaderName, HeaderValue},
     redirect,
 };
-use tower::{BoxError, ServiceBuilder, ServiceExt};
-use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, http::Http};
+use tower::{BoxError, Layer, ServiceBuilder, ServiceExt};
+use tower_keel::{
+    CircuitBreakerLayer, RetryBudgetLayer, RetryLayer,
+    http::{Http, ResumeLayer},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -38,6 +41,9 @@ struct Args {
     /// The request body
     #[arg(short = 'd', long = "data", allow_hyphen_values = true)]
     body: Option<String>,
+    /// Carry on with a GET whose body is cut or stalls
+    #[arg(long)]
+    resume: bool,
     /// An http or https URL
     #[arg(value_parser = parse_url)]
     url: Url,
@@ -80,7 +86,10 @@ async fn fetch(args: Args) -> Result<StatusCode, BoxError> {
         .layer(CircuitBreakerLayer::new(Http::client()).per_host())
         .timeout(TIMEOUT)
         .service(http);
-    let mut response = client.oneshot(request.build()?).await?;
+    let mut response = match args.resume {
+        true => ResumeLayer::new(Http::client()).layer(client).oneshot(request.build()?).await?,
+        false => client.oneshot(request.build()?).await?,
+    };
 
     let mut stdout = io::stdout();
     while let Some(chunk) = response.chunk().await? {
@@ -97,6 +106,8 @@ fn describe(error: BoxError) -> String {
         Err(other) => other,
     };
     let causes = iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
+    let causes = causes
+        .filter(|cause| cause.downcast_ref::<reqwest::Error>().is_none_or(|it| it.url().is_none()));
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 

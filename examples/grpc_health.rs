@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! cargo run --example grpc_health -- URL [--service-config FILE] [--calls N] [--timeout-ms N]
+//!     [--retry-trailers]
 //! ```
 
 mod logging;
@@ -22,10 +23,10 @@ use tonic::{
     transport::{Channel, Uri},
 };
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, Layer, ServiceBuilder};
 use tower_keel::{
-    CircuitBreakerLayer, RetryBudgetLayer, RetryLayer,
-    grpc::{Grpc, ServiceConfig},
+    CircuitBreakerLayer, HedgeLayer, RetryBudgetLayer, RetryLayer,
+    grpc::{AwaitMessageLayer, Grpc, ServiceConfig},
 };
 
 /// Makes health checks one after another on one channel, and prints each one's final code.
@@ -45,6 +46,9 @@ struct Args {
     /// The deadline of each check, over all its attempts
     #[arg(long, value_name = "N")]
     timeout_ms: Option<u32>,
+    /// Also retry a check that fails after its headers
+    #[arg(long)]
+    retry_trailers: bool,
 }
 
 #[tokio::main]
@@ -63,9 +67,11 @@ async fn main() -> ExitCode {
 async fn run(args: &Args) -> Result<(), BoxError> {
     // Lazily, so that a failed connect is an attempt like any other.
     let channel = Channel::builder(args.url.clone()).connect_lazy();
+    let awaited = args.retry_trailers.then_some("grpc.health.v1.Health/Check");
+    let channel = AwaitMessageLayer::new(awaited)?.layer(channel);
     if let Some(path) = &args.service_config {
-        let config = read_config(path).map_err(|error| format!("{}: {error}", path.display()))?;
-        return check(ServiceBuilder::new().layer(config.to_layer()).service(channel), args).await;
+        let layers = read_config(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        return check(ServiceBuilder::new().layer(layers).service(channel), args).await;
     }
     let stack = ServiceBuilder::new()
         .layer(RetryBudgetLayer::default())
@@ -91,8 +97,8 @@ async fn check(
     Ok(())
 }
 
-fn read_config(path: &Path) -> Result<ServiceConfig, BoxError> {
-    Ok(fs::read_to_string(path)?.parse()?)
+fn read_config(path: &Path) -> Result<(RetryLayer<Grpc>, HedgeLayer<Grpc>), BoxError> {
+    Ok(fs::read_to_string(path)?.parse::<ServiceConfig>()?.to_layers()?)
 }
 
 fn parse_url(text: &str) -> Result<Uri, &'static str> {

@@ -46,7 +46,6 @@ fn a_success_allocates_nothing() {
     assert_eq!(allocations(keyed.layer(inner), || 7), 0);
 }
 
-// One test, since the first `RetryOptions` changes how the whole process reads reqwest's requests.
 #[test]
 fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried() {
     fn client<Req>() -> impl Service<Req> + Clone
@@ -55,14 +54,17 @@ fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried(
     {
         presets::client().layer(service_fn(|_| ready(Ok::<_, Infallible>(Response::new(())))))
     }
-    // Once copied, a header's bytes are shared, so later copies allocate no more for them.
-    let (plain, of_reqwest) =
-        (eight_headers(), reqwest::Request::try_from(eight_headers().map(|()| "body")).unwrap());
-    let (plain, of_reqwest) = (|| plain.clone(), || of_reqwest.try_clone().unwrap());
-    drop((plain(), of_reqwest()));
-    let copies =
-        [measure(|| drop(plain())), measure(|| drop(of_reqwest()))].map(|heap| heap.count_total);
-    assert_eq!([allocations(client(), plain), allocations(client(), of_reqwest)], copies);
+    let of_reqwest = || {
+        let body = bytes::Bytes::from_static(b"body");
+        reqwest::Request::try_from(eight_headers().map(|()| body)).unwrap()
+    };
+    // Once copied, a URI's bytes are shared, so later copies allocate no more for them.
+    let plain = {
+        let request = eight_headers();
+        move || request.clone()
+    };
+    // One for the headers. reqwest makes four to copy the rest of a request.
+    assert_eq!([allocations(client(), &plain), allocations(client(), of_reqwest)], [1, 5]);
 
     let once = RetryOptions::new().max_retries(0);
     let plain_once = || {
@@ -71,7 +73,7 @@ fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried(
         request
     };
     assert_eq!(allocations(client(), plain_once), 0);
-    assert_eq!(allocations(client(), of_reqwest), copies[1] + 7);
+    assert_eq!(allocations(client(), of_reqwest), 5, "only a request with options pays for them");
 }
 
 #[test]
@@ -102,7 +104,7 @@ async fn futures_stay_small() {
     let sizes = [size_of_val(&numbers.call(7)), size_of_val(&requests.call(eight_headers()))];
     println!("{sizes:?}");
     let stopwatch = if cfg!(feature = "metrics") { 16 } else { 0 };
-    assert!(sizes[0] <= 256 + stopwatch && sizes[1] <= 496 + stopwatch);
+    assert!(sizes[0] <= 256 + stopwatch && sizes[1] <= 464 + stopwatch);
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,6 +11,8 @@ use std::{
 };
 
 use recloser::{AnyError, AsyncRecloser, Recloser, RecloserFuture};
+use reqwest_middleware::{ClientBuilder, Middleware, Next};
+use reqwest_retry::{RetryTransientMiddleware, policies::ExponentialBackoff};
 use tokio::time::{Sleep, sleep};
 use tower::{
     Layer, Service,
@@ -103,4 +105,32 @@ where
         .budget(RetryBudgetBuilder::new().aimd().build().unwrap())
         .retry_on(|error| !error.is_circuit_open());
     retry.build().layer(breaker.layer(inner))
+}
+
+pub fn empty_response(request: reqwest::Request) -> reqwest::Response {
+    drop(std::hint::black_box(request));
+    http::Response::new("").into()
+}
+
+/// reqwest-retry, above a middleware that answers in place of the network.
+pub fn reqwest_retry() -> impl Service<reqwest::Request> + Clone + Send {
+    struct Answer;
+
+    #[async_trait::async_trait]
+    impl Middleware for Answer {
+        async fn handle(
+            &self,
+            request: reqwest::Request,
+            _: &mut http::Extensions,
+            _: Next<'_>,
+        ) -> reqwest_middleware::Result<reqwest::Response> {
+            Ok(empty_response(request))
+        }
+    }
+
+    let client = reqwest::Client::new();
+    let policy = ExponentialBackoff::builder().build_with_max_retries(3);
+    let client = ClientBuilder::new(client).with(RetryTransientMiddleware::new_with_policy(policy));
+    let client: &_ = Box::leak(Box::new(client.with(Answer).build()));
+    tower::service_fn(move |request| client.execute(request))
 }

@@ -1,6 +1,7 @@
 //! Timing two contestants in turns, so that both meet the same noise.
 
 use std::{
+    env,
     future::poll_fn,
     hint::black_box,
     pin::pin,
@@ -12,10 +13,13 @@ use std::{
 
 use tokio::{runtime, time::Instant};
 use tower::Service;
+use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer};
 
 const WARM_UP: usize = 5;
 const ROUNDS: usize = 31;
 const CALLS: u32 = 100_000;
+/// A turn of slow calls ends early.
+const LONGEST_TURN: Duration = Duration::from_millis(100);
 /// Requests are built so many at a time, off the clock.
 const BATCH: u32 = 100;
 
@@ -47,9 +51,10 @@ where
             let runtime = runtime::Builder::new_current_thread().enable_time().build().unwrap();
             let _inside = runtime.enter();
             start_line.wait();
-            let (mut elapsed, mut requests) = (Duration::ZERO, Vec::new());
-            for first in (0..CALLS).step_by(BATCH as usize) {
-                requests.extend((first..first + BATCH).map(request));
+            let (mut calls, mut elapsed, mut requests) = (0, Duration::ZERO, Vec::new());
+            while calls < CALLS && elapsed < LONGEST_TURN {
+                requests.extend((calls..calls + BATCH).map(request));
+                calls += BATCH;
                 let start = Instant::now();
                 for request in black_box(&mut requests).drain(..) {
                     match caller {
@@ -59,7 +64,7 @@ where
                 }
                 elapsed += start.elapsed();
             }
-            elapsed.as_secs_f64() * 1e9 / f64::from(CALLS)
+            elapsed.as_secs_f64() * 1e9 / f64::from(calls)
         };
         thread::scope(|scope| {
             let cores = core_affinity::get_core_ids().expect("the cores can be listed");
@@ -80,8 +85,30 @@ fn call<S: Service<Req>, Req>(service: &mut S, request: Req) {
     while black_box(&future.as_mut().poll(cx)).is_pending() {}
 }
 
+/// The default three.
+pub fn layers<P: Clone>(protocol: P) -> (RetryBudgetLayer, RetryLayer<P>, CircuitBreakerLayer<P>) {
+    (
+        RetryBudgetLayer::default(),
+        RetryLayer::new(protocol.clone()),
+        CircuitBreakerLayer::new(protocol),
+    )
+}
+
+pub fn heading() {
+    println!("| {:72} | ours  | other | ratio |", "Nanoseconds for each call");
+    println!("|{}|-------|-------|-------|", "-".repeat(74));
+}
+
+/// Measures and prints a row, if its `name` holds every word on the command line.
+pub fn row(name: &str, ours: Contestant, theirs: Contestant) {
+    if env::args().skip(1).all(|filter| filter.starts_with('-') || name.contains(&filter)) {
+        let [ours, theirs, ratio] = compare(&ours, &theirs);
+        println!("| {name:72} | {ours:5.0} | {theirs:5.0} | {ratio:5.2} |");
+    }
+}
+
 /// The medians of both times, and of their ratio.
-pub fn compare(ours: &Contestant, theirs: &Contestant) -> [f64; 3] {
+fn compare(ours: &Contestant, theirs: &Contestant) -> [f64; 3] {
     let rounds: Vec<_> = (0..WARM_UP + ROUNDS)
         .map(|_| (ours(), theirs()))
         .skip(WARM_UP)

@@ -4,7 +4,6 @@ use std::{convert::Infallible, time::Duration};
 
 use axum::{
     Router,
-    body::Body,
     extract::Request,
     http::{
         self, HeaderMap, HeaderName, StatusCode, Version,
@@ -12,14 +11,14 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use hyper::body::Incoming;
 use tower::{
     BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn, timeout::error::Elapsed,
 };
 use tower_keel::{
-    CircuitBreakerLayer, DeadlineExceeded, Rejected, RetryBudgetLayer, RetryLayer, VerdictKind,
-    config::Config,
+    DeadlineExceeded, Rejected, VerdictKind,
+    config::{Config, ConfigLayer},
     http::{Http, rejection_response},
+    presets::ClientPreset,
     protocol::Classify,
 };
 
@@ -27,53 +26,69 @@ use crate::upstream::Upstream;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn app(upstream: Upstream, config: Option<Config>) -> Result<Router, BoxError> {
-    let client = upstream.client()?;
-    Ok(match config {
-        Some(config) => forward(
-            upstream,
-            config.or_attempt_deadline(ATTEMPT_TIMEOUT).to_layer(Http::client()).layer(client),
-        ),
-        None => forward(
-            upstream,
-            ServiceBuilder::new()
-                .layer(RetryBudgetLayer::default())
-                .layer(RetryLayer::new(Http::client()))
-                .layer(CircuitBreakerLayer::new(Http::client()).per_host())
-                .timeout(ATTEMPT_TIMEOUT)
-                .service(client),
-        ),
-    })
+pub type Layers = ConfigLayer<Http, Request>;
+
+pub fn layers(config: Config) -> Layers {
+    config.or_attempt_deadline(ATTEMPT_TIMEOUT).to_layer(Http::client())
+}
+
+/// With no config file the layers need no boxing.
+pub fn plain(upstream: Upstream, preset: &ClientPreset) -> Result<Router, BoxError> {
+    let client =
+        ServiceBuilder::new().layer(preset).timeout(ATTEMPT_TIMEOUT).service(upstream.client()?);
+    Ok(forward(Some(upstream), client))
+}
+
+pub fn configured(upstream: Upstream, layers: &Layers) -> Result<Router, BoxError> {
+    let client = layers.layer(upstream.client()?);
+    Ok(forward(Some(upstream), client))
+}
+
+pub fn failover(
+    equals: &[Upstream],
+    fallbacks: &[Upstream],
+    layers: &Layers,
+) -> Result<Router, BoxError> {
+    let mut members = Vec::new();
+    for (priority, group) in [(0, equals), (1, fallbacks)] {
+        for upstream in group {
+            members.push(upstream.member(members.len() + 1)?.priority(priority));
+        }
+    }
+    Ok(forward(None, layers.failover(members)?))
 }
 
 pub fn bare(upstream: Upstream) -> Result<Router, BoxError> {
     let client = ServiceBuilder::new().timeout(ATTEMPT_TIMEOUT).service(upstream.client()?);
-    Ok(forward(upstream, client))
+    Ok(forward(Some(upstream), client))
 }
 
-fn forward<S>(upstream: Upstream, client: S) -> Router
+/// With no `upstream`, the client chooses one.
+fn forward<S>(upstream: Option<Upstream>, client: S) -> Router
 where
-    S: Service<Request, Response = Response<Incoming>, Error = BoxError, Future: Send>
+    S: Service<Request, Response = Response, Error = BoxError, Future: Send>
         + Clone
         + Send
         + Sync
         + 'static,
 {
     Router::new().fallback_service(service_fn(move |request| {
-        let call = outbound(request, &upstream).map(|request| client.clone().oneshot(request));
+        let call =
+            outbound(request, upstream.as_ref()).map(|request| client.clone().oneshot(request));
         async move {
             Ok::<_, Infallible>(match call {
-                Ok(call) => {
-                    call.await.map_or_else(failure, |response| inbound(response.map(Body::new)))
-                }
+                Ok(call) => call.await.map_or_else(failure, inbound),
                 Err(_) => StatusCode::BAD_REQUEST.into_response(),
             })
         }
     }))
 }
 
-fn outbound(mut request: Request, upstream: &Upstream) -> Result<Request, http::Error> {
-    *request.uri_mut() = upstream.locate(request.uri())?;
+fn outbound(mut request: Request, upstream: Option<&Upstream>) -> Result<Request, http::Error> {
+    *request.uri_mut() = match upstream {
+        Some(upstream) => upstream.locate(request.uri())?,
+        None => request.uri().path_and_query().map_or("/", |path| path.as_str()).try_into()?,
+    };
     *request.version_mut() = Version::HTTP_11;
     *request.extensions_mut() = Default::default();
     // `Transfer-Encoding` stays: without it hyper would drop the chunked body of a GET.

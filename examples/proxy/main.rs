@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cargo run --example proxy -- --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
-//!     [--config FILE] [--metrics ADDR]
+//!     [--upstream URL]... [--fallback URL]... [--config FILE] [--metrics ADDR] [--redis URL]
 //! ```
 
 mod forward;
@@ -16,30 +16,42 @@ mod upstream;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use axum::serve::ListenerExt;
+use axum::{Json, routing::get, serve::ListenerExt};
 use clap::Parser;
 use tokio::net::TcpListener;
 use tower::BoxError;
+use tower_keel::{StackHandle, config::Config, presets, redis::RedisStore};
 use upstream::Upstream;
 
-/// Forwards every request to one upstream, with retries, a circuit breaker and a retry budget.
+/// Forwards every request to an upstream, with retries, a circuit breaker and a retry budget.
 #[derive(Parser)]
 #[command(name = "proxy")]
 struct Args {
     /// The address to listen on, such as 127.0.0.1:8080
     #[arg(long, value_name = "ADDR")]
     listen: String,
-    /// The http or https URL to forward to
+    /// The http or https URL to forward to. Several take turns, and stand in for each other
+    #[arg(long, value_name = "URL", required = true)]
+    upstream: Vec<Upstream>,
+    /// A URL to forward to only when no upstream can answer. Several take turns. They get the callers'
+    /// credentials too
     #[arg(long, value_name = "URL")]
-    upstream: Upstream,
-    /// A TOML file of settings, such as examples/proxy/proxy.toml
+    fallback: Vec<Upstream>,
+    /// A TOML file of settings, such as examples/proxy/proxy.toml. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The address on which to serve Prometheus metrics, at /metrics
+    /// The address on which to serve Prometheus metrics at /metrics, and the circuits as JSON at /circuits
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
+    /// A Redis or Valkey URL. The budget and the file's cooldown are shared with every proxy that has the
+    /// same URL, and the same `name` in its file
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
+    /// How many proxies to assume until Redis has been reached
+    #[arg(long, value_name = "N", requires = "redis", default_value_t = 1)]
+    processes: u32,
     /// Forward with only the timeout, to measure what the other layers cost
-    #[arg(long, conflicts_with = "config")]
+    #[arg(long, conflicts_with_all = ["config", "redis"])]
     bare: bool,
 }
 
@@ -57,13 +69,34 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<(), BoxError> {
-    let config = args.config.as_deref().map(settings::read).transpose()?;
-    let app =
-        if args.bare { forward::bare(args.upstream) } else { forward::app(args.upstream, config) }?;
+    let mut config = args.config.as_deref().map_or(Ok(Config::default()), settings::read)?;
+    if let Some(url) = &args.redis {
+        let fleet = RedisStore::new(url).processes(args.processes).fleet();
+        config = config.shared(&fleet.map_err(|error| format!("--redis: {error}"))?);
+    }
+    let (preset, layers) = (presets::client(), forward::layers(config));
+    let (app, handle) = match (&args.upstream[..], &args.fallback[..]) {
+        ([only], []) if args.bare => (forward::bare(only.clone())?, None),
+        ([only], []) if args.config.is_none() && args.redis.is_none() => {
+            (forward::plain(only.clone(), &preset)?, Some(preset.handle()))
+        }
+        ([only], []) => (forward::configured(only.clone(), &layers)?, Some(layers.handle())),
+        _ if args.bare => return Err("--bare takes one upstream and no fallback".into()),
+        (equals, fallbacks) => {
+            (forward::failover(equals, fallbacks, &layers)?, Some(layers.handle()))
+        }
+    };
+    #[cfg(unix)]
+    if let Some(path) = &args.config {
+        settings::reload_on_sighup(path, move |config| layers.reload(config))?;
+    }
     if let Some(address) = &args.metrics {
         let listener = bind(address).await?;
         eprintln!("metrics on http://{}/metrics", listener.local_addr()?);
-        tokio::spawn(axum::serve(listener, metrics::install()?).into_future());
+        let circuits =
+            async move || Json(handle.iter().flat_map(StackHandle::circuits).collect::<Vec<_>>());
+        let pages = metrics::install()?.route("/circuits", get(circuits));
+        tokio::spawn(axum::serve(listener, pages).into_future());
     }
     let listener = bind(&args.listen).await?;
     eprintln!("listening on http://{}", listener.local_addr()?);

@@ -1,8 +1,10 @@
 use axum::{Router, extract::Request, http::StatusCode};
 use support::{server::*, *};
 
+use crate::forward::*;
+
 async fn proxy_to(upstream: &str) -> String {
-    serve(crate::forward::app(upstream.parse().unwrap(), None).unwrap()).await
+    serve(plain(upstream.parse().unwrap(), &tower_keel::presets::client()).unwrap()).await
 }
 
 #[tokio::test]
@@ -97,11 +99,43 @@ async fn a_config_file_applies_also_as_windows_saves_it() {
     for bytes in [text.as_bytes(), &utf16] {
         let (upstream, config) =
             (Upstream::statuses(&[503]).await, crate::settings::parse(bytes).unwrap());
-        let url =
-            serve(crate::forward::app(upstream.url.parse().unwrap(), Some(config)).unwrap()).await;
+        let url = serve(configured(upstream.url.parse().unwrap(), &layers(config)).unwrap()).await;
         for (path, total) in [("/", 3), ("/payments/7", 4)] {
             reqwest_client().get(format!("{url}{path}")).send().await.unwrap();
             assert_eq!(upstream.seen.count(), total);
         }
+    }
+}
+
+#[tokio::test]
+async fn upstreams_take_turns_and_the_fallback_waits_until_they_fail() {
+    let flaky = || Upstream::statuses(&[200, 200, 503]);
+    let (a, b, spare) = (flaky().await, flaky().await, Upstream::statuses(&[200]).await);
+    let [equals, fallbacks] = [&[&a, &b][..], &[&spare]]
+        .map(|group| group.iter().map(|it| it.url.parse().unwrap()).collect::<Vec<_>>());
+    let url = serve(failover(&equals, &fallbacks, &layers(Default::default())).unwrap()).await;
+
+    for (calls, expected) in [(4, [2, 2, 0]), (1, [3, 3, 1])] {
+        for _ in 0..calls {
+            let response = reqwest_client().get(&url).bearer_auth("caller").send().await;
+            assert_eq!(response.unwrap().status(), 200);
+        }
+        assert_eq!([&a, &b, &spare].map(|it| it.seen.count()), expected);
+    }
+    assert_eq!(spare.seen.all()[0].headers["authorization"], "Bearer caller");
+}
+
+#[test]
+fn a_bad_file_is_refused_with_the_place_and_without_the_password() {
+    for (text, expected) in [
+        ("[redis]\nurl = redis://:hunter2@a", "line 2: "),
+        ("[redis]\nurl = 'redis://:hunter2@a", "line 2: "),
+        ("redis.url = 'redis://:hunter2@a:b'", "redis.url"),
+        ("redis = 'redis://:hunter2@a'", "redis"),
+        ("redis.uri = 'redis://:hunter2@a'", "redis.uri"),
+        ("redis.url = ['redis://:hunter2@a']", "redis.url"),
+    ] {
+        let error = crate::settings::parse(text.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
     }
 }

@@ -5,13 +5,24 @@ use std::str::FromStr;
 use axum::{
     body::Body,
     http::{self, Uri, uri::Scheme},
+    response::Response,
 };
+use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
 use rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs};
+use tower::{BoxError, Layer, util::MapResponse};
+use tower_keel::{
+    Member,
+    http::{EndpointLayer, endpoint::Endpoint},
+};
+
+/// Its responses have axum's body, which a config file's `[buffer]` and `[resume]` need.
+type HttpClient =
+    MapResponse<Client<HttpsConnector<HttpConnector>, Body>, fn(Response<Incoming>) -> Response>;
 
 #[derive(Clone)]
 pub struct Upstream(Uri);
@@ -26,7 +37,16 @@ impl Upstream {
         Ok(Uri::from_parts(parts)?)
     }
 
-    pub fn client(&self) -> Result<Client<HttpsConnector<HttpConnector>, Body>, tower::BoxError> {
+    /// The upstream as the nth member of a failover.
+    pub fn member(&self, number: usize) -> Result<Member<Endpoint<HttpClient>>, BoxError> {
+        let url = self.0.to_string();
+        let endpoint = EndpointLayer::new(&url)?.forward_credentials();
+        // A name takes 63 bytes, and a path may hold a secret.
+        let name = format!("{number}-{:.55}", self.0.authority().map_or("", |host| host.as_str()));
+        Ok(Member::new(name, endpoint.layer(self.client()?)))
+    }
+
+    pub fn client(&self) -> Result<HttpClient, BoxError> {
         let (tls, crypto) = (HttpsConnectorBuilder::new(), aws_lc_rs::default_provider());
         let tls = if self.0.scheme() == Some(&Scheme::HTTPS) {
             tls.with_provider_and_platform_verifier(crypto)?
@@ -41,8 +61,9 @@ impl Upstream {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        Ok(Client::builder(TokioExecutor::new())
-            .build(tls.https_or_http().enable_http1().wrap_connector(tcp)))
+        let client = Client::builder(TokioExecutor::new())
+            .build(tls.https_or_http().enable_http1().wrap_connector(tcp));
+        Ok(MapResponse::new(client, |response| response.map(Body::new)))
     }
 }
 

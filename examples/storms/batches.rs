@@ -23,7 +23,7 @@ pub fn print_table(seed: u64) -> Result<(), BoxError> {
         ("windows, halved and then doubled", 1, changing(window.clone())),
         ("a bucket of 8, and a 429 takes 1 s", 1, bucket(8).refusing_after(secs(1))),
         ("windows, and a 429 takes 1 s", 1, window.refusing_after(secs(1))),
-        ("a bucket of 500, shared by 5 processes", 5, bucket(500)),
+        ("a bucket of 500, 5 processes with no store", 5, bucket(500)),
     ] {
         let tells = [Tells::Nothing, Tells::RetryAfter, Tells::Headers];
         let cells =

@@ -6,6 +6,7 @@
 
 mod batches;
 mod charts;
+mod fleets;
 mod stacks;
 
 use std::{fs, path::PathBuf, time::Duration};
@@ -112,6 +113,7 @@ fn main() -> Result<(), BoxError> {
     println!("shut out  from the end of the trouble until the last of those");
 
     batches::print_table(seed)?;
+    fleets::print_table(seed)?;
     println!("\n×  the time, against the shortest possible\n%  the 429s past the first wave");
 
     charts::overload(&out.join("metastable.svg"), seed)?;

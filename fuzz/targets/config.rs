@@ -1,4 +1,4 @@
-//! Any JSON as a config file, and some calls under one that is accepted.
+//! Any JSON as a config file, and some calls and reloads under one that is accepted.
 #![no_main]
 
 use std::{cell::Cell, fmt, future::ready};
@@ -20,10 +20,14 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let recovering = service_fn(|()| {
         ready(if ATTEMPTS.replace(ATTEMPTS.get() + 1) < 30 { Err(fmt::Error) } else { Ok(()) })
     });
-    let stack = config.to_layer(AnyError).layer(recovering);
+    let layer = config.to_layer(AnyError);
+    let stack = layer.layer(recovering);
     run(async {
-        for _ in 0..10 {
-            _ = stack.clone().oneshot(()).await;
+        for config in [&config, &Config::default(), &config] {
+            layer.reload(config);
+            for _ in 0..4 {
+                _ = stack.clone().oneshot(()).await;
+            }
         }
     });
 });

@@ -2,9 +2,12 @@
 
 mod calls;
 mod echo;
+mod failover;
 mod faults;
+mod hedging;
 mod server;
 mod service_config;
 mod tiers;
 mod timing;
+mod trailers;
 mod wrapped;

@@ -33,7 +33,7 @@ const HALF: &str = "HTTP/1.1 200 OK\r\ncontent-length: 8\r\n\r\nhalf";
 
 #[tokio::test]
 async fn a_cut_download_is_retried_only_with_the_layer_and_only_if_idempotent() {
-    let buffered = (retry(Http::client()), BufferResponseLayer::new(100)).layer(reqwest_client());
+    let buffered = (retry(Http::client()), BufferResponseLayer::new(4)).layer(reqwest_client());
     let response =
         send(&buffered, reqwest_request(Method::GET, &cut_once(HALF).await.0)).await.unwrap();
     assert_eq!(response.text().await.unwrap(), "ok");

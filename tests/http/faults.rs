@@ -180,3 +180,15 @@ async fn a_status_that_reqwest_turned_into_an_error_is_judged_as_the_status() {
         .unwrap_err();
     assert_eq!((error.status(), upstream.seen.count()), (Some(status(404)), 2));
 }
+
+#[tokio::test]
+async fn a_hook_finds_the_clients_own_error() {
+    let ((_port, url), found) = (closed_port(), Notes::default());
+    let notes = found.clone();
+    let policy = quick().max_attempts(2).on_retry_error(move |_, error| {
+        notes.add(error.find().map(reqwest::Error::is_connect));
+    });
+    let client = retry(Http::client()).policy(policy.build().unwrap()).layer(reqwest_client());
+    send(&client, reqwest_request(Method::GET, &url)).await.unwrap_err();
+    assert_eq!(found.all(), [Some(true)]);
+}

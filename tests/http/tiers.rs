@@ -7,7 +7,9 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderName, Method};
 use support::{server::*, *};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_keel::{DeadlineLayer, HedgeLayer, NoRetrySignalLayer, http::Http};
+use tower_keel::{DeadlineLayer, Failover, HedgeLayer, NoRetrySignalLayer, RetryLayer, http::Http};
+
+use crate::failover::members;
 
 const LEFT: HeaderName = HeaderName::from_static("x-time-left-ms");
 
@@ -123,7 +125,7 @@ async fn a_retry_with_no_hooks_passes_on_a_signal_that_it_got_at_once() {
         answer(http::Response::builder().header("x-should-retry", "false"))
     });
     let handler = service_fn(async |request| {
-        tower_keel::RetryLayer::new(Http::client()).layer(backend).oneshot(request).await?;
+        RetryLayer::new(Http::client()).layer(backend).oneshot(request).await?;
         answer(http::Response::builder())
     });
     let server = NoRetrySignalLayer::new(Http::server()).layer(handler);
@@ -131,4 +133,20 @@ async fn a_retry_with_no_hooks_passes_on_a_signal_that_it_got_at_once() {
         server.oneshot(http::Request::new(())).await.unwrap().headers()["x-should-retry"],
         "false"
     );
+}
+
+#[tokio::test]
+async fn a_call_that_failed_on_two_members_carries_the_signal_though_it_was_not_retried() {
+    let failing = Upstream::statuses(&[503]).await;
+    let failover = Failover::new(Http::client(), members(&[&failing.url, &failing.url])).unwrap();
+    let once = RetryLayer::new(Http::client()).policy(quick().max_attempts(1).build().unwrap());
+    let client = once.layer(failover);
+    let handler = service_fn(async |_: http::Request<()>| {
+        send(&client, reqwest_request(Method::GET, "http://any/")).await?;
+        Ok::<_, tower::BoxError>(http::Response::builder().status(500).body(())?)
+    });
+    let server = NoRetrySignalLayer::new(Http::server()).layer(handler);
+    let response = server.oneshot(http::Request::new(())).await.unwrap();
+    assert_eq!(response.headers()["x-should-retry"], "false");
+    assert_eq!(failing.seen.count(), 2);
 }

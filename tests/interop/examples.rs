@@ -10,6 +10,7 @@ async fn the_short_examples_do_what_they_say() {
     };
     let examples = [
         ("llm", "not retryable on attempt 1"),
+        ("gateway", r#"{"name":"default","key":"first","state":"open"}"#),
         ("batch", "presets::llm()      0 "),
         ("axum_routes", "GET /reports/3: 503"),
         ("middleware", "200 OK on attempt 3"),

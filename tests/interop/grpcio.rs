@@ -48,6 +48,23 @@ fn config(service: &str, attempts: u32, throttling: Option<Value>) -> Value {
 
 #[tokio::test]
 #[ignore = "needs Python with grpcio, and the built examples"]
+async fn a_failure_after_grpcios_headers_is_retried_only_on_request() {
+    for (flags, script, code, attempts) in [
+        (&[][..], "LATE,OK", "UNAVAILABLE", 1),
+        (&["--retry-trailers"], "LATE,LATE,OK", "OK", 3),
+        (&["--retry-trailers"], "LATE:-1,OK", "UNAVAILABLE", 1),
+    ] {
+        let ours = run(script, |port| {
+            let mut client = example("grpc_health");
+            client.arg(format!("http://127.0.0.1:{port}")).args(flags);
+            client
+        });
+        assert_eq!(ours.await, (code.to_owned(), attempts), "{script}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Python with grpcio, and the built examples"]
 async fn grpcio_and_we_get_the_same_codes_and_attempt_counts() {
     const HEALTH: &str = "grpc.health.v1.Health";
     let plain = || config(HEALTH, 4, None);

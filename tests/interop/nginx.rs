@@ -1,10 +1,17 @@
-use std::{fs, net::SocketAddr};
+use std::{
+    fs,
+    hash::{DefaultHasher, Hasher},
+    io::Write,
+    net::SocketAddr,
+    process::Stdio,
+};
 
 use futures_util::future::join_all;
 use http::Method;
 use support::{server::*, *};
 use tempfile::TempDir;
 use tokio::{
+    io::AsyncReadExt,
     process::{Child, Command},
     time::sleep,
 };
@@ -121,4 +128,44 @@ async fn a_restart_under_load_fails_no_get() {
 
     assert_eq!((stats.successes(), stats.failures()), (4000, 0));
     assert!(stats.retries() >= 8);
+}
+
+#[tokio::test]
+#[ignore = "needs nginx, Linux and the built examples"]
+async fn a_256_mib_file_arrives_whole_in_under_40_mb_while_nginx_is_killed_again_and_again() {
+    const MIB: usize = 1 << 20;
+    let nginx = Nginx::configure().await;
+    let (mut file, mut expected) =
+        (fs::File::create(nginx.home.path().join("big")).unwrap(), DefaultHasher::new());
+    let mut block: Vec<u8> =
+        (0..MIB as u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+    for _ in 0..256 {
+        block.rotate_left(4099);
+        file.write_all(&block).unwrap();
+        expected.write(&block);
+    }
+    let mut running = nginx.start().await;
+    let mut fetch = example("fetch");
+    fetch
+        .args(["--resume", nginx.get("/big").url().as_str()])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut fetch = fetch.spawn().unwrap();
+
+    let (mut output, mut hash, mut peak) = (fetch.stdout.take().unwrap(), DefaultHasher::new(), 0);
+    for done in 1..=256 {
+        soon(output.read_exact(&mut block)).await.unwrap();
+        hash.write(&block);
+        if done % 48 == 0 {
+            peak = memory(fetch.id().unwrap(), "VmHWM");
+            running.kill().await.unwrap();
+            running = nginx.start().await;
+        }
+    }
+    assert_eq!(output.read(&mut block).await.unwrap(), 0);
+    let end = fetch.wait_with_output().await.unwrap();
+    let cuts = String::from_utf8_lossy(&end.stderr).matches("response body cut").count();
+    println!("{cuts} cuts, and {peak} KiB of memory at most");
+    assert!(end.status.success() && hash.finish() == expected.finish());
+    assert!(cuts >= 4 && peak * 1024 < 40_000_000);
 }

@@ -1,7 +1,11 @@
 use std::{env, net::SocketAddr};
 
 use support::{ms, server::*};
-use tokio::{net::TcpStream, process::Command, time::sleep};
+use tokio::{
+    net::TcpStream,
+    process::{Child, Command},
+    time::sleep,
+};
 
 /// A loopback address that was free just now, for a program that must be told one.
 pub async fn free_address() -> SocketAddr {
@@ -24,6 +28,12 @@ pub fn example(name: &str) -> Command {
     let mut command = Command::new(path);
     command.kill_on_drop(true);
     command
+}
+
+/// Sends a signal such as `HUP`.
+pub fn signal(child: &Child, name: &str) {
+    let kill = format!("kill -{name} {}", child.id().unwrap());
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 /// A figure in KiB from Linux's status page of a process, such as `VmHWM`.

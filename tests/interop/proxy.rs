@@ -107,3 +107,52 @@ async fn a_bad_config_file_is_a_clear_message_and_a_failure() {
         "{message}"
     );
 }
+
+#[tokio::test]
+#[ignore = "needs Unix and the built examples"]
+async fn sighup_reloads_the_file_and_keeps_an_open_circuit_which_is_listed() {
+    use tokio::io::AsyncBufReadExt;
+    let settings = |attempts: &str| {
+        format!(
+            "retry = {{ fixed_delay = '1ms', max_attempts = {attempts} }}\nbreaker = {{ consecutive_failures = 6, open_for = '1h' }}"
+        )
+    };
+    let (config, upstream) = (file(&settings("1")), Upstream::statuses(&[503]).await);
+    let (address, pages, mut proxy) =
+        (free_address().await, free_address().await, example("proxy"));
+    proxy.args([
+        "--listen",
+        &address.to_string(),
+        "--upstream",
+        &upstream.url,
+        "--metrics",
+        &pages.to_string(),
+    ]);
+    let mut proxy = proxy
+        .arg("--config")
+        .arg(config.path())
+        .stderr(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut log = tokio::io::BufReader::new(proxy.stderr.take().unwrap()).lines();
+    until_listening(address).await;
+
+    for (attempts, message, total) in
+        [("3", "reloaded", 3), ("'many'", "`retry.max_attempts` is", 6), ("2", "reloaded", 6)]
+    {
+        std::fs::write(&config, settings(attempts)).unwrap();
+        signal(&proxy, "HUP");
+        while !soon(log.next_line()).await.unwrap().unwrap().contains(message) {}
+        reqwest_client().get(format!("http://{address}")).send().await.unwrap();
+        assert_eq!(upstream.seen.count(), total);
+    }
+    let page = reqwest_client()
+        .get(format!("http://{pages}/circuits"))
+        .send()
+        .await
+        .unwrap()
+        .text()
+        .await
+        .unwrap();
+    assert_eq!(page, format!(r#"[{{"name":"default","key":"{}","state":"open"}}]"#, upstream.url));
+}

@@ -174,3 +174,27 @@ async fn no_call_waits_for_probes_that_mostly_fail() {
     let retry = RetryLayer::new(as_told()).policy(once_a_second().build().unwrap());
     assert!(send(&retry.layer(rig.service.clone()), OK).await.unwrap_err().is::<Rejected>());
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_failed_probe_reopens_it_only_if_there_was_no_sign_of_life_before() {
+    for (second, state) in [(FAIL, Open), (OK, HalfOpen)] {
+        let rig = Rig::new(CircuitBreaker::builder().open_for(secs(5)));
+        rig.play([FAIL, second].into_iter().chain([FAIL; 100])).await;
+        advance(secs(1)).await;
+        assert!(rig.rejection().await.is_some());
+        advance(secs(5)).await;
+        assert_eq!(rig.play([FAIL]).await, state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_came_back_unwell_takes_more_failures_to_open_it_again() {
+    for (failed_probes, state) in [(1, Open), (6, Closed)] {
+        let rig = recovering().await;
+        let probes = [OK].into_iter().chain(vec![FAIL; failed_probes]).chain([OK; 3]);
+        assert_eq!(rig.play(probes).await, Closed);
+        rig.play([FAIL; 30]).await;
+        advance(secs(1)).await;
+        assert_eq!(rig.breaker.state(), state);
+    }
+}

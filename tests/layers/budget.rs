@@ -2,7 +2,7 @@ use std::thread;
 
 use support::*;
 use tokio::time::advance;
-use tower::{ServiceBuilder, ServiceExt};
+use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_keel::{
     Retrier, RetryBudget, RetryBudgetLayer, RetryLayer, RetryPolicy, RetryStats, Verdict,
 };
@@ -139,4 +139,14 @@ fn a_buckets_amounts_count_to_three_decimals() {
         RetryBudget::token_bucket(capacity).retry_cost(cost).build().unwrap().balance()
     };
     assert_eq!([balance(0.0039, 0.0019), balance(1.001, 0.001)], [3, 1001]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_fills_a_bucket() {
+    let budget = RetryBudget::token_bucket(10.0).retry_cost(1.0).build().unwrap();
+    let service = (RetryBudgetLayer::new(budget.clone()), server::retry(as_told())).layer(puppet());
+    send(&service, FAIL).await.unwrap_err();
+    assert_eq!(budget.balance(), 7);
+    budget.reset();
+    assert_eq!(budget.balance(), 10);
 }

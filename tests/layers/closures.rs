@@ -84,3 +84,70 @@ async fn a_closure_abandoned_after_a_long_wait_is_a_failure() {
     timeout(secs(2), retrier.run(async || HANG.await)).await.unwrap_err();
     assert_eq!(breaker.state(), CircuitState::Open);
 }
+
+#[derive(Debug)]
+struct AppError(std::io::Error);
+
+impl std::fmt::Display for AppError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the order failed")
+    }
+}
+
+impl std::error::Error for AppError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_is_retried_and_harmless_and_a_lost_connection_the_reverse() {
+    use std::io::{Error, ErrorKind::*};
+    use tower_keel::CircuitState;
+    for (kind, attempts, state) in
+        [(Deadlock, 4, CircuitState::Closed), (ConnectionReset, 1, CircuitState::Open)]
+    {
+        let protocol = tower_keel::on_error(|error: &Error| error.kind() == Deadlock)
+            .unwell_if(|error| error.kind() == ConnectionReset);
+        let (breaker, seen) = (CircuitBreaker::classic(1, secs(60), 1).unwrap(), Notes::default());
+        let retrier = Retrier::new(protocol.through::<AppError>()).breaker(breaker.clone());
+        retrier
+            .run(|| std::future::ready(Err::<usize, _>((seen.add(()), AppError(kind.into())).1)))
+            .await
+            .unwrap_err();
+        assert_eq!((seen.count(), breaker.state()), (attempts, state));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_sees_the_error_that_caused_a_retry_of_a_closure_or_a_service() {
+    use std::io::{Error, ErrorKind::Deadlock};
+    let seen = Notes::default();
+    let notes = seen.clone();
+    let policy = quick().max_attempts(2).on_retry_error(move |_, error| {
+        notes.add((
+            error.to_string(),
+            error.find::<AppError>().is_some(),
+            error.find::<Error>().map(Error::kind),
+        ));
+    });
+    let (policy, fail) =
+        (policy.build().unwrap(), || std::future::ready(Err::<(), _>(AppError(Deadlock.into()))));
+    let protocol = tower_keel::on_error(|_: &Error| true).through::<AppError>();
+
+    Retrier::new(protocol)
+        .policy(policy.clone())
+        .breaker(CircuitBreaker::default())
+        .run(fail)
+        .await
+        .unwrap_err();
+    let layers = (
+        tower_keel::RetryLayer::new(protocol).policy(policy.clone()),
+        tower_keel::CircuitBreakerLayer::new(protocol),
+    );
+    send(&tower::Layer::layer(&layers, tower::service_fn(|()| fail())), ()).await.unwrap_err();
+    Retrier::new(tower_keel::AnyError).policy(policy).run(fail).await.unwrap_err();
+
+    let known = ("the order failed".to_owned(), true, Some(Deadlock));
+    assert_eq!(seen.all(), [known.clone(), known, ("error".into(), true, None)]);
+}

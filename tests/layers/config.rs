@@ -5,7 +5,7 @@ use tower::{BoxError, Layer, Service, limit::ConcurrencyLimit};
 use tower_keel::{DeadlineExceeded, Rejected, config::Config, http::Http};
 use tower_keel_sim::{Fault, Scripted, Step};
 
-fn config(toml: &str) -> Config {
+pub fn config(toml: &str) -> Config {
     toml::from_str(toml).unwrap()
 }
 
@@ -53,7 +53,7 @@ async fn each_section_reaches_its_layer() {
         delays(&config("retry = { preset = 'Aggressive', jitter = 'none' }"), [FAIL]).await,
         [4, 8, 16, 32].map(secs)
     );
-    assert_eq!(delays(&config("retry.enabled = false"), [FAIL]).await, []);
+    assert!(delays(&config("retry.enabled = false"), [FAIL]).await.is_empty());
     assert_eq!(delays(&config("budget = { ratio = '0%', reserve = 1 }"), [FAIL]).await.len(), 1);
     assert_eq!(delays(&config("budget.capacity = 2"), [FAIL]).await.len(), 2);
     assert_eq!(
@@ -203,6 +203,31 @@ fn an_error_names_the_key_and_what_is_allowed() {
         ("routes.'/a'.retry.max_delay = 1", "`routes.\"/a\".retry.max_delay` is 1"),
         ("routes.'/a'.max_attempts = 1", "`routes.\"/a\".max_attempts` is not a setting"),
         ("[routes.'/a/*']", "with no wildcard"),
+        ("[routes.'/a/{}']", "with no wildcard"),
+        (&format!("[routes.'{}']", "/{a}".repeat(17)), "at most 16 parameters"),
+        ("[hosts.'*.a.test']", "with no scheme or wildcard"),
+        ("[routes.'/a/{id}.json']", "/users/{id}/report"),
+        ("[routes.'/a/{x}']\n[routes.'/a/{y}']", "listed only once"),
+        ("preset = 'gpt'", "`preset` is \"gpt\", but must be default, or llm"),
+        (
+            "http.retry_statuses = [503, 99]",
+            "`http.retry_statuses` is [503,99], but must be a list of statuses",
+        ),
+        (
+            "http.replay_limit = '1 mile'",
+            "`http.replay_limit` is \"1 mile\", but must be a whole number of bytes",
+        ),
+        ("grpc.retry_codes = ['NOPE']", "`grpc.retry_codes` is"),
+        ("[buffer]", "`buffer.limit` is empty"),
+        ("hedge = { delay = '1s', max_attempts = 1 }", "`hedge.max_attempts` is 1"),
+        (
+            "breaker = { not_ready_while_open = true, per_host = true }",
+            "`breaker.not_ready_while_open` is true",
+        ),
+        (
+            "breaker.not_ready_while_open = true\n[routes.'/a']",
+            "left out of a file with `not_ready_while_open`",
+        ),
         ("[hosts.'https://a.test']", "with no scheme"),
         ("[routes.'/a']\n[routes.'/a/']", "listed only once"),
     ] {
@@ -283,4 +308,59 @@ async fn an_open_circuit_that_all_calls_share_fails_fast_over_a_saturated_servic
     }
     // This protocol knows no hosts.
     assert!(fails_fast(file("").to_layer(tower_keel::AnyError).layer(backend())).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_route_with_the_most_segments_applies_and_a_name_beats_a_parameter() {
+    let routes = ["/", "/users", "/users/{id}", "/users/me", "/users/{user}/report", "/a:b"];
+    let routes = (2..)
+        .zip(routes)
+        .map(|(attempts, route)| format!("routes.'{route}'.retry.max_attempts = {attempts}\n"));
+    let layer = config(&format!(
+        "budget.enabled = false\nbreaker.enabled = false\n{}",
+        routes.collect::<String>()
+    ))
+    .to_layer(Http::client());
+    for (path, expected) in [
+        ("/other", 2),
+        ("/usersx", 2),
+        ("/users/", 3),
+        ("/users/7/other/a/b/c", 4),
+        ("/users/me/", 5),
+        ("/users/me/report/pdf", 6),
+        ("/a:b", 7),
+        ("/a:c", 2),
+    ] {
+        assert_eq!(attempts(&layer, path).await, expected, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn fifty_thousand_routes_load_and_the_last_is_found() {
+    let routes: serde_json::Map<_, _> = (0..50_000)
+        .map(|at| {
+            (
+                format!("/tenants/{at}/users/{{id}}"),
+                serde_json::json!({ "retry": { "max_attempts": 1 + at % 3 } }),
+            )
+        })
+        .collect();
+    let config: Config = serde_json::from_value(serde_json::json!({ "routes": routes })).unwrap();
+    assert_eq!(attempts(&config.to_layer(Http::client()), "/tenants/49999/users/7").await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_sets_more_copies_and_a_breaker_for_a_balancer() {
+    assert_eq!(
+        delays(&config("hedge = { delay = '2s', max_attempts = 3 }"), [HANG, HANG, OK]).await,
+        [secs(2); 2]
+    );
+    let text = "retry.fixed_delay = '1s'\nbreaker = { not_ready_while_open = true, consecutive_failures = 1, open_for = '9s' }";
+    assert_eq!(delays(&config(text), [FAIL, OK]).await, [secs(9)]);
+}
+
+#[test]
+fn a_route_may_have_sixteen_parameters() {
+    let route: String = (0..16).map(|at| format!("/{{p{at}}}")).collect();
+    assert!(toml::from_str::<Config>(&format!("[routes.'{route}']")).is_ok());
 }

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_keel::{
     CircuitBreaker, CircuitBreakerLayer, CircuitState, CooldownLayer, DeadlineExceeded,
-    DeadlineLayer, Rejected, Retrier, RetryLayer, Verdict, apart,
+    DeadlineLayer, Rejected, Retrier, RetryLayer, StopReason, Verdict, apart,
 };
 use tower_keel_sim::Scripted;
 
@@ -137,4 +137,19 @@ async fn a_deadline_that_drops_a_future_that_is_apart_is_no_failure_of_its_backe
     let service = service_fn(|()| apart(send(&rig.service, HANG)));
     DeadlineLayer::new(as_told(), ms(5)).layer(service).oneshot(()).await.unwrap_err();
     assert_eq!(rig.breaker.state(), CircuitState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_final_failure_at_the_deadline_is_put_down_to_it_but_an_answer_is_not() {
+    for (verdict, took, reason) in [
+        (Verdict::broken(), 5, StopReason::Deadline),
+        (Verdict::broken(), 4, StopReason::NotRetryable),
+        (Verdict::permanent(), 5, StopReason::NotRetryable),
+    ] {
+        let (policy, reasons) = with_reasons(quick());
+        let retry = RetryLayer::new(as_told()).policy(policy);
+        let service = (DeadlineLayer::new(as_told(), secs(5)), retry).layer(puppet());
+        send(&service, fail(verdict).after(secs(took))).await.unwrap_err();
+        assert_eq!(reasons.all(), [reason], "{verdict:?}");
+    }
 }

@@ -1,5 +1,6 @@
 //! The layers over scripted services, in paused time.
 
+mod balance;
 mod breaker_control;
 mod breaker_evidence;
 mod breaker_ramp;
@@ -12,6 +13,12 @@ mod config;
 mod cooldown;
 mod deadline;
 mod drops;
+mod failover;
+mod failover_stacks;
+mod fleet;
+mod fleet_config;
+mod fleet_store;
+mod handles;
 mod hedge;
 mod models;
 mod nesting;
@@ -21,6 +28,7 @@ mod pace_learned;
 mod panics;
 mod random_stacks;
 mod readiness;
+mod reload;
 mod retry;
 mod retry_hooks;
 mod scope;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_keel::{
     CooldownLayer, DeadlineLayer, HedgeLayer, RetryBudget, RetryBudgetLayer, RetryLayer,
-    StopReason, Verdict,
+    RetryPolicy, StopReason, Verdict,
     config::Config,
     http::{Http, summary},
     presets,
@@ -24,6 +24,16 @@ fn answer(status: u16, headers: &[(&str, &str)]) -> Step<Response<String>, Failu
     let head = Response::builder().status(status);
     let head = headers.iter().fold(head, |head, &(name, value)| head.header(name, value));
     Step::ok(head.body(String::new()).unwrap()).after(ms(if status == 200 { 100 } else { 10 }))
+}
+
+/// The preset, with its policy seeded.
+fn llm() -> presets::LlmPreset {
+    let policy = RetryPolicy::standard().to_builder().max_hint(secs(120)).seed(0);
+    presets::llm().policy(policy.build().unwrap())
+}
+
+fn retry() -> RetryLayer<AsTold> {
+    RetryLayer::new(as_told()).policy(RetryPolicy::builder().seed(0).build().unwrap())
 }
 
 fn prompt() -> Request<String> {
@@ -67,11 +77,11 @@ async fn nothing_is_held_until_the_server_throttles() {
 #[tokio::test(start_paused = true)]
 async fn it_finds_the_rate_and_lets_go_when_the_limit_is_gone_or_the_calls_are() {
     for lifted in [secs(60), Duration::MAX] {
-        let preset = presets::llm();
+        let preset = llm();
         let client = preset.layer(limited(ms(100), 5, lifted));
         assert_eq!(batch(&client, 500).await, [200; 500]);
-        let key = &preset.cooldown_handle().keys()[0];
-        assert!((8.0..13.0).contains(&key.rate().unwrap()), "{key:?}");
+        let rate = || preset.handle().pauses()[0].rate();
+        assert!((8.0..13.0).contains(&rate().unwrap()), "{:?}", rate());
 
         let start = Instant::now();
         if lifted == Duration::MAX {
@@ -80,7 +90,7 @@ async fn it_finds_the_rate_and_lets_go_when_the_limit_is_gone_or_the_calls_are()
             assert_eq!(batch(&client, 5000).await, [200; 5000]);
             assert!(start.elapsed() < secs(45), "{:?}", start.elapsed());
         }
-        assert_eq!(key.rate(), None);
+        assert_eq!(rate(), None);
     }
 }
 
@@ -104,8 +114,7 @@ async fn a_throttled_call_that_waits_its_turn_spends_no_budget_and_no_attempt() 
 async fn a_call_that_is_throttled_after_its_wait_keeps_its_place_in_a_full_queue() {
     let cooldown = CooldownLayer::new(as_told()).rate("1/s".parse().unwrap()).max_queue(3);
     let backend = Scripted::new([OK, THROTTLED.after(ms(200)), OK]);
-    let (service, ended) =
-        ((RetryLayer::new(as_told()), cooldown).layer(backend), Notes::default());
+    let (service, ended) = ((retry(), cooldown).layer(backend), Notes::default());
     let call = async |(n, start)| {
         sleep(ms(start)).await;
         send(&service, ()).await.unwrap();
@@ -143,7 +152,7 @@ async fn a_server_that_lets_nothing_through_ends_every_call_with_its_429() {
             true => answer(200, &[]),
             false => answer(429, headers),
         });
-        let (client, start) = (presets::llm().layer(provider.clone()), Instant::now());
+        let (client, start) = (llm().layer(provider.clone()), Instant::now());
         assert_eq!(batch(&client, accepted).await, vec![200; accepted]);
         let responses = join_all((0..calls).map(|_| send(&client, prompt()))).await;
         let case = format!(
@@ -173,7 +182,7 @@ async fn the_rate_is_learned_again_after_such_a_time() {
         };
         provider.oneshot(request)
     });
-    let client = presets::llm().layer(provider);
+    let client = llm().layer(provider);
     while start.elapsed() < secs(200) {
         batch(&client, 100).await;
     }
@@ -182,7 +191,7 @@ async fn the_rate_is_learned_again_after_such_a_time() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_is_always_throttled_ends_while_the_others_get_through() {
-    let layers = (RetryLayer::new(as_told()), CooldownLayer::new(as_told()).learn_rate());
+    let layers = (retry(), CooldownLayer::new(as_told()).learn_rate());
     let service = layers.layer(puppet());
     let start = Instant::now();
     let others = async {
@@ -203,7 +212,7 @@ async fn throttling_by_chance_does_not_choke_a_batch() {
         };
         let provider =
             Scripted::from_fn(move |n| answer(if by_chance(n) { 429 } else { 200 }, &[]));
-        let (client, start) = (presets::llm().layer(provider), Instant::now());
+        let (client, start) = (llm().layer(provider), Instant::now());
         assert_eq!(batch(&client, 2000).await, [200; 2000]);
         assert!(start.elapsed() < secs(100), "{percent}: {:?}", start.elapsed());
     }
@@ -212,7 +221,7 @@ async fn throttling_by_chance_does_not_choke_a_batch() {
 #[tokio::test(start_paused = true)]
 async fn a_turn_past_the_deadline_returns_the_429() {
     let provider = Scripted::new([answer(200, &[]), answer(429, &[("retry-after", "9")])]);
-    let client = (DeadlineLayer::new(Http::llm(), secs(5)), presets::llm()).layer(provider);
+    let client = (DeadlineLayer::new(Http::llm(), secs(5)), llm()).layer(provider);
     send(&client, prompt()).await.unwrap();
     let response = send(&client, prompt()).await.unwrap();
     assert_eq!(
@@ -239,7 +248,7 @@ async fn a_limit_on_tokens_is_kept_by_its_headers() {
         ];
         answer(if has_room { 200 } else { 429 }, &headers)
     });
-    let (client, start) = (presets::llm().layer(provider.clone()), Instant::now());
+    let (client, start) = (llm().layer(provider.clone()), Instant::now());
     let call = async |_| send(&client, prompt()).await.unwrap().status().as_u16();
     let statuses: Vec<_> = stream::iter(0..900).map(call).buffer_unordered(50).collect().await;
     assert_eq!((statuses, provider.attempts()), (vec![200; 900], 900));
@@ -254,7 +263,7 @@ async fn a_limit_is_gone_when_its_headers_are() {
         ("x-ratelimit-reset-requests", "59.5s"),
     ];
     let provider = Scripted::new([answer(200, &nearly_empty), answer(200, &[])]);
-    let (client, start) = (presets::llm().layer(provider), Instant::now());
+    let (client, start) = (llm().layer(provider), Instant::now());
     batch(&client, 1).await;
     assert_eq!(batch(&client, 300).await, [200; 300]);
     assert!((secs(2)..secs(3)).contains(&start.elapsed()), "{:?}", start.elapsed());
@@ -277,7 +286,7 @@ async fn garbage_in_the_headers_of_a_success_holds_nobody() {
                 ("x-ratelimit-reset-requests", reset),
             ],
         )]);
-        let (client, start) = (presets::llm().layer(provider), Instant::now());
+        let (client, start) = (llm().layer(provider), Instant::now());
         assert_eq!(batch(&client, 300).await, [200; 300]);
         assert!(start.elapsed() < secs(1), "{limit}, {remaining}: {:?}", start.elapsed());
     }

@@ -6,7 +6,7 @@ use tower_keel::{
     CircuitBreaker, CircuitBreakerLayer, CooldownLayer, HedgeLayer, RetryBudget, RetryBudgetLayer,
     RetryLayer, Verdict,
 };
-use tower_keel_sim::Scripted;
+use tower_keel_sim::{MemoryStore, Scripted};
 use tracing::Instrument;
 
 fn recorder() -> PrometheusRecorder {
@@ -259,4 +259,56 @@ async fn numbers_are_logged_as_i64_which_every_exporter_keeps_as_a_number() {
     _ = send(&cooldown, fail(Verdict::throttled().with_hint(ms(20)))).await;
     _ = send(&cooldown, OK).await;
     assert_eq!(log.signed_fields(), ["waited_ms"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failover_names_its_members_and_counts_moves_and_skips() {
+    use crate::failover::{backends, guarded};
+    let (recorder, log) = (recorder(), Log::capture());
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let members = ["a\n", "b"].into_iter().zip(backends([FAIL, OK]));
+    let members = members.map(|(name, it)| tower_keel::Member::new(name, guarded(&it, secs(60))));
+    let failover = tower_keel::Failover::named("api", as_told(), members).unwrap();
+    for _ in 0..3 {
+        send(&failover, ()).await.unwrap();
+    }
+
+    let mut samples = samples(&recorder);
+    samples.retain(|sample| sample.starts_with("keel_failover"));
+    let expected = [
+        "keel_failover_answers_total{layer=api,member=b} 3",
+        "keel_failover_moves_total{layer=api,member=a_,cause=transient} 1",
+        "keel_failover_skips_total{layer=api,member=a_,reason=circuit_open} 1",
+    ];
+    assert_eq!(samples, expected);
+    for line in [
+        r#"call moved layer="api" from="a_" to="b" cause=transient"#,
+        r#"outcome returned layer="api" member="b" moves=1"#,
+        r#"member skipped layer="api" member="a_" reason=circuit open"#,
+    ] {
+        assert!(log.lines().iter().any(|it| it.ends_with(line)), "{:#?}", log.lines());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_tells_its_size_the_age_of_its_view_and_its_errors() {
+    let (recorder, store) = (recorder(), MemoryStore::new().down(secs(10)..secs(20)));
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let process = |_| CooldownLayer::new(as_told()).shared(&store.fleet(7).unwrap(), "api");
+    let processes = [0; 3].map(process);
+    let value = |name: &str| {
+        let samples = samples(&recorder);
+        samples.iter().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok())
+    };
+    let (size, age) = ("keel_fleet_processes{layer=api}", "keel_fleet_view_age_seconds{layer=api}");
+    let errors = "keel_fleet_errors_total{cause=unreachable}";
+
+    sleep(secs(9)).await;
+    assert!(value(size) == Some(3.0) && value(age) < Some(3.5) && value(errors).is_none());
+    sleep(secs(10)).await;
+    assert!(value(size) == Some(3.0) && value(age) > Some(8.0) && value(errors) >= Some(15.0));
+    sleep(secs(8)).await;
+    assert!(value(size) == Some(3.0) && value(age) < Some(3.5));
+    drop(processes);
+    assert_eq!((value(size), value(age)), (Some(0.0), Some(0.0)));
 }

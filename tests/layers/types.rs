@@ -71,3 +71,12 @@ async fn a_closure_that_borrows_can_be_retried_inside_a_spawned_task() {
         12
     );
 }
+
+#[test]
+fn a_budget_and_a_cooldown_can_cross_a_caught_panic() {
+    let layers = (tower_keel::RetryBudgetLayer::default(), tower_keel::CooldownLayer::new(()));
+    assert!(
+        std::panic::catch_unwind(|| layers.1.handle().keys().len() + size_of_val(&layers.0))
+            .is_ok()
+    );
+}

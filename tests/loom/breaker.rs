@@ -1,6 +1,6 @@
 use std::{
     fmt,
-    future::{Pending, poll_fn},
+    future::{Pending, poll_fn, ready},
     sync::{Arc, Mutex},
     task::{Context, Poll},
     time::Duration,
@@ -120,6 +120,20 @@ fn a_caller_that_waits_for_the_service_is_woken_when_the_circuit_opens() {
         let waiting = CircuitBreakerLayer::new(AnyError).breaker(breaker.clone()).layer(Saturated);
         let ((), result) = race(move || fail(&breaker), || block_on(waiting.oneshot(())));
         assert!(result.unwrap_err().is::<tower_keel::Rejected>());
+    });
+}
+
+#[test]
+fn a_balancer_that_waits_for_an_open_circuit_is_woken_when_it_closes() {
+    model(|| {
+        let breaker = breaker(1, 1);
+        fail(&breaker);
+        let layer = CircuitBreakerLayer::new(AnyError).breaker(breaker.clone());
+        let replica = layer.not_ready_while_open().layer(service_fn(ready));
+        race(
+            move || breaker.reset(),
+            || block_on(replica.oneshot(Ok::<_, fmt::Error>(()))).unwrap(),
+        );
     });
 }
 

@@ -5,7 +5,7 @@ use public_api::PublicItem;
 use crate::project::*;
 
 fn items(name: &str) -> String {
-    let json = target().join("doc").join(name.replace('-', "_")).with_extension("json");
+    let json = unstable_target().join("doc").join(name.replace('-', "_")).with_extension("json");
     let api =
         public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build().unwrap();
     let trait_impls: HashSet<_> = api
@@ -39,10 +39,10 @@ fn features(name: &str) -> String {
 
 /// Each crate's name, and its features and public items as they are now, one on a line.
 pub static LISTINGS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-    let mut rustdoc = cargo(checkout(), "doc --no-deps --all-features");
+    let mut rustdoc = unstable_cargo(checkout(), "doc --no-deps --all-features");
     rustdoc.args(crates().iter().map(|name| format!("--package={name}")));
     // Only this output format is unstable.
-    run(rustdoc.env("RUSTC_BOOTSTRAP", "1").env("RUSTDOCFLAGS", "-Zunstable-options -wjson"));
+    run(rustdoc.env("RUSTDOCFLAGS", "-Zunstable-options -wjson"));
     crates().into_iter().map(|name| (name.clone(), features(&name) + &items(&name))).collect()
 });
 

@@ -76,6 +76,8 @@ fn every_released_signature_stands() {
 #[ignore = "runs cargo-semver-checks"]
 fn cargo_semver_checks_finds_no_break() {
     let mut check = cargo(checkout(), "semver-checks --all-features --release-type minor");
+    // It builds with flags of its own, and writes files with the same names as the listings' input.
+    check.env("CARGO_TARGET_DIR", target().join("semver"));
     check.args(["--baseline-rev", RELEASE]);
     run(check.args(released_crates().iter().map(|name| format!("--package={name}"))));
 }
@@ -98,7 +100,7 @@ fn the_released_examples_build_against_todays_crates() {
     }
     fs::write(folder.path().join("Cargo.toml"), manifest.to_string()).unwrap();
     fs::copy(checkout().join("Cargo.lock"), folder.path().join("Cargo.lock")).unwrap();
-    run(cargo(folder.path(), "build --examples").env("CARGO_PROFILE_DEV_DEBUG", "false"));
+    run(&mut cargo(folder.path(), "build --examples"));
 }
 
 #[test]

@@ -4,13 +4,14 @@ use std::fs;
 
 use crate::project::*;
 
-const ADVICE: [(&str, &str); 7] = [
+const ADVICE: [(&str, &str); 8] = [
     ("request_is_not_clone", "derive that, or put it in an `Arc`"),
     ("body_is_not_replayable", "use `request.map(ReplayBody::new)`"),
     ("feature_is_missing", "tower-keel's `reqwest` feature"),
     ("client_protocol_on_a_server", "UseHttpServerNotHttpClient"),
     ("server_protocol_on_a_client", "around a client, use `client()`"),
     ("service_is_not_clone", "`RateLimit<_>: Clone`"),
+    ("closure_borrows_a_mut", "To borrow a `&mut` in it, use `run_with`"),
     ("per_host_without_hosts", "leave it out or use `per_key`"),
 ];
 

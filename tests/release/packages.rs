@@ -20,7 +20,9 @@ const SOURCE: &str = r#"path = "../tower-keel/crates/tower-keel""#;
 fn example_rides_out_a_blip(source: &str, patches: &str) {
     let dependencies = first_block(README, "```toml\n[dependencies]\n");
     assert!(dependencies.contains(SOURCE));
-    let manifest = dependencies.replace(SOURCE, source) + patches;
+    // With these features, every crate but the simulator comes from `source`.
+    let features = dependencies.replace(r#"["reqwest"]"#, r#"["grpc", "redis", "reqwest"]"#);
+    let manifest = features.replace(SOURCE, source) + patches;
     let project = project(&manifest, first_block(README, "```rust,no_run\n"));
 
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -39,15 +41,17 @@ fn example_rides_out_a_blip(source: &str, patches: &str) {
 
 #[test]
 #[ignore = "runs cargo and tar"]
-fn every_crate_packages_and_the_example_runs_from_the_packages() {
-    let mut package = cargo(checkout(), "package --allow-dirty --all-features");
+fn the_packages_build_with_their_docs_and_run_the_example() {
+    // cargo would verify against the siblings that it unpacked on an earlier run, since their version is
+    // the same. So the packages are built below.
+    let mut package = cargo(checkout(), "package --allow-dirty --no-verify");
     run(package.args(crates().iter().map(|name| format!("--package={name}"))));
 
     let (unpacked, mut patches) = (TempDir::new().unwrap(), String::from("[patch.crates-io]\n"));
     for name in crates() {
         let folder = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
         let archive = target().join(format!("package/{folder}.crate"));
-        run(Command::new("tar").arg("-xzf").arg(archive).current_dir(&unpacked));
+        run(Command::new("tar").arg("-xmzf").arg(archive).current_dir(&unpacked));
         let folder = unpacked.path().join(folder);
         for (file, text) in [
             ("LICENSE-APACHE", "Apache License"),
@@ -62,6 +66,20 @@ fn every_crate_packages_and_the_example_runs_from_the_packages() {
         }
         patches += &format!("{name} = {{ path = {folder:?} }}\n");
     }
+    let workspace = format!("[workspace]\nresolver = '3'\nmembers = ['tower-keel*']\n{patches}");
+    fs::write(unpacked.path().join("Cargo.toml"), workspace).unwrap();
+    fs::copy(checkout().join("Cargo.lock"), unpacked.path().join("Cargo.lock")).unwrap();
+    for name in crates() {
+        run(cargo(unpacked.path(), "build --all-features").arg(format!("--package={name}")));
+        // As docs.rs does, whose compiler is a nightly one.
+        let docs = format!("rustdoc --all-features --package={name} -- --cfg docsrs -D warnings");
+        run(&mut unstable_cargo(unpacked.path(), &docs));
+    }
+    let keys =
+        fs::read_to_string(unstable_target().join("doc/tower_keel/config/index.html")).unwrap();
+    assert!(
+        keys.contains("cooldown.max_wait") && !keys.contains(".md\"") && !keys.contains(".md#")
+    );
     example_rides_out_a_blip(&format!("version = {:?}", env!("CARGO_PKG_VERSION")), &patches);
 }
 

@@ -17,6 +17,11 @@ pub fn target() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("release")
 }
 
+/// Apart from the other, since allowing unstable options rebuilds every macro and all that uses one.
+pub fn unstable_target() -> PathBuf {
+    target().join("unstable")
+}
+
 /// The names of the crates that are published.
 pub fn crates() -> Vec<String> {
     let folders = fs::read_dir(checkout().join("crates")).unwrap();
@@ -26,6 +31,14 @@ pub fn crates() -> Vec<String> {
 pub fn cargo(folder: &Path, args: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(folder).env("CARGO_TARGET_DIR", target()).args(args.split(' '));
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false");
+    command
+}
+
+/// `cargo` with unstable options allowed.
+pub fn unstable_cargo(folder: &Path, args: &str) -> Command {
+    let mut command = cargo(folder, args);
+    command.env("RUSTC_BOOTSTRAP", "1").env("CARGO_TARGET_DIR", unstable_target());
     command
 }
 

@@ -9,7 +9,7 @@ use tower_keel_sim::{Limit, Report, Scenario, Tells};
 const MINUTE: Duration = secs(60);
 const TELLS: [Tells; 3] = [Tells::Nothing, Tells::RetryAfter, Tells::Headers];
 
-fn slowness(report: &Report) -> f64 {
+pub fn slowness(report: &Report) -> f64 {
     report.elapsed().div_duration_f64(report.shortest().unwrap())
 }
 

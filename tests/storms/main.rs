@@ -3,8 +3,10 @@
 mod batches;
 mod defaults;
 mod earning;
+mod fleets;
 mod jitter;
 mod keys;
+mod replicas;
 mod simulator;
 mod slow_calls;
 mod tiers;

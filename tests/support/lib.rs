@@ -143,6 +143,14 @@ mod manual {
     struct Http;
     #[doc = include_str!("../../docs/rate-limits.md")]
     struct RateLimits;
+    #[doc = include_str!("../../docs/failover.md")]
+    struct Failover;
+    #[doc = include_str!("../../docs/fleets.md")]
+    struct Fleets;
+    #[doc = include_str!("../../docs/streams.md")]
+    struct Streams;
+    #[doc = include_str!("../../docs/recipes.md")]
+    struct Recipes;
     #[doc = include_str!("../../docs/grpc.md")]
     struct Grpc;
     #[doc = include_str!("../../docs/configuration.md")]

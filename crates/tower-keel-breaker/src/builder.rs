@@ -34,14 +34,14 @@ pub enum Window {
 ///
 /// ```
 /// use std::time::Duration;
-/// use tower_keel_breaker::{CircuitBreaker, Window};
+/// use tower_keel::{CircuitBreaker, Window};
 ///
 /// let breaker = CircuitBreaker::builder()
 ///     .failure_rate(0.5, Window::Calls(100), 20)
 ///     .slow_call_rate(Duration::from_secs(2), 0.8, Window::Time(Duration::from_secs(30)), 20)
 ///     .open_for(Duration::from_secs(10))
 ///     .build()?;
-/// # Ok::<(), tower_keel_breaker::ConfigError>(())
+/// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -98,7 +98,7 @@ impl CircuitBreakerBuilder {
     ///
     /// Judging calls by when they began keeps fast failures from outvoting slow
     /// successes. It takes five times `min_calls` if one of them succeeded, or a watch has
-    /// just found a backend that was unwell but alive. A burst of failures that is followed by
+    /// just found a backend that was unwell but alive. A full sample that is followed by
     /// a `span` of silence is forgotten, and so is a watch that gets no call for 5 minutes.
     /// The default rule is this one, with 0.95, 1 s and 20.
     pub fn outage(mut self, rate: f64, span: Duration, min_calls: u32) -> Self {
@@ -165,7 +165,7 @@ impl CircuitBreakerBuilder {
     }
 
     /// On a client, a call that is dropped after waiting this long is a failure, since
-    /// that is how an outer timeout looks. So is one that a deadline cuts off.
+    /// that is how an outer timeout looks. So is one that a deadline cuts off, however soon.
     ///
     /// By default the wait is 1 s, and neither counts if the backend's recent successes took longer.
     pub fn abandoned_after(mut self, wait: Duration) -> Self {

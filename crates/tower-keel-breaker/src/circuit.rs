@@ -50,7 +50,7 @@ const NOT_QUIET: u64 = u64::MAX;
 pub(crate) struct SharedCircuit {
     pub(crate) common: Arc<Common>,
     pub(crate) key: Option<Arc<str>>,
-    source: Source,
+    pub(crate) source: Source,
     /// The machine's `quiet_generation`, written only under its lock.
     quiet: AtomicU64,
     machine: Mutex<Machine>,
@@ -101,6 +101,18 @@ impl SharedCircuit {
         });
     }
 
+    /// Goes on where `old` is, under its own settings. No listener hears of it, since nothing has changed.
+    pub(crate) fn take_over(&self, old: &Self) {
+        let standing = old.step(|machine, _| machine.standing());
+        self.step(|machine, cx| {
+            let before = machine.state();
+            machine.take_over(standing, cx);
+            for (state, exists) in [(before, false), (machine.state(), true)] {
+                self.source.emit(Event::CircuitCounted { state: state.as_str(), exists });
+            }
+        });
+    }
+
     /// Runs `step` on the machine, then announces what changed.
     pub(crate) fn step<R>(&self, step: impl FnOnce(&mut Machine, Context<'_>) -> R) -> R {
         let Common { settings, random, .. } = &*self.common;
@@ -138,7 +150,8 @@ impl SharedCircuit {
             }
             let (from, to) = (from.as_str(), to.as_str());
             shielded(&|| self.source.emit(Event::CircuitChanged { from, to, open_for }));
-            let transition = Transition { key: self.key.clone(), change };
+            let transition =
+                Transition { name: Arc::clone(self.source.name()), key: self.key.clone(), change };
             let listeners = lock(&self.common.listeners).clone();
             listeners.iter().for_each(|listener| shielded(&|| listener(&transition)));
         }

@@ -1,6 +1,13 @@
 //! Watching and controlling a breaker.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{
+    fmt::Display,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tower_keel_core::{
     ConfigError, Rejected,
@@ -17,6 +24,7 @@ use crate::{
     Circuit, CircuitBreakerBuilder, CircuitState, Transition,
     builder::Settings,
     circuit::{Common, SharedCircuit},
+    host_key::keys_of,
     machine::Order,
     permit::Permit,
     wakeups::Wakeups,
@@ -31,7 +39,7 @@ use crate::{
 /// far outlives the failures, and closes once enough have.
 ///
 /// ```
-/// use tower_keel_breaker::{AnyError, CircuitBreakerLayer, CircuitState};
+/// use tower_keel::{AnyError, CircuitBreakerLayer, CircuitState};
 ///
 /// let layer = CircuitBreakerLayer::new(AnyError);
 /// let breaker = layer.handle();
@@ -51,6 +59,8 @@ struct Circuits {
     keyed: Keyed<SharedCircuit>,
     /// The last order to all circuits, which new keys start under.
     standing_order: Mutex<Order>,
+    /// A layer keeps a circuit in it for each host.
+    has_hosts: AtomicBool,
 }
 
 impl CircuitBreaker {
@@ -69,16 +79,21 @@ impl CircuitBreaker {
         Self::builder().consecutive_failures(failures).open_for(open_for).probes(successes).build()
     }
 
-    /// The state of the circuit. Under `per_host` or `per_key`, ask
-    /// [`circuit`](Self::circuit) or [`states`](Self::states).
+    /// The state of the circuit. Under `per_host` or `per_key` it is that of the one which rejects most,
+    /// and [`states`](Self::states) has them all.
     pub fn state(&self) -> CircuitState {
-        self.0.unkeyed.state()
+        self.0
+            .keyed
+            .all()
+            .iter()
+            .map(|circuit| circuit.state())
+            .fold(self.0.unkeyed.state(), CircuitState::or_worse)
     }
 
     /// The circuit of one key. Under `per_host` a key looks like `https://example.com`
-    /// or `http://127.0.0.1:8080`: lower case, without a default port.
+    /// or `http://127.0.0.1:8080`. Any URL of that host will do, and with no scheme it stands for both.
     pub fn circuit(&self, key: impl Display) -> Circuit {
-        Circuit { breaker: self.clone(), key: Key::of(key).as_str().into() }
+        Circuit { breaker: self.clone(), key: Some(Key::of(key).as_str().into()) }
     }
 
     /// Every key that has a circuit, with its state, in the order of the keys.
@@ -127,7 +142,16 @@ impl CircuitBreaker {
         };
         let unkeyed =
             Arc::new(SharedCircuit::new(Arc::new(common), None, KeyKind::None, Order::Reset));
-        Self(Arc::new(Circuits { unkeyed, keyed, standing_order: Mutex::new(Order::Reset) }))
+        Self(Arc::new(Circuits {
+            unkeyed,
+            keyed,
+            standing_order: Mutex::new(Order::Reset),
+            has_hosts: false.into(),
+        }))
+    }
+
+    pub(crate) fn has_hosts(&self) -> bool {
+        self.0.has_hosts.load(Relaxed)
     }
 
     pub(crate) fn unkeyed(&self) -> &Arc<SharedCircuit> {
@@ -141,20 +165,42 @@ impl CircuitBreaker {
         })
     }
 
-    /// The state that `key` has, or would start in.
-    pub(crate) fn state_of(&self, key: &str) -> CircuitState {
+    /// The circuits that a user means by `key`.
+    pub(crate) fn find(&self, key: Option<&str>) -> Vec<Arc<SharedCircuit>> {
+        let Some(key) = key else { return vec![Arc::clone(&self.0.unkeyed)] };
         match self.0.keyed.get(key) {
-            Some(circuit) => circuit.state(),
-            None => match *lock(&self.0.standing_order) {
-                Order::Reset => CircuitState::Closed,
-                Order::ForceOpen => CircuitState::ForcedOpen,
-                Order::ForceClosed => CircuitState::ForcedClosed,
-            },
+            Some(circuit) if circuit.source.kind() != KeyKind::Custom => vec![circuit],
+            exact => {
+                let hosts = keys_of(key)
+                    .into_iter()
+                    .filter(|host| host != key)
+                    .filter_map(|host| self.0.keyed.get(&host));
+                let is_host = |it: &Arc<SharedCircuit>| it.source.kind() == KeyKind::Host;
+                exact.into_iter().chain(hosts.filter(is_host)).collect()
+            }
         }
     }
 
-    pub(crate) fn order_one(&self, key: &str, order: Order) {
-        self.keyed(key, KeyKind::Custom).obey(Some(order), &self.0.standing_order);
+    /// The state that `key` has, or would start in.
+    pub(crate) fn state_of(&self, key: Option<&str>) -> CircuitState {
+        let state =
+            self.find(key).iter().map(|circuit| circuit.state()).reduce(CircuitState::or_worse);
+        state.unwrap_or_else(|| match *lock(&self.0.standing_order) {
+            Order::Reset => CircuitState::Closed,
+            Order::ForceOpen => CircuitState::ForcedOpen,
+            Order::ForceClosed => CircuitState::ForcedClosed,
+        })
+    }
+
+    pub(crate) fn order_one(&self, key: Option<&str>, order: Order) {
+        let mut circuits = self.find(key);
+        if let Some(key) = key.filter(|_| circuits.is_empty()) {
+            // It may be meant for a host that has had no call yet.
+            let hosts = if self.has_hosts() { keys_of(key) } else { Vec::new() };
+            circuits.extend(hosts.iter().map(|host| self.keyed(host, KeyKind::Host)));
+            circuits.push(self.keyed(key, KeyKind::Custom));
+        }
+        circuits.iter().for_each(|circuit| circuit.obey(Some(order), &self.0.standing_order));
     }
 
     fn order_all(&self, order: Order) {
@@ -163,6 +209,56 @@ impl CircuitBreaker {
         for circuit in self.0.keyed.all().iter().chain([&self.0.unkeyed]) {
             circuit.obey(None, &self.0.standing_order);
         }
+    }
+}
+
+/// For the presets and the config files.
+#[doc(hidden)]
+impl CircuitBreaker {
+    pub fn name(&self) -> &Arc<str> {
+        self.0.unkeyed.source.name()
+    }
+
+    pub fn note_hosts(&self) {
+        if !self.has_hosts() {
+            self.0.has_hosts.store(true, Relaxed);
+        }
+    }
+
+    /// Makes the circuit of a failover's member, so that it is listed before its first call.
+    pub fn enrol(&self, member: &str) {
+        self.keyed(member, KeyKind::Member);
+    }
+
+    /// Drops the circuits of a member that has left.
+    pub fn forget(&self, member: &str) {
+        self.0.keyed.remove_member(member);
+    }
+
+    /// Those that are in use, with their keys and in the order of those.
+    pub fn circuits(&self) -> Vec<(Option<Arc<str>>, Circuit)> {
+        let mut keys: Vec<_> =
+            self.0.keyed.entries().into_iter().map(|(key, _)| Some(key)).collect();
+        let has_tripped =
+            matches!(self.0.unkeyed.state(), CircuitState::Open | CircuitState::HalfOpen);
+        if has_tripped || keys.is_empty() && !self.has_hosts() {
+            keys.push(None);
+        }
+        keys.sort_unstable();
+        keys.into_iter().map(|key| (key.clone(), Circuit { breaker: self.clone(), key })).collect()
+    }
+
+    /// A breaker with these settings, and with the circuits of `old` in place of its own.
+    pub fn successor(&self, old: Option<&Self>) -> Self {
+        let new = Self::new(self.0.unkeyed.common.settings.clone());
+        let Some(Self(old)) = old else { return new };
+        *lock(&new.0.standing_order) = *lock(&old.standing_order);
+        new.0.has_hosts.store(old.has_hosts.load(Relaxed), Relaxed);
+        new.0.unkeyed.take_over(&old.unkeyed);
+        for (key, circuit) in old.keyed.entries() {
+            new.keyed(&key, circuit.source.kind()).take_over(&circuit);
+        }
+        new
     }
 }
 

@@ -14,28 +14,34 @@ use crate::{CircuitBreaker, CircuitState, machine::Order, permit::Permit};
 pub struct Circuit {
     pub(crate) breaker: CircuitBreaker,
     // Looked up at each use, since the key's state may have been evicted in between.
-    pub(crate) key: Arc<str>,
+    pub(crate) key: Option<Arc<str>>,
 }
 
 impl Circuit {
-    /// Its state.
+    /// Whether the breaker has a circuit of this key. If not, the key is misspelt, or has had no call
+    /// yet, or was forgotten.
+    pub fn exists(&self) -> bool {
+        !self.breaker.find(self.key.as_deref()).is_empty()
+    }
+
+    /// Its state, or if it does not [exist](Self::exists), the one that it would start in.
     pub fn state(&self) -> CircuitState {
-        self.breaker.state_of(&self.key)
+        self.breaker.state_of(self.key.as_deref())
     }
 
     /// Rejects its calls until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.breaker.order_one(&self.key, Order::ForceOpen);
+        self.breaker.order_one(self.key.as_deref(), Order::ForceOpen);
     }
 
     /// Admits its calls until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.breaker.order_one(&self.key, Order::ForceClosed);
+        self.breaker.order_one(self.key.as_deref(), Order::ForceClosed);
     }
 
     /// Closes it, forgets its failures and ends any forcing.
     pub fn reset(&self) {
-        self.breaker.order_one(&self.key, Order::Reset);
+        self.breaker.order_one(self.key.as_deref(), Order::Reset);
     }
 }
 
@@ -51,6 +57,9 @@ impl Breaker for Circuit {
     type Permit = Permit;
 
     fn admit(&self) -> Result<Permit, Rejected> {
-        Permit::for_closure(self.breaker.keyed(&self.key, KeyKind::Custom))
+        Permit::for_closure(match &self.key {
+            Some(key) => self.breaker.keyed(key, KeyKind::Custom),
+            None => Arc::clone(self.breaker.unkeyed()),
+        })
     }
 }

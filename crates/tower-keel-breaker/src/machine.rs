@@ -82,6 +82,17 @@ enum Phase {
     ForcedClosed,
 }
 
+/// What a circuit keeps when its settings change. The evidence of a closed one belongs to the old rules.
+#[derive(Clone, Copy)]
+pub(crate) struct Standing {
+    state: CircuitState,
+    open_until: Option<Instant>,
+    openings: u32,
+    trouble: Trouble,
+    last_call: Option<Instant>,
+    pinned: bool,
+}
+
 impl Phase {
     fn ordered(order: Order, settings: &Settings) -> Self {
         match order {
@@ -211,9 +222,41 @@ impl Machine {
         }
     }
 
+    /// Notes that a call has a good head, which `took` so long, and that its end is still to come.
+    pub(crate) fn note_head(&mut self, cx: Context<'_>, ticket: Ticket, took: Duration) {
+        let is_slow = cx.settings.rules.is_slow(Outcome { health: Health::Healthy, took });
+        if let (Phase::HalfOpen(recovery), Role::Probe(id)) = (&mut self.phase, ticket.role)
+            && ticket.generation == self.generation
+            && !is_slow
+        {
+            recovery.note_head(id);
+        }
+    }
+
     pub(crate) fn obey(&mut self, order: Order, settings: &Settings) {
         (self.openings, self.late_successes) = (0, 0);
         self.enter(Phase::ordered(order, settings), None);
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        let Self { openings, trouble, last_call, pinned, .. } = *self;
+        let open_until = if let Phase::Open { until } = self.phase { Some(until) } else { None };
+        Standing { state: self.state(), open_until, openings, trouble, last_call, pinned }
+    }
+
+    pub(crate) fn take_over(&mut self, old: Standing, cx: Context<'_>) {
+        (self.openings, self.trouble, self.last_call, self.pinned) =
+            (old.openings, old.trouble, old.last_call, old.pinned);
+        self.generation += 1;
+        self.phase = match (old.state, old.open_until) {
+            (_, Some(until)) => {
+                Phase::Open { until: until.min(after(cx.now, cx.settings.max_open)) }
+            }
+            (CircuitState::HalfOpen, _) => Phase::HalfOpen(Recovery::new(cx.settings, old.trouble)),
+            (CircuitState::ForcedOpen, _) => Phase::ForcedOpen,
+            (CircuitState::ForcedClosed, _) => Phase::ForcedClosed,
+            _ => Phase::ordered(Order::Reset, cx.settings),
+        };
     }
 
     pub(crate) fn worth(&mut self, now: Instant) -> Worth {

@@ -9,7 +9,7 @@ use tower_keel_core::{
         scope::{self, Caller, Notice, Recipient},
         time::Instant,
     },
-    protocol::Side,
+    protocol::{EndListener, Side},
 };
 
 use crate::{
@@ -50,6 +50,11 @@ impl Permit {
         Ok(permit)
     }
 
+    /// Keeps an open circuit from the retry above, which may reach another replica.
+    pub(crate) fn tell_nobody(&mut self) {
+        self.sender = Recipient::Nobody;
+    }
+
     /// Notes what a drop will need to know. A call that never waits is spared that.
     #[inline]
     pub(crate) fn begin_waiting(&mut self) {
@@ -63,26 +68,56 @@ impl Permit {
         if let Some(started) = self.started.filter(|_| health == Health::Healthy) {
             self.circuit.success_time.note(started);
         }
-        let ordinary = self.ticket.as_ref().is_some_and(|ticket| ticket.role == Role::Ordinary);
-        if ordinary && health != Health::Failure && self.circuit.quiet_generation().is_some() {
-            self.ticket = None;
-        } else {
-            self.record_under_lock(health);
+        if !self.skips_lock(health) {
+            self.record_under_lock(Outcome { health, took: self.waited() });
         }
     }
 
-    fn record_under_lock(&mut self, health: Health) {
+    /// Has the outcome recorded when the response ends. How slow it was is told by its `head`.
+    pub(crate) fn record_at_end(&mut self, head: Verdict) -> EndListener {
+        self.started.into_iter().for_each(|started| self.circuit.success_time.note(started));
+        let (circuit, ticket, took) =
+            (Arc::clone(&self.circuit), self.ticket.take(), self.waited());
+        if let Some(ticket) = ticket.filter(|ticket| matches!(ticket.role, Role::Probe(_))) {
+            circuit.step(|machine, cx| machine.note_head(cx, ticket, took));
+        }
+        // Dropped without a word, as in a panic, it is no evidence.
+        let mut permit =
+            Self { circuit, ticket, started: None, side: Side::Server, sender: Recipient::Nobody };
+        EndListener::new(head, move |end| {
+            if !permit.skips_lock(end.health()) {
+                permit.record_under_lock(Outcome { health: end.health(), took });
+            }
+        })
+    }
+
+    /// Settles an outcome that would change nothing.
+    #[inline]
+    fn skips_lock(&mut self, health: Health) -> bool {
+        let ordinary = self.ticket.as_ref().is_some_and(|ticket| ticket.role == Role::Ordinary);
+        let skips =
+            ordinary && health != Health::Failure && self.circuit.quiet_generation().is_some();
+        if skips {
+            self.ticket = None;
+        }
+        skips
+    }
+
+    fn record_under_lock(&mut self, outcome: Outcome) {
         let Some(ticket) = self.ticket.take() else {
             return;
         };
-        let failed = health == Health::Failure;
-        let outcome = Outcome { health, took: self.waited() };
+        let failed = outcome.health == Health::Failure;
         let open_until = self.circuit.step(|machine, cx| {
             machine.record(cx, ticket, outcome);
             machine.open_until(cx.now).filter(|_| failed && !cx.settings.observe_only)
         });
+        if matches!(ticket.role, Role::Probe(_)) && self.circuit.key.is_none() {
+            // Its place is free.
+            self.circuit.common.wakeups.wake_all();
+        }
         if let Some(until) = open_until {
-            self.sender.post(Notice { until, reason: RejectReason::CircuitOpen, turn: None });
+            self.sender.post(Notice::new(until, RejectReason::CircuitOpen));
         }
     }
 

@@ -23,6 +23,14 @@ impl fmt::Display for CircuitState {
 }
 
 impl CircuitState {
+    /// The one of two that rejects more, or else `self`.
+    pub(crate) fn or_worse(self, other: Self) -> Self {
+        let rank = |state| {
+            [Self::HalfOpen, Self::Open, Self::ForcedOpen].iter().position(|&it| it == state)
+        };
+        if rank(other) > rank(self) { other } else { self }
+    }
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Closed => "closed",
@@ -37,6 +45,7 @@ impl CircuitState {
 /// A circuit's change of state.
 #[derive(Clone)]
 pub struct Transition {
+    pub(crate) name: Arc<str>,
     pub(crate) key: Option<Arc<str>>,
     pub(crate) change: Change,
 }
@@ -49,6 +58,11 @@ pub(crate) struct Change {
 }
 
 impl Transition {
+    /// The breaker's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The circuit's key, under `per_host` or `per_key`.
     pub fn key(&self) -> Option<&str> {
         self.key.as_deref()

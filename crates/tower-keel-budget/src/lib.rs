@@ -2,6 +2,7 @@
 //!
 //! Four attempts for each call quadruple the load on a backend just when it is
 //! failing. A budget lets a blip be retried, and makes a brownout fail fast.
+//! [`RetryBudgetLayer`] puts a [`RetryBudget`] in a stack.
 //!
 //! ```
 //! use std::convert::Infallible;
@@ -35,4 +36,4 @@ pub use builder::DEFAULT_RATIO;
 pub use builder::RetryBudgetBuilder;
 pub use retry_budget::RetryBudget;
 #[doc(no_inline)]
-pub use tower_keel_core::ConfigError;
+pub use tower_keel_core::{ConfigError, Fleet};

@@ -21,7 +21,7 @@ use crate::internal::scope::Frame;
 ///
 /// ```
 /// use futures_util::FutureExt;
-/// use tower_keel_core::apart;
+/// use tower_keel::apart;
 ///
 /// async fn fetch_token() -> String {
 ///     // A call through a client with retries.

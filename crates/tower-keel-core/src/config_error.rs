@@ -5,6 +5,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     pub(crate) setting: &'static str,
+    /// Empty if it may hold a credential.
     pub(crate) value: String,
     pub(crate) allowed: String,
 }
@@ -19,6 +20,9 @@ impl ConfigError {
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setting, value, allowed } = self;
+        if value.is_empty() {
+            return write!(f, "`{setting}` must be {allowed}");
+        }
         write!(f, "`{setting}` is {value}, but must be {allowed}")
     }
 }

@@ -1,6 +1,6 @@
 //! How a layer divides its state among requests.
 //!
-//! These types appear in a layer's signature after `per_host` or `per_key`.
+//! These types appear in a layer's signature after `per_host`, `per_key` and the like.
 
 use std::fmt;
 
@@ -8,6 +8,11 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Unkeyed;
+
+/// One circuit, whose service is not ready while it is open.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Balanced;
 
 /// One state for each scheme, host and port.
 ///

@@ -75,7 +75,8 @@ impl Rejected {
 }
 
 impl RejectReason {
-    pub(crate) fn as_str(self) -> &'static str {
+    #[doc(hidden)]
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::CircuitOpen => "circuit open",
             Self::Cooldown => "cooling down",

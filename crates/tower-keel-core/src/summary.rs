@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-use crate::RejectReason;
+use crate::{RejectReason, internal::route::Route};
 
 /// How a call went, over all its attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -8,10 +8,12 @@ pub struct Summary {
     pub(crate) attempts: u32,
     pub(crate) waited: Duration,
     pub(crate) reason: StopReason,
+    pub(crate) route: Route,
 }
 
 impl Summary {
-    /// The attempts made, including the first and one that a breaker rejected.
+    /// The attempts made, including the first and one that a breaker rejected. A pass through the
+    /// members of a `Failover` is one attempt.
     pub fn attempts(&self) -> u32 {
         self.attempts
     }
@@ -24,6 +26,16 @@ impl Summary {
     /// Why there was no further attempt.
     pub fn reason(&self) -> StopReason {
         self.reason
+    }
+
+    /// The member of a `Failover` whose outcome the caller got. `None` if all rejected the call.
+    pub fn member(&self) -> Option<&str> {
+        self.route.member.as_ref().map(|name| name.as_str())
+    }
+
+    /// How often a `Failover` went on to another member after a failure. Skipping one is no move.
+    pub fn moves(&self) -> u32 {
+        self.route.moves
     }
 }
 
@@ -57,6 +69,8 @@ pub enum StopReason {
     NotReady,
     /// The caller dropped the call.
     Cancelled,
+    /// The response failed after the caller had been given its head, as in gRPC's trailers.
+    Committed,
 }
 
 impl From<RejectReason> for StopReason {
@@ -84,6 +98,7 @@ impl fmt::Display for StopReason {
             Self::BudgetSpent => "budget spent",
             Self::NotReady => "service not ready",
             Self::Cancelled => "cancelled",
+            Self::Committed => "committed",
         })
     }
 }

@@ -8,6 +8,7 @@ use crate::{Cause, RejectReason, Rejected, internal::protocol::Timing, rejected:
 /// |---|---|---|---|
 /// | [`success`](Self::success) | 200 | no | healthy |
 /// | [`permanent`](Self::permanent) | 400, 404, 501 | no | healthy |
+/// | [`quota_spent`](Self::quota_spent) | an LLM API's `insufficient_quota` | only at another member | healthy |
 /// | [`local`](Self::local) | the caller's own body failed | no | nothing |
 /// | [`throttled`](Self::throttled) | 429 | yes | nothing |
 /// | [`unsent`](Self::unsent) | connection refused | yes | failure |
@@ -19,7 +20,7 @@ use crate::{Cause, RejectReason, Rejected, internal::protocol::Timing, rejected:
 /// yet the backend is healthy:
 ///
 /// ```
-/// use tower_keel_core::{Health, Retryable, Verdict};
+/// use tower_keel::{Health, Retryable, Verdict};
 ///
 /// let expired = Verdict::permanent().with_retryable(Retryable::Always);
 /// assert_eq!(expired.health(), Health::Healthy);
@@ -31,7 +32,7 @@ pub struct Verdict {
     pub(crate) kind: VerdictKind,
     pub(crate) retryable: Retryable,
     health: Health,
-    /// The hint, or the horizon if the timing says so.
+    /// The hint, unless the timing says that it is a horizon or the length of a refusal.
     pub(crate) wait: Option<Duration>,
     pub(crate) refusal: Option<RejectReason>,
     cause: Cause,
@@ -116,6 +117,14 @@ impl Verdict {
         Self::new(VerdictKind::Permanent, Retryable::Never, Health::Healthy, "permanent")
     }
 
+    /// The backend did not process the request, and waiting will not change that. Its kind is
+    /// permanent, but a `Failover` moves on, and leaves that member alone for a minute or for the
+    /// [hint](Self::with_hint).
+    pub const fn quota_spent() -> Self {
+        Self::new(VerdictKind::Permanent, Retryable::Never, Health::Healthy, "quota exhausted")
+            .with_timing(Timing::Elsewhere)
+    }
+
     /// The fault is on the caller's side.
     pub const fn local() -> Self {
         Self::new(VerdictKind::Local, Retryable::Never, Health::Unknown, "local")
@@ -150,13 +159,18 @@ impl Verdict {
             Outlook::Passing => Retryable::Always,
         };
         let refused = Self::new(VerdictKind::Refused, retryable, Health::Unknown, reason.as_str());
-        Self { refusal: Some(reason), ..refused }
+        Self {
+            refusal: Some(reason),
+            wait: Some(rejected.retry_after()),
+            timing: Timing::Refused,
+            ..refused
+        }
     }
 
     /// Sets the least time to wait before the next attempt. Zero is no hint.
     pub const fn with_hint(mut self, wait: Duration) -> Self {
         self.wait = if wait.is_zero() { None } else { Some(wait) };
-        if let Timing::Horizon = self.timing {
+        if let Timing::Horizon | Timing::Refused = self.timing {
             self.timing = Timing::Backoff;
         }
         self
@@ -197,7 +211,7 @@ impl Verdict {
 
     /// The least time to wait before the next attempt, if the outcome named one.
     pub const fn hint(&self) -> Option<Duration> {
-        if let Timing::Horizon = self.timing { None } else { self.wait }
+        if let Timing::Horizon | Timing::Refused = self.timing { None } else { self.wait }
     }
 
     /// What happened. Unless one was set, this is the name of the kind.

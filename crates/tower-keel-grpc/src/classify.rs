@@ -1,27 +1,29 @@
 //! From an outcome to a verdict.
 
-use std::{any::Any, time::Duration};
+use std::{any::Any, error::Error, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use http::{HeaderMap, HeaderName, Response, StatusCode};
+use http_body::Body as _;
 use prost::Message;
-use tonic::{Code, ConnectError, Status, TimeoutExpired};
+use tonic::{Code, ConnectError, Status, TimeoutExpired, body::Body};
 use tonic_types::pb;
 use tower_keel_core::{
     Rejected, Retryable, Summary, Verdict, VerdictKind,
     internal::{
-        chain::{self, DynError},
+        chain::{self, DynError, Exposed},
         protocol::Timing,
         scope,
     },
-    protocol::Classify,
+    protocol::{Classify, EndListener},
 };
 use tower_keel_http::internal::{self as transport, Fault};
 
 use crate::{
     Grpc, Server,
+    await_message::CutOff,
     code::{self, CodeSet},
-    expiring_body, timeout,
+    expiring_body, timeout, watched_body,
 };
 
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -33,7 +35,28 @@ const MAX_DETAILS_LENGTH: usize = 16 << 10;
 
 impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
     fn classify(&self, outcome: &Result<Response<B>, Err>) -> Verdict {
-        decide(judge(outcome), self.settings.other_methods.codes)
+        let verdict = match outcome {
+            // Only tonic's own body can be watched without changing its type.
+            Ok(response) if is_committed(response) => {
+                match <dyn Any>::downcast_ref::<Body>(response.body()) {
+                    Some(body) if body.is_end_stream() => no_status(),
+                    Some(_) => code::verdict(Code::Ok).with_timing(Timing::Provisional),
+                    None => code::verdict(Code::Ok),
+                }
+            }
+            _ => judge(outcome),
+        };
+        decide(verdict, self.settings.other_methods.codes)
+    }
+
+    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
+        Some(Exposed { value: error, error: view(error) })
+    }
+
+    fn on_end(&self, response: &mut Response<B>, listener: EndListener) {
+        if let Some(body) = <dyn Any>::downcast_mut(response.body_mut()) {
+            watched_body::wrap(body, listener);
+        }
     }
 
     // The timeout is applied here, since this is a method that every wrapper of `Grpc` can forward.
@@ -78,11 +101,12 @@ pub(crate) fn decide(verdict: Verdict, codes: CodeSet) -> Verdict {
     match verdict.retryable() {
         Retryable::Declined => verdict,
         _ if verdict.kind() == VerdictKind::Refused => verdict,
+        _ if verdict.is_provisional() => verdict.with_note(codes.to_note()),
         _ => verdict.with_retryable(codes.retryable(noted_code(&verdict))),
     }
 }
 
-fn noted_code(verdict: &Verdict) -> Code {
+pub(crate) fn noted_code(verdict: &Verdict) -> Code {
     Code::from_i32(verdict.note().into())
 }
 
@@ -102,17 +126,51 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
     let headers = response.headers();
     let code = match headers.get(STATUS) {
         Some(code) => Code::from_bytes(code.as_bytes()),
-        // The status will come in the trailers, and the call is committed.
-        None if response.status() == StatusCode::OK => Code::Ok,
+        None if is_committed(response) => Code::Ok,
         None => code::from_http(response.status()),
     };
+    match (code != Code::Ok).then(|| response.extensions().get::<Rejected>()).flatten() {
+        Some(rejected) => Verdict::refused(rejected),
+        None => judge_status(code, headers),
+    }
+}
+
+/// Whether the status will come in the trailers.
+pub(crate) fn is_committed<B>(response: &Response<B>) -> bool {
+    response.status() == StatusCode::OK && !response.headers().contains_key(STATUS)
+}
+
+pub(crate) fn judge_trailers(trailers: &HeaderMap) -> Verdict {
+    judge_status(
+        trailers.get(STATUS).map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())),
+        trailers,
+    )
+}
+
+/// tonic calls a lost connection `UNKNOWN`, so the cause of the `status` goes first.
+pub(crate) fn judge_body_error(status: &Status) -> Verdict {
+    let cause = status.source().and_then(|cause| chain::links(cause).find_map(judge_link));
+    match cause {
+        // The server had answered, so it has seen the request.
+        Some(unseen) if unseen.kind() == VerdictKind::Unsent => of_code(Code::Unavailable),
+        Some(verdict) => verdict,
+        None => of_code(status.code()),
+    }
+}
+
+/// A response that ends with no status, which tonic reports as `UNKNOWN`.
+pub(crate) fn no_status() -> Verdict {
+    of_code(Code::Unknown).with_cause("no status")
+}
+
+pub(crate) fn of_code(code: Code) -> Verdict {
+    counting_as(code, code::verdict(code))
+}
+
+fn judge_status(code: Code, headers: &HeaderMap) -> Verdict {
     if code == Code::Ok {
         return code::verdict(code);
     }
-    if let Some(rejected) = response.extensions().get::<Rejected>() {
-        return Verdict::refused(rejected);
-    }
-
     // A tonic server reports its own timeout as CANCELLED, and that is a backend that hangs.
     let timed_out = code == Code::Cancelled
         && headers.get(MESSAGE).is_some_and(|text| text == "Timeout%20expired");
@@ -141,11 +199,14 @@ fn retry_info(headers: &HeaderMap) -> Option<Duration> {
     Some(Duration::from_secs(delay.seconds.try_into().ok()?).saturating_add(nanos))
 }
 
-fn judge_error(error: &dyn Any) -> Verdict {
-    let error = transport::view(error)
+fn view(error: &dyn Any) -> Option<&DynError> {
+    transport::view(error)
         .or_else(|| chain::view_as::<tonic::transport::Error>(error))
-        .or_else(|| chain::view_as::<Status>(error));
-    let verdict = error.and_then(|error| {
+        .or_else(|| chain::view_as::<Status>(error))
+}
+
+fn judge_error(error: &dyn Any) -> Verdict {
+    let verdict = view(error).and_then(|error| {
         chain::refusal(error)
             .or_else(|| chain::shed(error))
             .or_else(|| chain::links(error).find_map(judge_link))
@@ -157,7 +218,9 @@ fn judge_error(error: &dyn Any) -> Verdict {
 }
 
 fn judge_link(link: &DynError) -> Option<Verdict> {
-    let of_code = |code| counting_as(code, code::verdict(code));
+    if let Some(CutOff(status)) = link.downcast_ref() {
+        return Some(judge_body_error(status));
+    }
     if let Some(status) = link.downcast_ref::<Status>() {
         return Some(of_code(status.code()));
     }

@@ -30,7 +30,8 @@ fn code_name(code: Code) -> &'static str {
     NAMES[code as usize]
 }
 
-pub(crate) fn from_name(name: &str) -> Option<Code> {
+#[doc(hidden)]
+pub fn from_name(name: &str) -> Option<Code> {
     from_number(NAMES.iter().position(|known| known.eq_ignore_ascii_case(name))? as u64)
 }
 
@@ -86,6 +87,16 @@ pub(crate) struct CodeSet(u32);
 
 impl CodeSet {
     pub(crate) const DEFAULT: Self = Self(1 << Code::Unavailable as u32);
+
+    /// As the note of a provisional verdict, by which the status in the trailers is then judged. `OK` is
+    /// never retried, and the other 16 codes fit.
+    pub(crate) fn to_note(self) -> u16 {
+        (self.0 >> 1) as u16
+    }
+
+    pub(crate) fn from_note(note: u16) -> Self {
+        Self(u32::from(note) << 1)
+    }
 
     /// A configured code is retried on any method.
     pub(crate) fn retryable(self, code: Code) -> Retryable {

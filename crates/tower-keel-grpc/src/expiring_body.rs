@@ -10,6 +10,7 @@ use std::{
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 use tonic::{Status, body::Body};
+use tower_keel_core::internal::scope;
 
 pub(crate) fn wrap(body: &mut Body, time_left: Duration) {
     *body = Body::new(ExpiringBody { inner: mem::take(body), timer: Box::pin(sleep(time_left)) });
@@ -34,7 +35,8 @@ impl HttpBody for ExpiringBody {
             Poll::Ready(Some(Err(_))) if self.timer.deadline() <= Instant::now() => {}
             frame => return frame,
         }
-        self.inner = Body::empty();
+        // Dropped in scope, so that the layers beneath know it for a timeout.
+        scope::expiring(self.timer.deadline(), || self.inner = Body::empty());
         Poll::Ready(Some(Err(crate::timeout::expired())))
     }
 

@@ -4,10 +4,7 @@
 //! use tonic::transport::Channel;
 //! use tonic_health::pb::health_client::HealthClient;
 //! use tower::ServiceBuilder;
-//! # use tower_keel_breaker::CircuitBreakerLayer;
-//! # use tower_keel_budget::RetryBudgetLayer;
-//! # use tower_keel_grpc::Grpc;
-//! # use tower_keel_retry::RetryLayer;
+//! use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, grpc::Grpc};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() {
@@ -21,7 +18,10 @@
 //! ```
 //!
 //! [`Grpc`] follows gRPC's retry design, proposal A6. [`ServiceConfig`] builds the
-//! retry from a standard service config.
+//! retry from a standard service config. [`AwaitMessageLayer`] lets a unary call be retried that fails
+//! after its headers.
+
+pub mod await_message;
 
 mod classify;
 mod code;
@@ -32,7 +32,11 @@ mod reject;
 mod replay;
 mod service_config;
 mod timeout;
+mod watched_body;
 
+pub use await_message::layer::AwaitMessageLayer;
+#[doc(hidden)]
+pub use code::from_name as code_from_name;
 pub use methods::method;
 pub use protocol::Grpc;
 pub use service_config::{ServiceConfig, ServiceConfigError};

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, num::NonZeroU32, sync::Arc, time::Duration}
 
 use http::{Request, Uri};
 use tonic::body::Body;
-use tower_keel_core::internal::backoff::Backoff;
+use tower_keel_core::{ConfigError, internal::backoff::Backoff};
 
 use crate::code::CodeSet;
 
@@ -24,6 +24,31 @@ impl fmt::Display for MethodKey {
 /// `service/method`, without the prefix that a channel's origin may put before it.
 fn full_name(path: &str) -> &str {
     path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..])
+}
+
+/// Refuses a name that no request has, or that looks like a method's without its service.
+pub(crate) fn check_name(setting: &'static str, name: &str) -> Result<(), ConfigError> {
+    let is_word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+    };
+    let is_service = |service: &str| service.split('.').all(is_word);
+    let bare = name.strip_prefix('/').unwrap_or(name);
+    let is_valid = match bare.split_once('/') {
+        _ if bare.is_empty() => true,
+        Some((service, method)) => {
+            is_service(service) && (method.is_empty() || is_word(method.trim_end_matches('/')))
+        }
+        // By custom a package is in lower case, so `shop.Orders.Get` is a method.
+        None => {
+            is_service(bare)
+                && bare
+                    .rsplit('.')
+                    .nth(1)
+                    .is_some_and(|package| !package.starts_with(char::is_uppercase))
+        }
+    };
+    let allowed = r#"like "shop.Orders" or "shop.Orders/Get", or end in a slash if it is a service all the same"#;
+    ConfigError::unless(is_valid, setting, name, allowed)
 }
 
 /// Values under the names `service/method`, `service` and the empty name.
@@ -60,4 +85,6 @@ pub(crate) struct MethodRules {
     pub(crate) max_attempts: Option<NonZeroU32>,
     pub(crate) backoff: Option<Arc<Backoff>>,
     pub(crate) timeout: Option<Duration>,
+    /// Set for a `hedgingPolicy`, whose non-fatal codes are the `codes`.
+    pub(crate) hedging_delay: Option<Duration>,
 }

@@ -3,11 +3,12 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use tonic::Code;
+use tower_keel_core::{ConfigError, internal::telemetry::warn_of_setting};
 
 use crate::{
     Client, Server,
     code::CodeSet,
-    methods::{ByMethod, MethodRules},
+    methods::{ByMethod, MethodRules, check_name},
 };
 
 /// The gRPC protocol for a [client](Self::client) or a [server](Self::server).
@@ -23,11 +24,24 @@ use crate::{
 /// retried on any method. A stream that the server refused unseen is retried once for
 /// free, whatever the codes.
 ///
-/// A call is committed once its response headers arrive, so **a failure in later trailers
-/// is not seen**: it is not retried, and counts as a success.
+/// A call is committed once its response headers arrive, so a failure in later trailers is not
+/// retried, unless an [`AwaitMessageLayer`](crate::AwaitMessageLayer) is beneath. On a client it still
+/// counts for the breaker, the throttling and the telemetry.
 ///
 /// A request's timeout covers all its attempts and the response. Unless the
 /// retry's policy sets a jitter, it is gRPC's ±20%.
+///
+/// ```
+/// use tonic::Code;
+/// use tower_keel::{RetryLayer, grpc::Grpc};
+///
+/// let protocol = Grpc::client()
+///     .retry_codes([Code::Unavailable, Code::Aborted])
+///     .retry_codes_for("shop.Orders/Create", [])
+///     .checked()?;
+/// let layer = RetryLayer::new(protocol);
+/// # Ok::<(), tower_keel::ConfigError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Grpc<S = Client> {
@@ -41,6 +55,7 @@ pub(crate) struct Settings {
     pub(crate) other_methods: MethodRules,
     pub(crate) idempotent: ByMethod<()>,
     pub(crate) replay_limit: usize,
+    first_wrong_name: Option<ConfigError>,
 }
 
 impl<S> Grpc<S> {
@@ -50,6 +65,7 @@ impl<S> Grpc<S> {
             other_methods: MethodRules { codes: CodeSet::DEFAULT, ..MethodRules::default() },
             idempotent: ByMethod::default(),
             replay_limit: 1 << 20,
+            first_wrong_name: None,
         };
         Self { settings: Arc::new(settings), side: PhantomData }
     }
@@ -79,6 +95,7 @@ impl Grpc<Client> {
     /// (`shop.Orders/Create`). The most specific name wins.
     pub fn retry_codes_for(mut self, name: &str, codes: impl IntoIterator<Item = Code>) -> Self {
         let rules = MethodRules { codes: codes.into_iter().collect(), ..MethodRules::default() };
+        self.note_name("retry_codes_for", name);
         self.settings_mut().methods.insert(name, rules);
         self
     }
@@ -86,6 +103,7 @@ impl Grpc<Client> {
     /// Declares one service (`shop.Orders`) or one method (`shop.Orders/Get`) safe to run
     /// twice at once. A `HedgeLayer` copies no others.
     pub fn idempotent(mut self, name: &str) -> Self {
+        self.note_name("idempotent", name);
         self.settings_mut().idempotent.insert(name, ());
         self
     }
@@ -95,6 +113,25 @@ impl Grpc<Client> {
     pub fn replay_limit(mut self, bytes: usize) -> Self {
         self.settings_mut().replay_limit = bytes;
         self
+    }
+
+    /// Makes an error of a name that looks as if it can never match, such as `Check` with no service or
+    /// `shop.Orders.Get`. Such a name also logs a warning as it is given.
+    ///
+    /// A service with no package looks the same, so write that with a slash: `Orders/`.
+    ///
+    /// # Errors
+    ///
+    /// If such a name has been given.
+    pub fn checked(self) -> Result<Self, ConfigError> {
+        self.settings.first_wrong_name.clone().map_or(Ok(self), Err)
+    }
+
+    pub(crate) fn note_name(&mut self, setting: &'static str, name: &str) {
+        if let Err(error) = check_name(setting, name) {
+            warn_of_setting(&error);
+            self.settings_mut().first_wrong_name.get_or_insert(error);
+        }
     }
 
     pub(crate) fn settings_mut(&mut self) -> &mut Settings {

@@ -1,26 +1,33 @@
 //! Saving a call and sending it again.
 
-use std::{fmt, mem, sync::Arc, task::Waker, time::Duration};
+use std::{fmt, mem, task::Waker, time::Duration};
 
 use http::{HeaderName, Request};
 use tonic::body::Body;
 use tower_keel_core::{
-    Jitter, Retryable, Verdict,
-    internal::protocol::{Locate, OwnBackoff, Timing},
+    Retryable, Verdict, VerdictKind,
+    internal::protocol::{DefaultJitter, Locate, Timing},
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay},
 };
-use tower_keel_http::internal::{Head, SavedBody, attempt_number};
+use tower_keel_http::internal::{FlatHeaders, Head, SavedBody, attempt_number};
 
-use crate::{Grpc, classify::decide, code::CodeSet, timeout};
+use crate::{
+    Grpc,
+    classify::{decide, noted_code},
+    code::CodeSet,
+    timeout,
+};
 
-pub(crate) const JITTER: Jitter = Jitter::Proportional(0.2);
 const PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
 
 pub struct SavedCall {
     head: Head,
+    headers: FlatHeaders,
     body: SavedBody,
     codes: CodeSet,
     has_service_config: bool,
+    has_members: bool,
+    is_hedged: bool,
     retried_transparently: bool,
 }
 
@@ -40,18 +47,20 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         limits.own.timeout =
             timeout::read(request.headers()).into_iter().chain(rules.timeout).min();
         limits.own.carries_deadline = true;
-        limits.own.backoff = Some(match &rules.backoff {
-            Some(backoff) => OwnBackoff::Whole(Arc::clone(backoff)),
-            None => OwnBackoff::DefaultJitter(JITTER),
-        });
+        limits.own.hedging_delay = rules.hedging_delay;
+        limits.own.backoff = rules.backoff.clone();
+        limits.own.default_jitter = DefaultJitter::Grpc;
         // This starts the count that the saved head and the layers beneath share.
         attempt_number(request.extensions_mut(), None);
         let body = SavedBody::record(request.body_mut(), self.settings.replay_limit, Body::new);
         Some(SavedCall {
             head: Head::of(request),
+            headers: FlatHeaders::of(request.headers()),
             body,
             codes: rules.codes,
             has_service_config: rules.backoff.is_some(),
+            has_members: limits.own.has_members,
+            is_hedged: rules.hedging_delay.is_some(),
             retried_transparently: false,
         })
     }
@@ -63,10 +72,21 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
 
     fn review(&self, saved: &mut SavedCall, _: Option<&Res>, verdict: Verdict) -> Verdict {
         match verdict.timing() {
+            // As with gRPC's own balancers, a call that found no connection may go to another.
+            _ if saved.has_members && verdict.kind() == VerdictKind::Unsent => {
+                verdict.with_retryable(Retryable::Always)
+            }
             Timing::InPlace if !mem::replace(&mut saved.retried_transparently, true) => {
                 verdict.with_retryable(Retryable::Always)
             }
             Timing::InPlace => decide(verdict.with_timing(Timing::Backoff), saved.codes),
+            // A pushback ends the copies, but a fatal code ends the call.
+            _ if saved.is_hedged && verdict.retryable() == Retryable::Declined => {
+                match saved.codes.retryable(noted_code(&verdict)) {
+                    Retryable::Never => verdict.with_retryable(Retryable::Never),
+                    _ => verdict,
+                }
+            }
             // A6 sets no limit to a pushback.
             Timing::Exact if saved.has_service_config => {
                 decide(verdict.with_timing(Timing::ExactHoweverLong), saved.codes)
@@ -92,7 +112,8 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
     }
 
     fn replay(&self, saved: &mut SavedCall, next: NextAttempt) -> Option<Request<Body>> {
-        let mut request = saved.head.clone().with_body(saved.body.replay(Body::new)?);
+        let (head, headers) = (saved.head.clone(), saved.headers.restore()?);
+        let mut request = head.into_request(headers, saved.body.replay(Body::new)?);
         let previous = attempt_number(request.extensions_mut(), Some(next)).saturating_sub(1);
         if previous > 0 {
             // `insert` would panic on a map that is full.
@@ -103,6 +124,10 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
 }
 
 impl<B> Locate<Request<B>> for Grpc {
+    fn route<'r>(&self, request: &'r Request<B>) -> Option<&'r str> {
+        Some(request.uri().path())
+    }
+
     fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
         (None, request.uri().path())
     }

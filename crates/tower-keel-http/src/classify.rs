@@ -2,15 +2,20 @@
 
 use std::{any::Any, time::Duration};
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use tower_keel_core::{
     Cause, Health, Rejected, Retryable, Summary, Verdict,
-    internal::{chain, protocol::Allowances},
+    internal::{
+        chain::{self, Exposed},
+        protocol::Allowances,
+    },
     protocol::{Classify, Side},
 };
 
 use crate::{
-    Http, ResponseHead, hint,
+    Http, ResponseHead,
+    buffer::StreamError,
+    hint,
     message::HttpResponse,
     protocol::{Dialect, Role, Settings},
     transport,
@@ -22,7 +27,10 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
         match outcome {
             Ok(response) => match response.head().status.as_u16() {
-                status @ ..400 if !self.settings().revises_successes => {
+                status @ ..400
+                    if !self.settings().revises_successes
+                        && stream_error(&response.head()).is_none() =>
+                {
                     Verdict::success().with_cause(status_cause(status))
                 }
                 _ => self.settings().judge_response(&response.head()),
@@ -37,6 +45,10 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
         }
     }
 
+    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
+        Some(Exposed { value: error, error: transport::view(error) })
+    }
+
     fn allowances(&self, response: &Res) -> Allowances {
         hint::allowances(response.head().headers)
     }
@@ -44,13 +56,18 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
 
 impl Settings {
     fn judge_response(&self, response: &ResponseHead<'_>) -> Verdict {
-        let ResponseHead { status, headers, extensions } = *response;
-        let (verdict, stated_wait) = if status.as_u16() < 400 {
+        let ResponseHead { mut status, headers, extensions } = *response;
+        let (verdict, stated_wait) = if let Some(error) = stream_error(response) {
+            status = error.status;
+            self.judge_stream_error(error, headers)
+        } else if status.as_u16() < 400 {
             (self.judge_status(status), None)
         } else if let Some(rejected) = extensions.get::<Rejected>() {
             return Verdict::refused(rejected);
         } else {
-            self.judge_failure(response)
+            self.judge_failure(status, headers, || {
+                response.body().map(ErrorBody::read).unwrap_or_default()
+            })
         };
         let verdict =
             self.response_judges.iter().fold(verdict, |verdict, judge| judge(response, verdict));
@@ -68,20 +85,41 @@ impl Settings {
         }
     }
 
+    fn judge_stream_error(
+        &self,
+        error: &StreamError,
+        headers: &HeaderMap,
+    ) -> (Verdict, Option<Duration>) {
+        let (mut verdict, wait) = self.judge_failure(error.status, headers, || error.body);
+        // Whatever the error says, the server had taken the request.
+        if verdict.retryable() == Retryable::Always {
+            verdict = verdict.with_retryable(Retryable::IfIdempotent);
+        }
+        if verdict.rest().is_none() {
+            verdict =
+                verdict.with_cause(Cause::new("stream error").with_code(error.status.as_u16()));
+        }
+        (verdict, wait)
+    }
+
     /// Also returns the wait that an LLM API states, since that may be in the body.
-    fn judge_failure(&self, response: &ResponseHead<'_>) -> (Verdict, Option<Duration>) {
-        let ResponseHead { status, headers, .. } = *response;
+    fn judge_failure(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: impl FnOnce() -> ErrorBody,
+    ) -> (Verdict, Option<Duration>) {
         let mut is_rate_limit = status == StatusCode::FORBIDDEN && hint::is_rate_limited(headers);
         let mut stated_wait = None;
         if self.dialect == Dialect::Llm {
-            let body = response.body().map(ErrorBody::read).unwrap_or_default();
+            let body = body();
             stated_wait = hint::stated_wait(headers).or(body.wait);
             if status == vendor::OUT_OF_CREDITS
                 || (status == StatusCode::TOO_MANY_REQUESTS && body.quota_is_spent)
             {
                 // Some vendors mark a limit of a minute in the same way, and then state the wait.
                 if stated_wait.is_none() {
-                    return (Verdict::permanent().with_cause("quota exhausted"), None);
+                    return (Verdict::quota_spent(), None);
                 }
                 is_rate_limit = true;
             }
@@ -141,6 +179,11 @@ impl Settings {
         }
         self.error_judges.iter().fold(verdict, |verdict, judge| judge(error, verdict))
     }
+}
+
+#[inline]
+fn stream_error<'a>(response: &ResponseHead<'a>) -> Option<&'a StreamError> {
+    response.extensions.get()
 }
 
 const fn status_cause(status: u16) -> Cause {

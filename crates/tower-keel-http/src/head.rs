@@ -1,4 +1,4 @@
-//! A copy of all of a request but its body.
+//! A copy of all of a request but its headers and its body.
 
 use std::fmt;
 
@@ -11,8 +11,6 @@ pub struct Head {
     /// The target.
     pub uri: Uri,
     version: Version,
-    /// The headers.
-    pub headers: HeaderMap,
     extensions: Extensions,
 }
 
@@ -24,18 +22,17 @@ impl Head {
             method: request.method().clone(),
             uri: request.uri().clone(),
             version: request.version(),
-            headers: request.headers().clone(),
             extensions: request.extensions().clone(),
         }
     }
 
-    /// The request of this head and `body`.
-    pub fn with_body<B>(self, body: B) -> Request<B> {
+    /// The request of this head, `headers` and `body`.
+    pub fn into_request<B>(self, headers: HeaderMap, body: B) -> Request<B> {
         let mut request = Request::new(body);
         *request.method_mut() = self.method;
         *request.uri_mut() = self.uri;
         *request.version_mut() = self.version;
-        *request.headers_mut() = self.headers;
+        *request.headers_mut() = headers;
         *request.extensions_mut() = self.extensions;
         request
     }

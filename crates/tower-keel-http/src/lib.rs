@@ -6,8 +6,7 @@
 //!
 //! ```
 //! use std::{convert::Infallible, time::Duration};
-//! use tower_keel_core::{VerdictKind, protocol::Classify};
-//! use tower_keel_http::Http;
+//! use tower_keel::{VerdictKind, http::Http, protocol::Classify};
 //!
 //! let response = http::Response::builder().status(429).header("retry-after", "2").body(())?;
 //! let verdict = Http::client().classify(&Ok::<_, Infallible>(response));
@@ -16,16 +15,25 @@
 //! assert_eq!(verdict.hint(), Some(Duration::from_secs(2)));
 //! # Ok::<(), http::Error>(())
 //! ```
+//!
+//! | Layer | For |
+//! |---|---|
+//! | [`BufferResponseLayer`] | reading a body, or the start of an event stream, before it is judged |
+//! | [`ResumeLayer`] | a download that is cut or stalls |
+//! | [`EndpointLayer`] | the base URL and the credentials of one member of a failover |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod buffer;
+pub mod endpoint;
+pub mod resume;
 
 #[cfg(feature = "axum")]
 mod axum;
 mod body;
 mod classify;
 mod deadline;
+mod flat_headers;
 mod head;
 mod hint;
 mod locate;
@@ -39,6 +47,7 @@ mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod saved;
+mod silence;
 mod transport;
 mod vendor;
 
@@ -49,6 +58,7 @@ pub mod internal {
     pub use crate::transport::hyper::judge_connect;
     pub use crate::{
         body::SavedBody,
+        flat_headers::FlatHeaders,
         head::Head,
         numbering::attempt_number,
         reject::OnAnAxumRouteUseHttpServerNotHttpClient,
@@ -60,10 +70,12 @@ pub use body::{
     CheckedClones, CloneBodies, KnownBodies, ReplayBody, Replayable, set_total_replay_limit,
 };
 pub use buffer::layer::BufferResponseLayer;
+pub use endpoint::layer::EndpointLayer;
 pub use message::{ResponseHead, summary};
 pub use options::RetryOptions;
 pub use protocol::{Client, Http, Server};
 pub use reject::rejection_response;
+pub use resume::layer::ResumeLayer;
 
 #[cfg(feature = "axum")]
 pub use self::axum::matched_route;

@@ -12,10 +12,13 @@ impl<B, Bodies> RequestHost<Request<B>> for Http<Client, Bodies> {
     fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
         let (scheme, authority) =
             (request.uri().scheme_str().unwrap_or("http"), request.uri().authority()?);
-        let name = authority.host();
-        // Most have no port, and are spared the search for one.
-        let port = (name.len() < authority.as_str().len()).then(|| authority.port_u16()).flatten();
-        Some(Host::new(scheme, name, port))
+        // Most are a name alone, and are spared the slow search for their parts.
+        let has_parts =
+            authority.as_str().bytes().fold(false, |has, byte| has | b":@".contains(&byte));
+        Some(match has_parts {
+            true => Host::new(scheme, authority.host(), authority.port_u16()),
+            false => Host::new(scheme, authority.as_str(), None),
+        })
     }
 
     fn write_model_key(&self, request: &Request<B>, key: &mut String) {
@@ -40,5 +43,10 @@ impl<B, Bodies> Locate<Request<B>> for Http<Client, Bodies> {
 impl<B, Bodies> Locate<Request<B>> for Http<Server, Bodies> {
     fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
         (None, request.uri().path())
+    }
+
+    #[cfg(feature = "axum")]
+    fn route<'r>(&self, request: &'r Request<B>) -> Option<&'r str> {
+        request.extensions().get().map(axum::extract::MatchedPath::as_str)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use http::{Extensions, HeaderMap, StatusCode};
+use http::{Extensions, HeaderMap, Method, StatusCode};
 use tower_keel_core::Summary;
 
 use crate::buffer::BufferedBytes;
@@ -44,13 +44,23 @@ impl fmt::Debug for ResponseHead<'_> {
     }
 }
 
-pub(crate) trait HttpRequest {
+#[diagnostic::on_unimplemented(
+    message = "`Http` does not know the request type `{Self}`",
+    note = "it knows `http::Request`, and `reqwest::Request` with tower-keel's `reqwest` feature"
+)]
+pub trait HttpRequest {
+    fn method(&self) -> &Method;
+
     fn headers_mut(&mut self) -> &mut HeaderMap;
 
     fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R;
 }
 
 impl<B> HttpRequest for http::Request<B> {
+    fn method(&self) -> &Method {
+        self.method()
+    }
+
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
     }

@@ -1,14 +1,10 @@
 //! What an LLM API keeps a rate limit for, besides the host: the path, the model and the credential.
 
-use std::{
-    collections::BTreeMap,
-    fmt::Write,
-    hash::{BuildHasher, Hash, Hasher, RandomState},
-    sync::{Arc, LazyLock},
-};
+use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
 use http::HeaderMap;
 use serde_json::value::RawValue;
+use tower_keel_core::internal::digest::digest;
 
 use crate::vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER};
 
@@ -42,16 +38,14 @@ impl ModelKey<'_> {
         _ = write!(key, "?{:016x}", self.credential_digest());
     }
 
-    /// Keyed at random for this process, so that it can't be checked against a guess.
+    /// The same in every process, so that a fleet agrees on the key.
     fn credential_digest(&self) -> u64 {
-        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let mut digest = SEED.build_hasher();
-        for value in CREDENTIAL_HEADERS.iter().flat_map(|&name| self.headers.get_all(name)) {
-            // In AWS's signatures, what follows the first comma differs for each request.
-            value.as_bytes().split(|&byte| byte == b',').next().hash(&mut digest);
-        }
+        let headers = CREDENTIAL_HEADERS.iter().flat_map(|&name| self.headers.get_all(name));
+        // In AWS's signatures, what follows the first comma differs for each request.
+        let headers =
+            headers.filter_map(|value| value.as_bytes().split(|&byte| byte == b',').next());
         let mut parameters = self.query.unwrap_or_default().split('&');
-        parameters.find(|parameter| parameter.starts_with(CREDENTIAL_PARAMETER)).hash(&mut digest);
-        digest.finish()
+        let parameter = parameters.find(|parameter| parameter.starts_with(CREDENTIAL_PARAMETER));
+        digest(headers.chain(parameter.map(str::as_bytes)))
     }
 }

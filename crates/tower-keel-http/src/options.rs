@@ -1,16 +1,13 @@
-use std::{
-    num::NonZeroU32,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{cell::Cell, num::NonZeroU32};
 
-/// Set once any options are. Until then no request can have some, which spares reqwest's
-/// a look at their extensions: that takes two conversions and several allocations.
-pub(crate) static IN_USE: AtomicBool = AtomicBool::new(false);
+thread_local! {
+    static WERE_CLONED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// One request's own wishes, given as an extension of the request.
 ///
 /// ```
-/// use tower_keel_http::RetryOptions;
+/// use tower_keel::http::RetryOptions;
 ///
 /// let once = http::Request::get("/now").extension(RetryOptions::new().max_retries(0)).body(())?;
 /// let safe = http::Request::post("/search").extension(RetryOptions::new().idempotent()).body(())?;
@@ -21,7 +18,7 @@ pub(crate) static IN_USE: AtomicBool = AtomicBool::new(false);
 ///
 /// reqwest hides its requests' extensions, so there use `attach`. With reqwest-middleware,
 /// use `with_extension`.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 #[must_use]
 pub struct RetryOptions {
     pub(crate) max_attempts: Option<NonZeroU32>,
@@ -37,17 +34,29 @@ impl RetryOptions {
     /// Allows so many attempts after the first, in place of the policy's. 0 sends it once.
     pub fn max_retries(mut self, retries: u32) -> Self {
         self.max_attempts = Some(NonZeroU32::MIN.saturating_add(retries));
-        self.in_use()
+        self
     }
 
     /// Declares the request safe to repeat, whatever its method.
     pub fn idempotent(mut self) -> Self {
         self.idempotent = true;
-        self.in_use()
+        self
     }
 
-    fn in_use(self) -> Self {
-        IN_USE.store(true, Relaxed);
-        self
+    /// Tells whether `copy` has cloned any options.
+    ///
+    /// A look at the extensions of reqwest's request takes two conversions and several allocations. The
+    /// request is copied anyway, and that shows for free whether it has anything to look for.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn are_cloned_by<T>(copy: impl FnOnce() -> T) -> (T, bool) {
+        WERE_CLONED.set(false);
+        (copy(), WERE_CLONED.get())
+    }
+}
+
+impl Clone for RetryOptions {
+    fn clone(&self) -> Self {
+        WERE_CLONED.set(true);
+        Self { ..*self }
     }
 }

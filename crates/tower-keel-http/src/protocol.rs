@@ -26,6 +26,17 @@ use crate::{CheckedClones, CloneBodies, KnownBodies, ResponseHead};
 /// The errors of hyper and reqwest are understood with the cargo features of those
 /// names. The sources of an error type of your own can't be seen: box it beneath the
 /// layers, with `.map_err(BoxError::from)`.
+///
+/// ```
+/// use http::StatusCode;
+/// use tower::ServiceBuilder;
+/// use tower_keel::{CircuitBreakerLayer, RetryLayer, http::Http};
+///
+/// let protocol = Http::client().also_retry(StatusCode::LOCKED).generate_idempotency_keys();
+/// let stack = ServiceBuilder::new()
+///     .layer(RetryLayer::new(protocol.clone()))
+///     .layer(CircuitBreakerLayer::new(protocol).per_host());
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Http<S = Client, B = KnownBodies> {
@@ -108,7 +119,7 @@ impl Http<Client> {
     /// from another 429, and Gemini's wait is there too, so it takes a
     /// [`BufferResponseLayer`](crate::BufferResponseLayer) beneath.
     pub fn llm() -> Self {
-        Self::client().repeat_any_method().with(|settings| settings.dialect = Dialect::Llm)
+        Self::client().with_llm(true)
     }
 }
 
@@ -139,7 +150,22 @@ impl<S, B> Http<S, B> {
     ///
     /// Use it only where processing a request twice does no harm.
     pub fn repeat_any_method(self) -> Self {
-        self.with(|settings| settings.repeat_any_method = true)
+        self.with_any_method(true)
+    }
+
+    #[doc(hidden)]
+    pub fn with_any_method(self, repeats: bool) -> Self {
+        self.with(|settings| settings.repeat_any_method = repeats)
+    }
+
+    #[doc(hidden)]
+    pub fn with_llm(self, is_llm: bool) -> Self {
+        let dialect = if is_llm { Dialect::Llm } else { Dialect::Plain };
+        self.with(|settings| {
+            if settings.dialect != dialect {
+                (settings.dialect, settings.repeat_any_method) = (dialect, is_llm);
+            }
+        })
     }
 
     /// Gives each request that is not idempotent an `Idempotency-Key`, the same on all its
@@ -193,8 +219,7 @@ impl<S, B> Http<S, B> {
     /// Lets `judge` revise the verdict on each response, except a rejection by our own layers.
     ///
     /// ```
-    /// use tower_keel_core::Verdict;
-    /// use tower_keel_http::Http;
+    /// use tower_keel::{Verdict, http::Http};
     ///
     /// let protocol = Http::client().classify_response(|response, verdict| {
     ///     if response.headers().contains_key("x-stale") { Verdict::transient() } else { verdict }

@@ -41,7 +41,7 @@ impl Settings {
             limits.set_max_attempts(attempts);
         }
         limits.own.carries_deadline = self.deadline_header.is_some() && scope::expiry().is_some();
-        (limits.max_attempts() > 1 || limits.own.carries_deadline)
+        (limits.max_attempts() > 1 || limits.own.carries_deadline || limits.own.has_members)
             .then_some(Idempotent(idempotent || self.repeat_any_method))
     }
 
@@ -82,7 +82,7 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
         }
         let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
-        Some(SavedRequest::new(Head::of(request), body, idempotent))
+        Some(SavedRequest::new(Head::of(request), request.headers(), body, idempotent))
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {
@@ -106,7 +106,8 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {
-        let mut request = saved.head_for(next)?.with_body(Bodies::replay(&saved.body)?);
+        let (head, headers) = saved.head_for(next)?;
+        let mut request = head.into_request(headers, Bodies::replay(&saved.body)?);
         self.settings().number_attempt(&mut request, Some(next));
         Some(request)
     }

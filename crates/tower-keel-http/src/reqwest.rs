@@ -3,14 +3,15 @@
 use std::{
     collections::HashSet,
     mem,
+    ops::ControlFlow,
     pin::Pin,
-    sync::{LazyLock, atomic::Ordering::Relaxed},
+    sync::LazyLock,
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use bytes::Bytes;
-use http::{Extensions, HeaderMap};
+use http::{Extensions, HeaderMap, StatusCode};
 use http_body::Body as _;
 use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
 use tower_keel_core::{
@@ -23,9 +24,10 @@ use crate::{
     Http, Replayable, ResponseHead, RetryOptions,
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
+    endpoint::{InvalidUrl, Readdress, Target},
     message::{HttpRequest, HttpResponse},
     model_key::{Model, ModelKey},
-    options::IN_USE,
+    resume::{Resumable, ResumedBody},
     saved::{SavedHead, SavedRequest},
 };
 
@@ -51,6 +53,18 @@ impl Bufferable for Response {
     type Body = Body;
     type Buffered = Self;
 
+    // Opening and closing it takes a dozen allocations.
+    fn pass_if(
+        self,
+        is_of_no_interest: impl FnOnce(StatusCode, &HeaderMap) -> bool,
+    ) -> ControlFlow<Self, Self> {
+        if is_of_no_interest(self.status(), self.headers()) {
+            ControlFlow::Break(self)
+        } else {
+            ControlFlow::Continue(self)
+        }
+    }
+
     fn open(mut self) -> http::Response<Body> {
         // The builder alone can make the extension that carries a URL back into reqwest.
         if let Ok(carrier) = http::Response::builder().url(self.url().clone()).body(()) {
@@ -60,6 +74,18 @@ impl Bufferable for Response {
     }
 
     fn close(response: http::Response<BufferedBody<Body>>) -> Self {
+        response.map(Body::wrap).into()
+    }
+}
+
+impl Resumable for Response {
+    type Resumed = Self;
+
+    fn path(&self) -> Option<String> {
+        Some(self.url().path().into())
+    }
+
+    fn resumed(response: http::Response<ResumedBody>) -> Self {
         response.map(Body::wrap).into()
     }
 }
@@ -120,10 +146,6 @@ impl Replayable for Body {
 }
 
 impl SavedHead for Request {
-    fn headers(&self) -> &HeaderMap {
-        self.headers()
-    }
-
     fn copy(&self) -> Option<Self> {
         self.try_clone()
     }
@@ -134,20 +156,20 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
         let (settings, method) = (self.settings(), request.method().clone());
-        let read = || request.with_extensions(|extensions| extensions.get().cloned());
-        let options = IN_USE.load(Relaxed).then(read).flatten().unwrap_or_default();
         settings.number_attempt(request, None);
-        let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
+        // The headers have a cheaper copy, and `try_clone` gives up on a streamed body.
+        let (headers, body) = (mem::take(request.headers_mut()), request.body_mut().take());
+        let (head, may_have_options) = RetryOptions::are_cloned_by(|| request.try_clone());
+        (*request.headers_mut(), *request.body_mut()) = (headers, body);
 
-        // `try_clone` gives up on a streamed body, so the head is copied without one.
-        let body = request.body_mut().take();
-        let head = request.try_clone();
-        *request.body_mut() = body;
+        let read = || request.with_extensions(|extensions| extensions.get().cloned());
+        let options = may_have_options.then(read).flatten().unwrap_or_default();
+        let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
         let body = match request.body_mut() {
             Some(body) => Some(body.save(settings.replay_limit)?),
             None => None,
         };
-        Some(SavedRequest::new(head?, body, idempotent))
+        Some(SavedRequest::new(head?, request.headers(), body, idempotent))
     }
 
     fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {
@@ -165,8 +187,9 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {
         // After a redirect, "not processed" speaks of the last hop and not of the first.
         if verdict.retryable() == Retryable::Always
-            && let (Some(request), Some(reached)) = (saved.head(), response.and_then(Res::url))
-            && was_redirected(request.url(), reached)
+            && let (Some(request), Some(response)) = (saved.head(), response)
+            && let Some(reached) = response.url()
+            && was_redirected(SentTo::find(response).unwrap_or(request.url()), reached)
         {
             return verdict.with_retryable(Retryable::IfIdempotent);
         }
@@ -178,12 +201,34 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request> {
-        let mut request = saved.head_for(next)?;
+        let (mut request, headers) = saved.head_for(next)?;
+        *request.headers_mut() = headers;
         self.settings().number_attempt(&mut request, Some(next));
         if let Some(body) = &saved.body {
             *request.body_mut() = Some(Body::replay(body)?);
         }
         Some(request)
+    }
+}
+
+/// The URL that an `EndpointLayer` gave the request, as an extension of the response.
+#[derive(Clone)]
+struct SentTo(Url);
+
+impl SentTo {
+    fn find(response: &impl HttpResponse) -> Option<&Url> {
+        response.head().extensions.get().map(|Self(url)| url)
+    }
+}
+
+impl Readdress for Request {
+    fn readdress(&mut self, target: &Target) -> Result<Extensions, InvalidUrl> {
+        let url = target.url(self.url().path(), self.url().query());
+        *self.url_mut() = url.parse().map_err(|_| InvalidUrl)?;
+        target.set_headers(self.headers_mut());
+        let mut extensions = Extensions::new();
+        extensions.insert(SentTo(self.url().clone()));
+        Ok(extensions)
     }
 }
 
@@ -239,6 +284,10 @@ impl RetryOptions {
 }
 
 impl HttpRequest for Request {
+    fn method(&self) -> &Method {
+        self.method()
+    }
+
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
     }

@@ -8,7 +8,7 @@ use tower_keel_core::{
     protocol::{NextAttempt, Repeatable},
 };
 
-use crate::head::Head;
+use crate::{flat_headers::FlatHeaders, head::Head};
 
 pub(crate) static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -16,32 +16,30 @@ pub(crate) static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempot
 pub struct SavedRequest<H, B> {
     /// Gone once the last attempt has taken it.
     head: Option<H>,
+    headers: FlatHeaders,
     pub(crate) body: B,
     idempotent: bool,
-    /// Set as the head leaves. Until then the head is asked, which most calls never need.
-    had_key: bool,
 }
 
-/// What is saved of a request besides its body.
+/// What is saved of a request besides its headers and its body.
 pub trait SavedHead: Sized {
-    fn headers(&self) -> &HeaderMap;
-
     fn copy(&self) -> Option<Self>;
 }
 
 impl SavedHead for Head {
-    fn headers(&self) -> &HeaderMap {
-        &self.headers
-    }
-
     fn copy(&self) -> Option<Self> {
         Some(self.clone())
     }
 }
 
 impl<H: SavedHead, B> SavedRequest<H, B> {
-    pub(crate) fn new(head: H, body: B, Idempotent(idempotent): Idempotent) -> Self {
-        Self { head: Some(head), body, idempotent, had_key: false }
+    pub(crate) fn new(
+        head: H,
+        headers: &HeaderMap,
+        body: B,
+        Idempotent(idempotent): Idempotent,
+    ) -> Self {
+        Self { head: Some(head), headers: FlatHeaders::of(headers), body, idempotent }
     }
 
     #[cfg(feature = "reqwest")]
@@ -49,9 +47,9 @@ impl<H: SavedHead, B> SavedRequest<H, B> {
         self.head.as_ref()
     }
 
-    pub(crate) fn head_for(&mut self, next: NextAttempt) -> Option<H> {
-        self.had_key = self.has_key();
-        if next.is_last() { self.head.take() } else { self.head.as_ref()?.copy() }
+    pub(crate) fn head_for(&mut self, next: NextAttempt) -> Option<(H, HeaderMap)> {
+        let head = if next.is_last() { self.head.take() } else { self.head.as_ref()?.copy() };
+        head.zip(self.headers.restore())
     }
 
     pub(crate) fn repeatable(&self, body_is_intact: bool) -> Repeatable {
@@ -72,7 +70,7 @@ impl<H: SavedHead, B> SavedRequest<H, B> {
     }
 
     fn has_key(&self) -> bool {
-        self.head.as_ref().map_or(self.had_key, |head| has_key(head.headers()))
+        self.headers.get(&IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty())
     }
 }
 

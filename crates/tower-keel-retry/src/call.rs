@@ -1,23 +1,27 @@
 //! One call's progress under a policy: the decision after each attempt, and who hears of it.
 //! The layer and both closure forms drive this.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{mem, ops::ControlFlow, sync::Arc, time::Duration};
 
 use tower_keel_core::{
     Health, StopReason, Summary, Verdict,
     internal::{
-        protocol::OwnBackoff,
-        scope::{self, Returned, Turn},
+        backoff::Backoff,
+        chain::Exposed,
+        protocol::DefaultJitter,
+        route::Route,
+        scope::{self, Notice, Pass, Queueing, Returned, Turn},
         telemetry::{self, Event, Stopwatch},
         time::Instant,
     },
-    protocol::{CallLimits, Repeatable, Replay},
+    protocol::{CallLimits, EndListener, Repeatable, Replay},
 };
 
 use crate::{
     RetryPolicy,
     attempt::{Attempt, Judged, Sender},
     decision::{self, Plan, Situation},
+    hooks::PlannedRetry,
     journal::Journal,
     policy::Rules,
 };
@@ -28,6 +32,7 @@ pub(crate) struct Call {
     /// The one that is out, or was last.
     pub(crate) attempt: Attempt,
     max_attempts: u32,
+    default_jitter: DefaultJitter,
     finished: bool,
     stopwatch: Stopwatch,
     /// Most calls succeed at once, and never need this.
@@ -36,7 +41,7 @@ pub(crate) struct Call {
 
 #[derive(Debug, Default)]
 struct History {
-    own_backoff: Option<OwnBackoff>,
+    own_backoff: Option<Arc<Backoff>>,
     waited: Duration,
     /// The retry that is being slept for, or was sent last.
     plan: Option<Plan>,
@@ -46,7 +51,10 @@ struct History {
     turns: u32,
     /// The protocol was told that the attempt that is out is the last.
     is_last: bool,
+    route: Route,
 }
+
+const FIRST_ATTEMPT: Event<'_> = Event::AttemptBegan { after_delay: None };
 
 /// A server may throttle one request whatever the pace, such as one with more tokens than its limit.
 const MAX_TURNS: u32 = 32;
@@ -60,49 +68,61 @@ impl Call {
     pub(crate) fn start(policy: RetryPolicy, limits: &CallLimits) -> Self {
         let rules = policy.rules();
         let plain = rules.settings.observers.is_empty() && limits.own.backoff.is_none();
+        if telemetry::METERED {
+            rules.source.emit(FIRST_ATTEMPT);
+        }
         Self {
-            history: if plain && !telemetry::METERED {
-                None
-            } else {
-                History::begin(rules, limits)
-            },
+            history: (!plain).then(|| History::begin(rules, limits)),
             policy,
             attempt: Attempt::first(limits),
             max_attempts: limits.max_attempts(),
+            default_jitter: limits.own.default_jitter,
             finished: false,
             stopwatch: Stopwatch::start(),
         }
     }
 
-    /// Finishes the call if `verdict` is a first attempt's success that only the budgets care for.
+    /// Finishes the call if `verdict` is a first attempt's success that only the budgets and the metrics
+    /// care for.
     #[inline(always)]
     pub(crate) fn succeeds_unwatched<P, Saved>(
         &mut self,
         sender: &Sender<P, Saved>,
         verdict: &Verdict,
     ) -> bool {
-        let watched = telemetry::METERED || self.history.is_some() || !sender.is_plain();
-        let done = !watched && verdict.is_success();
+        let done = self.history.is_none() && sender.is_plain() && verdict.is_success();
         if done {
             sender.settle(&mut self.attempt, verdict, Returned::Surely);
             self.finished = true;
+            if telemetry::METERED {
+                self.emit_finished(Summary::AT_ONCE, Some(verdict));
+            }
         }
         done
     }
 
     /// Ends the current attempt. Goes on with a retry, or else finishes the call.
     #[inline(never)]
-    pub(crate) fn conclude<P: Replay<Req, Res>, Req, Res, Err>(
+    pub(crate) fn conclude<P: Replay<Req, Res>, Req, Res>(
         &mut self,
         sender: &mut Sender<P, P::Saved>,
-        judged: &Judged<Result<Res, Err>>,
+        judged: &Judged<impl Sized>,
+        error: Option<Exposed<'_>>,
     ) -> ControlFlow<Summary, Next<Req>> {
-        let (verdict, end) = (&judged.verdict, judged.verdict.ends_call());
+        let verdict = &judged.verdict;
+        let outlook = match judged.notice.and_then(|notice| notice.pass) {
+            Some(pass) => self.note_pass(pass, *verdict),
+            None => *verdict,
+        };
+        let end = outlook.ends_call();
         let turn =
             judged.notice.filter(|_| end.is_none()).and_then(|notice| self.accept(notice.turn?));
         if verdict.counts() && !turn.is_some_and(|turn| turn.is_moving) {
             let returned = if end.is_some() { Returned::Surely } else { Returned::Maybe };
-            sender.settle(&mut self.attempt, verdict, returned);
+            if !judged.notice.is_some_and(|notice| notice.is_reported) {
+                sender.report(verdict, returned);
+            }
+            self.attempt.settle(verdict);
         } else {
             // The next attempt takes this one's place, and what was paid for it.
             self.max_attempts = self.max_attempts.saturating_add(1);
@@ -118,12 +138,60 @@ impl Call {
                 StopReason::Deadline
             }
             Some(reason) => reason,
-            None => match self.arrange_retry(sender, judged, turn) {
-                Ok(next) => return ControlFlow::Continue(next),
-                Err(reason) => verdict.refusal().map_or(reason, StopReason::from),
-            },
+            None => {
+                let mut arrange = |verdict| {
+                    self.arrange_retry::<P, Req, Res>(sender, verdict, judged.notice, turn, error)
+                };
+                let invited = judged
+                    .notice
+                    .and_then(|notice| notice.pass?.invited)
+                    .filter(|_| verdict.health() == Health::Failure);
+                let next = arrange(outlook).or_else(|reason| match (reason, invited) {
+                    (StopReason::BudgetSpent, Some(at)) => {
+                        arrange(as_throttled_until(at, outlook)).or(Err(reason))
+                    }
+                    _ => Err(reason),
+                });
+                match next {
+                    Ok(next) => return ControlFlow::Continue(next),
+                    Err(reason) => verdict.refusal().map_or(reason, StopReason::from),
+                }
+            }
         };
         ControlFlow::Break(self.finish(reason, Some(verdict)))
+    }
+
+    /// Leaves the call's end to whoever reads its response, whose head was `judged` good. Returns the
+    /// summary so far.
+    pub(crate) fn finish_later<Out>(&mut self, judged: &Judged<Out>) -> (Summary, EndListener) {
+        let head = judged.verdict;
+        if let Some(pass) = judged.notice.and_then(|notice| notice.pass) {
+            _ = self.note_pass(pass, head);
+        }
+        self.attempt.settle(&head);
+        let (summary, policy) = (self.summary(StopReason::Succeeded), mem::take(&mut self.policy));
+        let mut call =
+            Self { policy, attempt: self.attempt.twin(), history: self.history.take(), ..*self };
+        self.finished = true;
+        let listener = EndListener::new(head, move |end| {
+            // The reader may be at work for any other call.
+            scope::set_aside(|| {
+                call.note_attempt(end);
+                call.finish(
+                    if end.is_success() { StopReason::Succeeded } else { StopReason::Committed },
+                    Some(&end),
+                );
+            });
+        });
+        (summary, listener)
+    }
+
+    /// Takes in a failover's `pass`. Returns the verdict to plan by, which holds for all its members.
+    fn note_pass(&mut self, pass: Pass, verdict: Verdict) -> Verdict {
+        let route = &mut self.history.get_or_insert_default().route;
+        *route = Route { moves: route.moves.saturating_add(pass.route.moves), ..pass.route };
+        let wait = pass.elsewhere.map(|at| at.saturating_duration_since(Instant::now()));
+        wait.map_or(verdict, |wait| decision::with_member_free_in(wait, verdict))
     }
 
     /// `turn`, if the call may still take one.
@@ -135,11 +203,13 @@ impl Call {
     }
 
     #[cold]
-    fn arrange_retry<P: Replay<Req, Res>, Req, Res, Err>(
+    fn arrange_retry<P: Replay<Req, Res>, Req, Res>(
         &mut self,
         sender: &mut Sender<P, P::Saved>,
-        &Judged { verdict, notice, .. }: &Judged<Result<Res, Err>>,
+        verdict: Verdict,
+        notice: Option<Notice>,
         turn: Option<Turn>,
+        error: Option<Exposed<'_>>,
     ) -> Result<Next<Req>, StopReason> {
         let (number, history) = (self.attempt.number(), self.history.get_or_insert_default());
         let attempts_left = self.max_attempts.saturating_sub(number);
@@ -153,7 +223,8 @@ impl Call {
             },
             attempts_left,
             last: history.plan,
-            own_backoff: history.own_backoff.as_ref(),
+            own_backoff: history.own_backoff.as_deref(),
+            default_jitter: self.default_jitter,
             now: Instant::now(),
             deadline: scope::deadline(),
             notice,
@@ -169,8 +240,13 @@ impl Call {
         let request = sender.replay(next).ok_or(StopReason::NotReplayable)?;
         history.plan = Some(plan);
         let may_keep_place = history.turns <= MAX_TURNS / 2;
-        self.attempt.keep_place(may_keep_place && turn.is_some_and(|turn| turn.keeps_place));
+        let keeps_place = may_keep_place && turn.is_some_and(|turn| turn.keeps_place);
+        self.attempt.queue_at(if keeps_place { Queueing::Front } else { Queueing::Back });
         self.emit(Event::Retrying { attempt: number, verdict: &verdict, delay: plan.delay });
+        if let Some(journal) = self.history.as_mut().and_then(|history| history.journal.as_mut()) {
+            let retry = PlannedRetry { attempt: number, verdict, delay: plan.delay };
+            journal.planned(&self.policy.rules().settings.observers, &retry, error);
+        }
         Ok((request, plan.delay))
     }
 
@@ -179,6 +255,7 @@ impl Call {
         let history = self.history.get_or_insert_default();
         let delay = history.plan.map_or(Duration::ZERO, |plan| plan.delay);
         history.waited = history.waited.saturating_add(delay);
+        history.route.member = None;
         self.attempt.advance();
         self.emit(Event::AttemptBegan { after_delay: Some(delay) });
     }
@@ -194,14 +271,23 @@ impl Call {
     pub(crate) fn finish(&mut self, reason: StopReason, verdict: Option<&Verdict>) -> Summary {
         self.finished = true;
         self.attempt.release();
-        let waited = self.history.as_ref().map_or(Duration::ZERO, |history| history.waited);
-        let summary = Summary::new(self.attempt.number(), waited, reason);
+        let summary = self.summary(reason);
         let failed = verdict.is_some_and(|verdict| verdict.health() != Health::Healthy);
-        if failed && summary.attempts() > 1 {
+        if failed && (summary.attempts() > 1 || summary.moves() > 0) {
             scope::post_give_up();
         }
-        self.emit(Event::Finished { summary, verdict, elapsed: self.stopwatch.elapsed() });
+        self.emit_finished(summary, verdict);
         summary
+    }
+
+    fn emit_finished(&mut self, summary: Summary, verdict: Option<&Verdict>) {
+        self.emit(Event::Finished { summary, verdict, elapsed: self.stopwatch.elapsed() });
+    }
+
+    fn summary(&self, reason: StopReason) -> Summary {
+        let (waited, route) =
+            self.history.as_ref().map(|it| (it.waited, it.route)).unwrap_or_default();
+        Summary::new(self.attempt.number(), waited, reason).with_route(route)
     }
 
     #[cold]
@@ -222,21 +308,26 @@ impl Call {
     }
 }
 
+/// A retry that waits as long as one member asked is free, even if another member has failed since.
+fn as_throttled_until(at: Instant, verdict: Verdict) -> Verdict {
+    let wait = at.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+    Verdict::throttled()
+        .with_hint(wait)
+        .with_retryable(verdict.retryable())
+        .with_cause(verdict.cause())
+}
+
 fn is_expired() -> bool {
     scope::time_left() == Some(Duration::ZERO)
 }
 
 impl History {
-    /// Announces a call that somebody watches, and makes its history if it needs one from the start.
-    fn begin(rules: &Rules, limits: &CallLimits) -> Option<Box<Self>> {
-        let (began, observers) =
-            (Event::AttemptBegan { after_delay: None }, &rules.settings.observers);
-        rules.source.emit(began);
+    /// For a call that has hooks or a backoff of its own, and so needs one from the start.
+    fn begin(rules: &Rules, limits: &CallLimits) -> Box<Self> {
+        let observers = &rules.settings.observers;
         let mut journal = (!observers.is_empty()).then(|| Journal::new(Instant::now()));
-        journal.iter_mut().for_each(|journal| journal.hear(observers, began));
-        let own_backoff = limits.own.backoff.clone();
-        (journal.is_some() || own_backoff.is_some())
-            .then(|| Box::new(Self { own_backoff, journal, ..Self::default() }))
+        journal.iter_mut().for_each(|journal| journal.hear(observers, FIRST_ATTEMPT));
+        Box::new(Self { own_backoff: limits.own.backoff.clone(), journal, ..Self::default() })
     }
 }
 

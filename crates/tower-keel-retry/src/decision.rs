@@ -1,12 +1,13 @@
 //! Whether to retry, and after what delay. No clock is read here.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use tower_keel_core::{
     Jitter, Retryable, StopReason, Verdict, VerdictKind,
     internal::{
+        backoff::Backoff,
         budget::Pace,
-        protocol::{OwnBackoff, Timing},
+        protocol::{DefaultJitter, Timing},
         scope::{Notice, Turn},
         time::{Instant, after, scale},
     },
@@ -32,7 +33,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) attempts_left: u32,
     /// The plan of the attempt that has just ended, unless that was the first.
     pub(crate) last: Option<Plan>,
-    pub(crate) own_backoff: Option<&'a OwnBackoff>,
+    pub(crate) own_backoff: Option<&'a Backoff>,
+    pub(crate) default_jitter: DefaultJitter,
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
     pub(crate) notice: Option<Notice>,
@@ -60,6 +62,29 @@ struct Streak {
     turns: u32,
 }
 
+/// Whether the request can be sent again after `verdict`, and that is safe.
+pub(crate) fn check_repeat(verdict: &Verdict, repeatable: Repeatable) -> Result<(), StopReason> {
+    match repeatable {
+        Repeatable::No => Err(StopReason::NotReplayable),
+        Repeatable::Idempotent => Ok(()),
+        _ if verdict.retryable() == Retryable::Always => Ok(()),
+        _ => Err(StopReason::UnsafeToRepeat),
+    }
+}
+
+/// The last failure of a failover's pass speaks for one member. If another is worth a try after `wait`,
+/// this is the verdict that holds for them all.
+pub(crate) fn with_member_free_in(wait: Duration, verdict: Verdict) -> Verdict {
+    let own_wait = match verdict.ends_call() {
+        Some(_) => Duration::MAX,
+        None => verdict.hint().or(verdict.horizon()).unwrap_or_default(),
+    };
+    if own_wait <= wait {
+        return verdict;
+    }
+    verdict.with_other_backends().with_hint(wait).with_timing(Timing::Backoff)
+}
+
 /// Plans the attempt after a retryable outcome, and has `pay` ask the budgets for it.
 pub(crate) fn plan(
     rules: &Rules,
@@ -69,12 +94,7 @@ pub(crate) fn plan(
     let Situation { verdict, repeatable, attempts_left, now, deadline, notice, .. } = *situation;
 
     // 1. Can the request be sent again, and is that safe?
-    if repeatable == Repeatable::No {
-        return Err(StopReason::NotReplayable);
-    }
-    if repeatable != Repeatable::Idempotent && verdict.retryable() != Retryable::Always {
-        return Err(StopReason::UnsafeToRepeat);
-    }
+    check_repeat(&verdict, repeatable)?;
     // 2. Are attempts left?
     if attempts_left == 0 {
         return Err(StopReason::Exhausted);
@@ -122,11 +142,13 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
         VerdictKind::Throttled if followed => Some(Pace::Server),
         _ => Some(Pace::Client),
     };
-    if !matches!(verdict.timing(), Timing::Backoff | Timing::Horizon) {
+    if matches!(verdict.timing(), Timing::Exact | Timing::ExactHoweverLong) {
         return Some(Plan { delay: least, streak: Streak::default(), pace });
     }
 
-    let backoff = rules.backoff(situation.own_backoff);
+    let backoff = situation
+        .own_backoff
+        .map_or_else(|| rules.backoff(situation.default_jitter), Cow::Borrowed);
     let least = match backoff.jitter {
         _ if !followed => least,
         Jitter::None => hint,

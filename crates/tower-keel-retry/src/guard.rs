@@ -6,8 +6,8 @@ use tower_keel_core::{
     protocol::Reject,
 };
 
-/// A closure's outcome and the verdict on it.
-pub(crate) type Ran<T, E> = (Verdict, Result<T, E>);
+/// A breaker's answer in place of the closure's, and the verdict on it.
+type Ran<T, E> = (Verdict, Result<T, E>);
 
 /// Chooses a [`Retrier`](crate::Retrier)'s error type: the closure's own with
 /// [`NoBreaker`], and the protocol's with a breaker.

@@ -1,14 +1,20 @@
 //! What a call tells those who listen.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{error::Error, fmt, sync::Arc, time::Duration};
 
-use tower_keel_core::{Cause, Summary, Verdict, internal::scope};
+use tower_keel_core::{
+    Cause, Summary, Verdict,
+    internal::{
+        chain::{self, Exposed},
+        scope,
+    },
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum News<'a> {
     Started,
     Attempted(&'a Attempt),
-    Planned(&'a PlannedRetry),
+    Planned(&'a PlannedRetry, Option<Exposed<'a>>),
     Resumed { delay: Duration },
     Finished(&'a Report),
 }
@@ -108,6 +114,32 @@ impl PlannedRetry {
     /// How long the call will sleep.
     pub fn delay(&self) -> Duration {
         self.delay
+    }
+}
+
+/// The error of the attempt that is being retried.
+///
+/// It displays as that error, or as the attempt's cause if it is of a type that the protocol can't see into.
+#[derive(Clone, Copy, Debug)]
+pub struct AttemptError<'a> {
+    pub(crate) exposed: Exposed<'a>,
+    pub(crate) cause: Cause,
+}
+
+impl<'a> AttemptError<'a> {
+    /// The error, or the first of its sources, that is an `E`.
+    pub fn find<E: Error + 'static>(&self) -> Option<&'a E> {
+        let Exposed { value, error } = self.exposed;
+        value.downcast_ref().or_else(|| chain::find(error?))
+    }
+}
+
+impl fmt::Display for AttemptError<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.exposed.error {
+            Some(error) => fmt::Display::fmt(error, f),
+            None => self.cause.fmt(f),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem;
 
 use tower_keel_core::{
     Verdict,
-    internal::{telemetry::Event, time::Instant},
+    internal::{chain::Exposed, telemetry::Event, time::Instant},
 };
 
 use crate::hooks::{Attempt, News, Observers, PlannedRetry, Report};
@@ -37,22 +37,24 @@ impl Journal {
         self.history.push(attempt);
     }
 
+    pub(crate) fn planned(
+        &mut self,
+        observers: &Observers,
+        retry: &PlannedRetry,
+        error: Option<Exposed<'_>>,
+    ) {
+        if let Some(attempt) = self.history.last_mut() {
+            attempt.delay = Some(retry.delay);
+        }
+        observers.notify(News::Planned(retry, error));
+    }
+
     pub(crate) fn hear(&mut self, observers: &Observers, event: Event<'_>) {
         match event {
             Event::AttemptBegan { after_delay: None } => observers.notify(News::Started),
             Event::AttemptBegan { after_delay: Some(delay) } => {
                 self.attempt_began = Instant::now();
                 observers.notify(News::Resumed { delay });
-            }
-            Event::Retrying { attempt, verdict, delay } => {
-                if let Some(attempt) = self.history.last_mut() {
-                    attempt.delay = Some(delay);
-                }
-                observers.notify(News::Planned(&PlannedRetry {
-                    attempt,
-                    verdict: *verdict,
-                    delay,
-                }));
             }
             Event::Finished { summary, .. } => {
                 let (elapsed, history) = (self.call_began.elapsed(), mem::take(&mut self.history));

@@ -22,8 +22,16 @@
 //! [`RetryLayer`] and [`Retrier`] take a protocol, which says what an outcome
 //! means, and a [`RetryPolicy`], which says how often and how long to wait. A retry
 //! that is bound to fail is never slept for: the real outcome is returned at once.
+//!
+//! | Also here | For |
+//! |---|---|
+//! | [`DeadlineLayer`] | a time limit that the layers beneath keep to |
+//! | [`HedgeLayer`] | a second copy of a call that is slow |
+//! | [`Failover`] | several backends behind one service |
+//! | [`NoRetrySignalLayer`] | a server whose callers should not repeat what it has retried already |
 
 pub mod deadline;
+pub mod failover;
 pub mod hedge;
 pub mod no_retry_signal;
 pub mod retry;
@@ -37,13 +45,17 @@ mod hooks;
 mod journal;
 mod policy;
 mod polling;
+mod resumption;
 mod retrier;
 mod stats;
 
 pub use deadline::layer::DeadlineLayer;
+pub use failover::{member::Member, service::Failover};
 pub use hedge::layer::HedgeLayer;
 pub use no_retry_signal::layer::NoRetrySignalLayer;
 pub use policy::{LongHint, RetryPolicy, RetryPolicyBuilder};
+#[doc(hidden)]
+pub use resumption::Resumption;
 pub use retrier::Retrier;
 pub use retry::layer::RetryLayer;
 pub use stats::RetryStats;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use tower_keel_core::{
-    AnyError,
+    AnyError, Verdict,
     internal::{
         breaker::{Breaker, Permit},
         budget::{Account, Budget},
@@ -24,7 +24,7 @@ use crate::{
     attempt::Sender,
     call::Call,
     error::{DetailedError, ErrorMode, OriginalError},
-    guard::{Guard, NoBreaker, Ran},
+    guard::{Guard, NoBreaker},
 };
 
 /// Runs a closure under a [`RetryPolicy`], with no Tower service.
@@ -34,7 +34,7 @@ use crate::{
 ///
 /// ```
 /// use std::io::{self, ErrorKind};
-/// use tower_keel_retry::{Retrier, on_error};
+/// use tower_keel::{Retrier, on_error};
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
 /// # async fn main() -> io::Result<()> {
@@ -95,6 +95,9 @@ impl<P, B, M> Retrier<P, B, M> {
 
     /// Runs `operation` until it succeeds or the policy gives up, sleeping on tokio's timer.
     ///
+    /// A closure whose future borrows a `&mut` does not compile: "captured variable cannot escape `FnMut`
+    /// closure body". Use [`run_with`](Self::run_with) for that.
+    ///
     /// # Errors
     ///
     /// The last attempt's.
@@ -102,7 +105,7 @@ impl<P, B, M> Retrier<P, B, M> {
     // with `AsyncFnMut`, the compiler can't prove the future `Send` in a spawned task.
     pub async fn run<T, E, Fut, Pass, Guarded, Out>(
         &self,
-        mut operation: impl FnMut() -> Fut,
+        mut operation: impl FnMut() -> Fut, // To borrow a `&mut` in it, use `run_with`.
     ) -> Result<T, Out>
     where
         Fut: Future<Output = Result<T, E>>,
@@ -122,7 +125,7 @@ impl<P, B, M> Retrier<P, B, M> {
     ///
     /// ```
     /// # use std::io;
-    /// # use tower_keel_retry::{AnyError, Retrier};
+    /// # use tower_keel::{AnyError, Retrier};
     /// # struct Connection;
     /// # impl Connection { async fn write(&mut self) -> io::Result<()> { Ok(()) } }
     /// # async fn save(connection: &mut Connection) -> io::Result<()> {
@@ -154,7 +157,7 @@ impl<P, B, M> Retrier<P, B, M> {
                 let mut attempt = pin!(async {
                     let permit = match self.breaker.admit(&self.protocol) {
                         Ok(permit) => permit,
-                        Err(refused) => return (state, refused),
+                        Err((verdict, refused)) => return (state, (verdict, Err(refused))),
                     };
                     let (state, outcome) = operation(state).await;
                     (state, self.judge(permit, outcome))
@@ -163,7 +166,7 @@ impl<P, B, M> Retrier<P, B, M> {
                 (state, ran) =
                     poll_fn(|cx| sender.enter(&mut call.attempt, || attempt.as_mut().poll(cx)))
                         .await;
-                let delay = match conclude::<_, _, M>(&mut call, &mut sender, ran) {
+                let delay = match self.conclude(&mut call, &mut sender, ran) {
                     Continue(delay) => delay,
                     Break(result) => return result,
                 };
@@ -198,9 +201,9 @@ impl<P, B, M> Retrier<P, B, M> {
             let ran =
                 sender.enter(&mut call.attempt, || match self.breaker.admit(&self.protocol) {
                     Ok(permit) => self.judge(permit, operation()),
-                    Err(refused) => refused,
+                    Err((verdict, refused)) => (verdict, Err(refused)),
                 });
-            match conclude::<_, _, M>(&mut call, &mut sender, ran) {
+            match self.conclude(&mut call, &mut sender, ran) {
                 Continue(delay) => std::thread::sleep(delay),
                 Break(result) => return result,
             }
@@ -216,32 +219,47 @@ impl<P, B, M> Retrier<P, B, M> {
         (budget, Call::start(self.policy.clone(), &limits), sender)
     }
 
-    fn judge<T, E>(&self, permit: B::Permit, outcome: Result<T, E>) -> Ran<T, B::Error>
+    fn judge<T, E>(&self, permit: B::Permit, outcome: Result<T, E>) -> Ran<T, E, B::Error>
     where
         P: Classify<T, E>,
         B: Guard<P, T, E>,
     {
         let verdict = self.protocol.classify(&outcome);
         permit.settle(&verdict);
-        (verdict, outcome.map_err(|error| B::pass_error(&self.protocol, error)))
+        (verdict, Ok(outcome))
     }
-}
 
-/// To a sender, a closure is a request with nothing in it, which can always be sent again.
-type Rerun = Sender<AnyError, Option<()>>;
-
-/// The delay before the next attempt, or else the call's result.
-fn conclude<T, E, M: ErrorMode<E>>(
-    call: &mut Call,
-    sender: &mut Rerun,
-    (verdict, outcome): Ran<T, E>,
-) -> ControlFlow<Result<T, M::Error>, Duration> {
-    let judged = call.attempt.judged(outcome, verdict);
-    match call.conclude::<AnyError, (), T, E>(sender, &judged) {
-        Continue(((), delay)) => Continue(delay),
-        Break(summary) => {
-            sender.pass_up(&judged);
-            Break(judged.outcome.map_err(|error| M::wrap(error, summary)))
+    /// The delay before the next attempt, or else the call's result.
+    fn conclude<T, E>(
+        &self,
+        call: &mut Call,
+        sender: &mut Rerun,
+        (verdict, outcome): Ran<T, E, B::Error>,
+    ) -> ControlFlow<Result<T, M::Error>, Duration>
+    where
+        P: Classify<T, E>,
+        B: Guard<P, T, E>,
+        M: ErrorMode<B::Error>,
+    {
+        let judged = call.attempt.judged(outcome, verdict);
+        let error =
+            if let Ok(Err(error)) = &judged.outcome { self.protocol.expose(error) } else { None };
+        match call.conclude::<AnyError, (), T>(sender, &judged, error) {
+            Continue(((), delay)) => Continue(delay),
+            Break(summary) => {
+                sender.pass_up(&judged);
+                let result = match judged.outcome {
+                    Ok(own) => own.map_err(|error| B::pass_error(&self.protocol, error)),
+                    Err(rejection) => rejection,
+                };
+                Break(result.map_err(|error| M::wrap(error, summary)))
+            }
         }
     }
 }
+
+/// The closure's outcome, or else the breaker's answer in its place, and the verdict on that.
+type Ran<T, E, Guarded> = (Verdict, Result<Result<T, E>, Result<T, Guarded>>);
+
+/// To a sender, a closure is a request with nothing in it, which can always be sent again.
+type Rerun = Sender<AnyError, Option<()>>;

@@ -15,7 +15,7 @@ use crate::hooks::News;
 /// A call that is under way, or was dropped, is neither a success nor a failure.
 ///
 /// ```
-/// use tower_keel_retry::{AnyError, Retrier, RetryPolicy, RetryStats};
+/// use tower_keel::{AnyError, Retrier, RetryPolicy, RetryStats};
 ///
 /// let stats = RetryStats::new();
 /// let retrier = Retrier::new(AnyError).policy(RetryPolicy::builder().stats(stats.clone()).build()?);
@@ -87,7 +87,7 @@ impl RetryStats {
                 StopReason::Cancelled => return,
                 _ => &totals.failures,
             },
-            News::Attempted(_) | News::Planned(_) => return,
+            News::Attempted(_) | News::Planned(..) => return,
         };
         counter.fetch_add(1, Relaxed);
     }

@@ -4,8 +4,7 @@
 //!
 //! ```
 //! use tower::ServiceBuilder;
-//! use tower_keel_budget::RetryBudgetLayer;
-//! use tower_keel_retry::{AnyError, RetryLayer};
+//! use tower_keel::{AnyError, RetryBudgetLayer, RetryLayer};
 //! use tower_keel_sim::Scenario;
 //!
 //! let stack = || ServiceBuilder::new().layer(RetryBudgetLayer::default()).layer(RetryLayer::new(AnyError));
@@ -15,7 +14,8 @@
 //! ```
 //!
 //! For your own tests, [`Scripted`] is a service that follows a script, and
-//! [`FaultLayer`] makes a real one fail at random. Both keep to tokio's paused clock.
+//! [`FaultLayer`] makes a real one fail at random. [`MemoryStore`] stands in for a fleet's Redis. All
+//! keep to tokio's paused clock.
 
 pub mod fault;
 
@@ -24,11 +24,13 @@ mod scenario;
 mod scripted;
 mod share;
 mod step;
+mod store;
 
 pub use error::Fault;
 pub use fault::layer::FaultLayer;
 pub use scenario::{Backend, Limit, Report, Scenario, Second, Tells};
 pub use scripted::Scripted;
 pub use step::{Step, StepFuture};
+pub use store::MemoryStore;
 #[doc(no_inline)]
 pub use tower_keel_core::ConfigError;

@@ -18,7 +18,7 @@ use crate::{Fault, Step, StepFuture};
 ///
 /// ```
 /// use tower::{ServiceBuilder, ServiceExt};
-/// use tower_keel_retry::{AnyError, RetryLayer};
+/// use tower_keel::{AnyError, RetryLayer};
 /// use tower_keel_sim::Scripted;
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -27,8 +27,26 @@
 //! [`AnyError`], [`on_error`] or [`classify_fn`] for any service, `http::Http`
 //! for HTTP, and `grpc::Grpc` for gRPC. [`Retrier`] does the same for closures.
 //!
-//! Examples that import from `tower_keel_core`, `tower_keel_retry` and so on work with the same
-//! names from this crate. `tower_keel_http` is `tower_keel::http`, and likewise for `grpc`.
+//! # Layers
+//!
+//! In the order in which they are stacked, outermost first. Most stacks need only the three in bold.
+//!
+//! | Layer | Does |
+//! |---|---|
+//! | [`NoRetrySignalLayer`] | on a server, tells callers not to repeat what has been retried already |
+//! | [`DeadlineLayer`] | bounds a call, or further down an attempt |
+//! | `http::ResumeLayer` | carries on a download that is cut |
+//! | **[`RetryBudgetLayer`]** | keeps retries a small share of the traffic |
+//! | **[`RetryLayer`]** | retries, with backoff, jitter and the server's hints |
+//! | [`Failover`] | chooses among several backends |
+//! | [`CooldownLayer`] | holds calls back for a server's hint or its rate limit |
+//! | [`HedgeLayer`] | sends a second copy of a call that is slow |
+//! | **[`CircuitBreakerLayer`]** | rejects calls while the backend is down |
+//! | `http::BufferResponseLayer`, `grpc::AwaitMessageLayer` | read ahead, so that a failure after the head is seen |
+//! | `http::EndpointLayer` | gives a failover's member its URL and its credentials |
+//!
+//! `presets::client()` and `presets::llm()` are ready-made stacks, and `config::Config` makes one from a
+//! file. A [`BoxClient`] holds any of them.
 //!
 //! # Features
 //!
@@ -43,16 +61,30 @@
 //! | `reqwest-middleware` | `KeelMiddleware`, which runs a stack inside reqwest-middleware 0.5's client |
 //! | `grpc` | the `grpc` module, for tonic 0.14 |
 //! | `axum` | axum 0.8's request body, and a key for each matched route |
+//! | `redis` | the `redis` module: one budget and one rate limit for a [`Fleet`] of processes |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod box_client;
 #[cfg(feature = "serde")]
 pub mod config;
+#[cfg(any(feature = "http", feature = "serde"))]
+mod failover_client;
+#[cfg(any(feature = "http", feature = "serde"))]
+pub mod handle;
+#[cfg(any(feature = "http", feature = "serde"))]
+mod hosts;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
 #[cfg(feature = "http")]
 pub mod presets;
 
+pub use box_client::BoxClient;
+#[cfg(any(feature = "http", feature = "serde"))]
+pub use failover_client::FailoverClient;
+#[cfg(any(feature = "http", feature = "serde"))]
+#[doc(no_inline)]
+pub use handle::StackHandle;
 #[cfg(feature = "reqwest-middleware")]
 pub use middleware::KeelMiddleware;
 pub use tower_keel_breaker::{
@@ -61,7 +93,7 @@ pub use tower_keel_breaker::{
 };
 pub use tower_keel_budget::{RetryBudget, RetryBudgetBuilder, RetryBudgetLayer, budget};
 pub use tower_keel_core::{
-    AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, RejectReason,
+    AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Fleet, Health, Jitter, RejectReason,
     Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind, apart, classify_fn,
     key, on_error, protocol,
 };
@@ -71,7 +103,10 @@ pub use tower_keel_grpc as grpc;
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use tower_keel_http as http;
+#[cfg(feature = "redis")]
+#[doc(inline)]
+pub use tower_keel_redis as redis;
 pub use tower_keel_retry::{
-    DeadlineLayer, HedgeLayer, LongHint, NoRetrySignalLayer, Retrier, RetryLayer, RetryPolicy,
-    RetryPolicyBuilder, RetryStats, deadline, hedge, no_retry_signal, retry,
+    DeadlineLayer, Failover, HedgeLayer, LongHint, Member, NoRetrySignalLayer, Retrier, RetryLayer,
+    RetryPolicy, RetryPolicyBuilder, RetryStats, deadline, failover, hedge, no_retry_signal, retry,
 };

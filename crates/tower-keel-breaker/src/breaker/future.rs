@@ -55,11 +55,17 @@ where
                 return Poll::Ready(this.protocol.reject(rejected.clone()));
             }
         };
-        let Poll::Ready(outcome) = inner.poll(cx) else {
+        let Poll::Ready(mut outcome) = inner.poll(cx) else {
             permit.begin_waiting();
             return Poll::Pending;
         };
-        permit.record(this.protocol.classify(&outcome).health());
+        let verdict = this.protocol.classify(&outcome);
+        match &mut outcome {
+            Ok(response) if verdict.is_provisional() => {
+                this.protocol.on_end(response, permit.record_at_end(verdict))
+            }
+            _ => permit.record(verdict.health()),
+        }
         Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
     }
 }

@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-use tower_keel_core::key::{PerHost, PerKey, Unkeyed};
+use tower_keel_core::key::{Balanced, PerHost, PerKey, Unkeyed};
 use tower_layer::Layer;
 
 use super::CircuitBreakerService;
@@ -12,8 +12,18 @@ use crate::CircuitBreaker;
 /// [`Rejected`](crate::Rejected), and the inner service's errors can still be
 /// downcast. A server answers with a response and keeps its error type.
 ///
-/// Clones of the layer, and all its services, share their circuits. The
-/// [crate's page](crate) has an example.
+/// Clones of the layer, and all its services, share their circuits.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_keel::{CircuitBreakerLayer, RetryLayer, http::Http};
+///
+/// let breaker = CircuitBreakerLayer::new(Http::client()).per_host();
+/// breaker.handle().on_transition(|change| eprintln!("{:?} is {}", change.key(), change.to()));
+///
+/// // Beneath the retry, so that it counts each attempt.
+/// let stack = ServiceBuilder::new().layer(RetryLayer::new(Http::client())).layer(breaker);
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CircuitBreakerLayer<P, K = Unkeyed> {
@@ -26,7 +36,7 @@ pub struct CircuitBreakerLayer<P, K = Unkeyed> {
 impl<P> CircuitBreakerLayer<P> {
     /// One circuit, under the default [`CircuitBreaker`].
     pub fn new(protocol: P) -> Self {
-        Self { protocol, key: Unkeyed::default(), breaker: CircuitBreaker::default() }
+        Self::of(protocol, Unkeyed::default(), CircuitBreaker::default())
     }
 
     /// Keeps a circuit for each scheme, host and port.
@@ -35,6 +45,7 @@ impl<P> CircuitBreakerLayer<P> {
         P: Clone,
     {
         let key = PerHost(self.protocol.clone());
+        self.breaker.note_hosts();
         self.keyed_by(key)
     }
 
@@ -50,15 +61,32 @@ impl<P> CircuitBreakerLayer<P> {
         self.keyed_by(PerKey(key))
     }
 
+    /// Makes the service not ready while its circuit is open, so that Tower's `Balance` routes around
+    /// it. The task is woken when a probe is due. Give each replica a layer of its own.
+    ///
+    /// The circuit then never ends a retry above, which may reach another replica. While all circuits
+    /// are open the balancer is not ready either, so calls wait: give them a deadline.
+    pub fn not_ready_while_open(self) -> CircuitBreakerLayer<P, Balanced> {
+        self.keyed_by(Balanced::default())
+    }
+
     #[doc(hidden)]
     pub fn keyed_by<K>(self, key: K) -> CircuitBreakerLayer<P, K> {
-        CircuitBreakerLayer { protocol: self.protocol, key, breaker: self.breaker }
+        CircuitBreakerLayer::of(self.protocol, key, self.breaker)
     }
 }
 
 impl<P, K> CircuitBreakerLayer<P, K> {
+    #[doc(hidden)]
+    pub fn of(protocol: P, key: K, breaker: CircuitBreaker) -> Self {
+        Self { protocol, key, breaker }
+    }
+
     /// Uses the settings and circuits of `breaker` in place of the default's.
     pub fn breaker(mut self, breaker: CircuitBreaker) -> Self {
+        if self.breaker.has_hosts() {
+            breaker.note_hosts();
+        }
         self.breaker = breaker;
         self
     }

@@ -1,8 +1,10 @@
 use std::{
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
+use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     Rejected,
     internal::key::{KeyKind, KeyOf},
@@ -23,13 +25,33 @@ pub struct CircuitBreakerService<S, P, K = Unkeyed> { // Not a Service? ServiceE
     /// Set if `poll_ready` found the circuit open. The inner service was then not
     /// asked, so the next call must be rejected even if the circuit has closed since.
     rejection: Option<Rejected>,
-    /// Set while `poll_ready` waits for the inner service.
-    change: Option<Wakeup>,
+    /// Set while `poll_ready` waits.
+    waiting: Option<Box<Waiting>>,
+}
+
+#[derive(Debug)]
+struct Waiting {
+    change: Wakeup,
+    /// For a breaker that is not ready while it is open.
+    probe_is_due: Option<Pin<Box<Sleep>>>,
+}
+
+impl Waiting {
+    /// Ready when the circuit has changed, or its `rejection` may be over.
+    fn poll(&mut self, rejection: Option<&Rejected>, cx: &mut Context<'_>) -> Poll<()> {
+        match (self.change.as_mut().poll(cx), rejection) {
+            (Poll::Pending, Some(rejected)) => {
+                let timer = || Box::pin(sleep(rejected.retry_after()));
+                self.probe_is_due.get_or_insert_with(timer).as_mut().poll(cx)
+            }
+            (changed, _) => changed,
+        }
+    }
 }
 
 impl<S, P, K> CircuitBreakerService<S, P, K> {
     pub(super) fn new(inner: S, layer: CircuitBreakerLayer<P, K>) -> Self {
-        Self { inner, layer, rejection: None, change: None }
+        Self { inner, layer, rejection: None, waiting: None }
     }
 
     tower_keel_core::inner_accessors!(S);
@@ -60,21 +82,23 @@ where
             if self.rejection.is_some() {
                 // Gives back any capacity that an earlier poll reserved or queued for.
                 self.inner = self.inner.clone();
-                break Ok(());
-            }
-            if let Poll::Ready(ready) = self.inner.poll_ready(cx) {
+                if !K::IS_BALANCED {
+                    break Ok(());
+                }
+            } else if let Poll::Ready(ready) = self.inner.poll_ready(cx) {
                 break ready;
             }
             // The circuit may open before the inner service is ready. Going round again
             // catches a change from just before the listening began.
-            match &mut self.change {
-                Some(change) => ready!(change.as_mut().poll(cx)),
+            match &mut self.waiting {
+                Some(waiting) => ready!(waiting.poll(self.rejection.as_ref(), cx)),
                 None if circuit.is_none() => return Poll::Pending,
                 None => {}
             }
-            self.change = circuit.map(|circuit| circuit.common.wakeups.next());
+            let change = circuit.map(|circuit| circuit.common.wakeups.next());
+            self.waiting = change.map(|change| Box::new(Waiting { change, probe_is_due: None }));
         };
-        drop(self.change.take());
+        drop(self.waiting.take());
         Poll::Ready(ready.map_err(|error| self.layer.protocol.pass_error(error)))
     }
 
@@ -90,12 +114,17 @@ where
             None => Arc::clone(breaker.unkeyed()),
         };
         match Permit::request(circuit, protocol.side()) {
-            Ok(permit) => {
+            Ok(mut permit) => {
+                if K::IS_BALANCED {
+                    permit.tell_nobody();
+                }
                 ResponseFuture::admitted(self.inner.call(request), permit, protocol.clone())
             }
             Err(rejected) => {
                 // Dropping the ready instance gives back the capacity that it reserved.
                 self.inner = self.inner.clone();
+                // The circuit has opened since it was ready, and a retry will reach another replica.
+                let rejected = if K::IS_BALANCED { rejected.passing() } else { rejected };
                 ResponseFuture::rejected(rejected, protocol.clone())
             }
         }

@@ -44,6 +44,17 @@ impl Tally {
         let [sent, throttled] = [0; 2].map(AtomicU64::new);
         Self { created, sent, throttled, has_accepted: AtomicBool::new(false) }
     }
+
+    /// The attempts, and those of them that were throttled.
+    pub(super) fn counts(&self) -> (u64, u64) {
+        (self.sent.load(Relaxed), self.throttled.load(Relaxed))
+    }
+
+    pub(super) fn take_over(&self, old: &Self) {
+        self.sent.store(old.sent.load(Relaxed), Relaxed);
+        self.throttled.store(old.throttled.load(Relaxed), Relaxed);
+        self.has_accepted.store(old.has_accepted.load(Relaxed), Relaxed);
+    }
 }
 
 impl Hold {
@@ -57,7 +68,17 @@ impl Hold {
 
     /// Starts the pause that a failure asks for. Returns what a retry above should know.
     pub(super) fn pause(&self, hint: Duration, max_wait: Duration) -> Notice {
-        self.step(|turns, Moment { now, .. }| notice(now, turns.pause.extend(now, hint), max_wait))
+        self.step(|turns, Moment { now, .. }| notice(now, turns.pause_for(hint, now), max_wait))
+    }
+
+    /// Rejects all calls for a `time`, since the quota is spent and a failover has other members.
+    pub(super) fn rest(&self, time: Duration) -> Notice {
+        let until = self.step(|turns, Moment { now, .. }| {
+            turns.wake_all();
+            turns.pause.rest(now, time)
+        });
+        self.cleared.wake_all();
+        Notice::new(until, RejectReason::Cooldown)
     }
 
     /// Learns from an `answer`, where callers take turns. Returns what a retry above should know.
@@ -104,10 +125,12 @@ impl Hold {
             if sent.number > throttled && turns.pace.is_later_wave(sent) {
                 self.tally.has_accepted.store(true, Relaxed);
             }
-            hint.inspect(|&hint| _ = turns.pause.extend(now, hint));
+            hint.inspect(|&hint| _ = turns.pause_for(hint, now));
             let calls = sent.number.saturating_sub(throttled) as f64;
             let rate = calls / (now - self.tally.created).max(SHORTEST_HISTORY).as_secs_f64();
-            let history = self.settings.learns.then_some(History { calls, rate });
+            let member = turns.member.as_mut().filter(|_| moment.given.is_some());
+            let is_stray = member.is_some_and(|member| member.is_stray(all_sent));
+            let history = (self.settings.learns && !is_stray).then_some(History { calls, rate });
             turns.pace.throttled(&throttle, all_sent, history, now);
             turns.pace.read(readings, sent, all_sent, turns.queue.len(), now);
 
@@ -115,7 +138,7 @@ impl Hold {
             let is_moving = self.tally.has_accepted.load(Relaxed);
             let keeps_place = offers_turn && is_moving && had_waited;
             let (at, is_full) = match keeps_place {
-                true => (turns.next_turn(moment), false),
+                true => (turns.soonest_turn(moment), false),
                 false => {
                     (turns.expected_turn(moment, cost), self.settings.is_full(turns.waiters()))
                 }
@@ -134,5 +157,5 @@ pub(super) fn pause_asked_by(verdict: &Verdict) -> Option<Duration> {
 /// A retry above need not sleep for an attempt that would be rejected.
 fn notice(now: Instant, let_through: Instant, max_wait: Duration) -> Notice {
     let until = now + (let_through - now).saturating_sub(max_wait);
-    Notice { until, reason: RejectReason::Cooldown, turn: None }
+    Notice::new(until, RejectReason::Cooldown)
 }

@@ -9,7 +9,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_keel_core::{
     internal::{
-        scope::{Caller, Recipient},
+        scope::{Caller, Recipient, Role},
         telemetry::Event,
     },
     protocol::{Classify, Reject},
@@ -74,15 +74,15 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Terms { ref hold, cost, max_wait } = *this.terms;
         if let Some(held) = this.held {
             match ready!(held.poll_release(this.sender, cx)) {
                 Release::Ready => {}
                 Release::NotReady(error) => {
                     return Poll::Ready(Err(this.protocol.pass_error(error)));
                 }
+                Release::Elsewhere(rejected) => return Poll::Ready(this.protocol.reject(rejected)),
                 Release::TooLate(rejected) => {
-                    hold.source.emit(Event::CooldownRejected);
+                    held.wait.hold.source.emit(Event::CooldownRejected);
                     return Poll::Ready(this.protocol.reject(rejected));
                 }
             }
@@ -90,14 +90,20 @@ where
         if let Some(held) = this.held.take() {
             let Held { mut service, request, caller, wait } = *held;
             *this.had_waited = wait.has_had_its_wait();
-            *this.stamp = hold.stamp();
+            this.terms.hold = Arc::clone(&wait.hold);
+            *this.stamp = wait.hold.stamp();
             this.sent.set(Some(caller.call(|| service.call(request))));
         }
 
         let outcome =
             ready!(this.sent.as_pin_mut().expect("a call is either held or sent").poll(cx));
         let verdict = this.protocol.classify(&outcome);
-        let notice = match *this.stamp {
+        let Terms { ref hold, cost, max_wait } = *this.terms;
+        let hold = hold.latest();
+        let notice = match this.stamp.filter(|_| hold.settings.paces()) {
+            _ if verdict.rest().is_some() && this.sender.is(Role::Failover) => {
+                verdict.rest().map(|time| hold.rest(time))
+            }
             Some(sent) => {
                 let response = outcome.as_ref().ok().filter(|_| hold.settings.learns);
                 let readings = response.map(|it| this.protocol.allowances(it)).unwrap_or_default();

@@ -1,8 +1,14 @@
 //! A cooldown's keys, and the handles to them.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use tower_keel_core::internal::{
+    fleet::Sharing,
     key::{Key, KeyKind},
     keyed::Keyed,
     sync::{AtomicBool, Ordering::Relaxed},
@@ -24,16 +30,31 @@ pub(super) struct Setup {
     pub(super) naming: Naming,
     pub(super) max_keys: usize,
     pub(super) each_key: Settings,
+    pub(super) sharing: Option<Sharing>,
+}
+
+impl Setup {
+    fn hold(&self, key: Option<&str>, kind: KeyKind) -> Hold {
+        let link = self.sharing.as_ref().map(|sharing| sharing.link("cooldown", key));
+        Hold::new(self.naming.keyed_source(key.unwrap_or_default(), kind), self.each_key, link)
+    }
 }
 
 impl Holds {
     pub(super) fn new(setup: Setup) -> Arc<Self> {
         Arc::new(Self {
-            unkeyed: Arc::new(Hold::new(setup.naming.source(), setup.each_key)),
+            unkeyed: Arc::new(setup.hold(None, KeyKind::None)),
             is_unkeyed_used: AtomicBool::new(false),
             keyed: Keyed::new(setup.max_keys),
             setup,
         })
+    }
+
+    /// Takes over the keys of `old`, which had other settings.
+    pub(super) fn take_over(&self, old: &CooldownHandle) {
+        for (name, hold) in old.0.all() {
+            self.get(name.map(Key::of), hold.source.kind()).take_over(&hold);
+        }
     }
 
     #[inline]
@@ -44,9 +65,12 @@ impl Holds {
             }
             return Arc::clone(&self.unkeyed);
         };
-        let Setup { naming, each_key, .. } = &self.setup;
-        let create = || Hold::new(naming.keyed_source(key.as_str(), kind), *each_key);
-        self.keyed.get_or_create(key.as_str(), create)
+        self.keyed.get_or_create(key.as_str(), || self.setup.hold(Some(key.as_str()), kind))
+    }
+
+    fn all(&self) -> impl Iterator<Item = (Option<Arc<str>>, Arc<Hold>)> {
+        let unkeyed = self.is_unkeyed_used.load(Relaxed).then(|| (None, Arc::clone(&self.unkeyed)));
+        self.keyed.entries().into_iter().map(|(name, hold)| (Some(name), hold)).chain(unkeyed)
     }
 }
 
@@ -59,7 +83,7 @@ impl fmt::Debug for Holds {
 /// Shows what a [`CooldownLayer`](crate::CooldownLayer) is holding back, and clears its pauses.
 ///
 /// ```
-/// use tower_keel_breaker::{AnyError, CooldownLayer};
+/// use tower_keel::{AnyError, CooldownLayer};
 ///
 /// let layer = CooldownLayer::new(AnyError).learn_rate();
 /// for key in layer.handle().keys() {
@@ -70,16 +94,41 @@ impl fmt::Debug for Holds {
 #[derive(Clone, Debug)]
 pub struct CooldownHandle(pub(super) Arc<Holds>);
 
+/// For the presets and the config files.
+#[doc(hidden)]
+impl CooldownHandle {
+    pub fn name(&self) -> &Arc<str> {
+        self.0.setup.naming.name()
+    }
+
+    /// Drops the pauses of a member that has left.
+    pub fn forget(&self, member: &str) {
+        self.0.keyed.remove_member(member);
+    }
+}
+
 impl CooldownHandle {
     /// The keys that have had a call and are not forgotten, sorted by name.
     pub fn keys(&self) -> Vec<CooldownKey> {
-        let Holds { unkeyed, is_unkeyed_used, keyed, .. } = &*self.0;
-        let unkeyed = is_unkeyed_used.load(Relaxed).then(|| (None, Arc::clone(unkeyed)));
-        let keyed = keyed.entries().into_iter().map(|(name, hold)| (Some(name), hold));
-        let mut keys: Vec<_> =
-            keyed.chain(unkeyed).map(|(name, hold)| CooldownKey { name, hold }).collect();
+        let key = |(name, hold): (Option<_>, Arc<Hold>)| CooldownKey {
+            name: name.map(|name| shown(name, hold.source.kind())),
+            hold,
+        };
+        let mut keys: Vec<_> = self.0.all().map(key).collect();
         keys.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         keys
+    }
+}
+
+/// A credential's digest is the same in every process, so it could be checked against a guess. The one
+/// that is shown is keyed at random.
+fn shown(key: Arc<str>, kind: KeyKind) -> Arc<str> {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let has_digest =
+        kind == KeyKind::Model || kind == KeyKind::Member && key.matches('?').count() > 1;
+    match key.rsplit_once('?').filter(|_| has_digest) {
+        Some((start, digest)) => format!("{start}?{:016x}", SEED.hash_one(digest)).into(),
+        None => key,
     }
 }
 
@@ -106,7 +155,8 @@ impl CooldownKey {
     }
 
     /// How many calls it lets through in a second: the lower of the given and the learned rate. With a
-    /// [cost](crate::CooldownLayer::cost), the given rate is in its units.
+    /// [cost](crate::CooldownLayer::cost), the given rate is in its units. In a fleet it is this
+    /// process's share.
     pub fn rate(&self) -> Option<f64> {
         self.hold.step(|turns, _| self.hold.rate(turns))
     }
@@ -117,11 +167,12 @@ impl CooldownKey {
     }
 
     /// Ends the pause and forgets the learned rate, as after an upgrade of the plan. Those who wait go
-    /// at once, or at the given rate.
+    /// at once, or at the given rate. The other processes of a fleet keep theirs.
     pub fn clear_pause(&self) {
         self.hold.reschedule(|turns, _| {
             turns.pause.clear();
             turns.pace.forget();
+            turns.member.iter_mut().for_each(|member| member.cleared());
         });
         self.hold.cleared.wake_all();
     }

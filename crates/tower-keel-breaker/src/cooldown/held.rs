@@ -12,7 +12,7 @@ use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
     RejectReason, Rejected,
     internal::{
-        scope::{self, Caller, Recipient},
+        scope::{self, Caller, Notice, Queueing, Recipient, Turn},
         telemetry::Event,
         time::{Instant, after, scale},
     },
@@ -43,10 +43,12 @@ pub(super) enum Release<E> {
     Ready,
     NotReady(E),
     TooLate(Rejected),
+    /// It could have waited, but the failover above will first try its other members.
+    Elsewhere(Rejected),
 }
 
 pub(super) struct Wait {
-    hold: Arc<Hold>,
+    pub(super) hold: Arc<Hold>,
     cost: u64,
     since: Instant,
     limit: Instant,
@@ -72,6 +74,7 @@ enum Next {
     Go,
     Sleep(Instant),
     ComeBack(Instant),
+    CouldWait(Instant),
 }
 
 impl<S: Service<Req> + Clone, Req> Held<S, Req> {
@@ -85,8 +88,8 @@ impl<S: Service<Req> + Clone, Req> Held<S, Req> {
             self.service = self.service.clone();
             return Poll::Pending;
         };
-        if let Err(rejected) = waited {
-            return Poll::Ready(Release::TooLate(rejected));
+        if let Err(refusal) = waited {
+            return Poll::Ready(refusal);
         }
         if self.wait.has_sender_resend(sender) {
             cx.waker().wake_by_ref();
@@ -119,26 +122,44 @@ impl Wait {
         self.timer.is_some() || self.is_back
     }
 
-    fn poll(&mut self, sender: &mut Recipient, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
-        let (hold, is_resent) = (Arc::clone(&self.hold), sender.has_resent());
-        let end = if sender.keeps_place() { End::Front } else { End::Back };
-        self.is_back = is_resent || matches!(end, End::Front);
+    fn poll<E>(
+        &mut self,
+        sender: &mut Recipient,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Release<E>>> {
+        while let Some(successor) = self.hold.successor.get().cloned() {
+            self.leave();
+            self.hold = successor;
+        }
+        let (hold, is_resent, queueing) =
+            (Arc::clone(&self.hold), sender.has_resent(), sender.queueing());
+        self.is_back = is_resent || queueing == Queueing::Front;
+        let rejected = |at: Instant| {
+            Rejected::new(RejectReason::Cooldown, at.saturating_duration_since(Instant::now()))
+        };
         loop {
             if let (Stage::InPause(cleared), Some(timer)) = (&mut self.stage, &mut self.timer)
                 && cleared.as_mut().poll(cx).is_pending()
             {
                 ready!(timer.as_mut().poll(cx));
             }
-            let next = hold.step(|turns, moment| match hold.settings.paces() {
-                true => self.take_turn(turns, moment, is_resent, end, cx.waker()),
-                false => self.sit_out_pause(turns, moment.now, is_resent),
+            let next = hold.step(|turns, moment| match turns.pause.end_of_rest(moment.now) {
+                Some(until) => Next::ComeBack(until),
+                None if hold.settings.paces() => {
+                    self.take_turn(turns, moment, is_resent, queueing, cx.waker())
+                }
+                None => self.sit_out_pause(turns, moment.now, is_resent, queueing),
             });
             match next {
                 Next::Go => return Poll::Ready(Ok(())),
-                Next::ComeBack(at) => {
-                    let wait = at.saturating_duration_since(Instant::now());
-                    return Poll::Ready(Err(Rejected::new(RejectReason::Cooldown, wait)));
+                Next::ComeBack(at) => return Poll::Ready(Err(Release::TooLate(rejected(at)))),
+                Next::CouldWait(at) => {
+                    let turn = Some(Turn { at, is_moving: false, keeps_place: false });
+                    sender.post(Notice { turn, ..Notice::new(self.since, RejectReason::Cooldown) });
+                    return Poll::Ready(Err(Release::Elsewhere(rejected(at))));
                 }
+                // A reload has just woken all the others.
+                Next::Sleep(_) if hold.successor.get().is_some() => return self.poll(sender, cx),
                 Next::Sleep(until) => {
                     self.has_waited = true;
                     let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
@@ -151,7 +172,13 @@ impl Wait {
         }
     }
 
-    fn sit_out_pause(&mut self, turns: &mut Turns, now: Instant, is_resent: bool) -> Next {
+    fn sit_out_pause(
+        &mut self,
+        turns: &mut Turns,
+        now: Instant,
+        is_resent: bool,
+        queueing: Queueing,
+    ) -> Next {
         let stage = mem::replace(&mut self.stage, Stage::Released);
         if let Stage::InPause(_) = stage {
             turns.pause.leave();
@@ -160,6 +187,9 @@ impl Wait {
         let Some(place) = turns.pause.next_place(now, newcomer) else { return Next::Go };
         if !self.can_wait_until(place.until) || self.hold.settings.is_full(turns.waiters()) {
             return Next::ComeBack(place.until);
+        }
+        if queueing == Queueing::Nowhere {
+            return Next::CouldWait(place.until);
         }
         turns.pause.join();
         self.stage = Stage::InPause(self.hold.cleared.next());
@@ -174,7 +204,7 @@ impl Wait {
         turns: &mut Turns,
         moment: Moment<'_>,
         is_resent: bool,
-        end: End,
+        queueing: Queueing,
         waker: &Waker,
     ) -> Next {
         let (now, gave_turns) = (moment.now, turns.give_out(moment));
@@ -186,26 +216,33 @@ impl Wait {
                 if turns.try_take(moment, self.cost) {
                     return Next::Go;
                 }
-                if let End::Back = end {
+                if queueing != Queueing::Front {
                     expected = turns.expected_turn(moment, self.cost);
                     if !self.can_wait_until(expected) || self.hold.settings.is_full(turns.waiters())
                     {
                         return come_back(expected, now);
                     }
                 }
-                turns.join(end, waiter(), now)
+                match queueing {
+                    Queueing::Back => turns.join(End::Back, waiter(), now),
+                    Queueing::Front => turns.join(End::Front, waiter(), now),
+                    Queueing::Nowhere => {
+                        turns.pace.note_needed(now);
+                        return Next::CouldWait(turns.likely_turn(moment, self.cost));
+                    }
+                }
             }
             _ if turns.pause.end(now).is_none() || turns.pace.has_stalled() => return Next::Go,
             _ => turns.join(End::Front, waiter(), now),
         };
         let next_turn = turns.next_turn(moment);
-        if now >= self.latest() || !self.can_wait_until(next_turn) {
+        if now >= self.latest() || !self.can_wait_until(turns.soonest_turn(moment)) {
             turns.leave(ticket);
             return come_back(turns.expected_turn(moment, self.cost), now);
         }
         self.stage = Stage::Queued(ticket);
         if gave_turns || turns.is_first(ticket) {
-            return Next::Sleep(next_turn);
+            return Next::Sleep(next_turn.min(self.latest()));
         }
         let look = after(expected.max(next_turn), FIRST_LOOK.max(now - self.since));
         Next::Sleep(look.min(self.latest()))
@@ -228,6 +265,16 @@ impl Wait {
         is_asked
     }
 
+    /// Gives up its place, if it has one.
+    fn leave(&mut self) {
+        match self.stage {
+            Stage::InPause(_) => self.hold.step(|turns, _| turns.pause.leave()),
+            Stage::Queued(ticket) => self.hold.step(|turns, _| turns.leave(ticket)),
+            Stage::New | Stage::Released => return,
+        }
+        self.stage = Stage::New;
+    }
+
     fn can_wait_until(&self, until: Instant) -> bool {
         until <= self.limit && scope::deadline().is_none_or(|deadline| until < deadline)
     }
@@ -243,10 +290,6 @@ fn come_back(expected: Instant, now: Instant) -> Next {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        match self.stage {
-            Stage::InPause(_) => self.hold.step(|turns, _| turns.pause.leave()),
-            Stage::Queued(ticket) => self.hold.step(|turns, _| turns.leave(ticket)),
-            Stage::New | Stage::Released => {}
-        }
+        self.leave();
     }
 }

@@ -1,8 +1,15 @@
 //! One key's state, and the lock that only a key with something to wait for takes.
 
-use std::{mem, task::Waker, time::Duration};
+use std::{
+    iter::successors,
+    mem,
+    sync::{Arc, OnceLock},
+    task::Waker,
+    time::Duration,
+};
 
 use tower_keel_core::internal::{
+    fleet::Link,
     keyed::{Evict, Worth},
     sync::{AtomicBool, Mutex, Ordering::Relaxed, lock},
     telemetry::{Event, Source},
@@ -11,6 +18,7 @@ use tower_keel_core::internal::{
 
 use super::{
     answers::Tally,
+    fleet::{Member, Shared},
     pace::Given,
     turns::{Moment, Turns},
 };
@@ -44,13 +52,16 @@ impl Settings {
 pub(super) struct Hold {
     pub(super) source: Source,
     pub(super) settings: Settings,
-    /// Wakes those who sit out a pause that has been cleared.
+    /// Wakes those who sit out a pause that has been cleared, or has become a rest.
     pub(super) cleared: Wakeups,
     given: Option<Given>,
     /// Whether a call needs the lock.
     pub(super) busy: AtomicBool,
     pub(super) tally: Tally,
+    pub(super) shared: Option<Box<Shared>>,
     state: Mutex<(Turns, Gauges)>,
+    /// The key's state under newer settings, which those who wait here go over to.
+    pub(super) successor: OnceLock<Arc<Hold>>,
 }
 
 /// What this key has added to the metrics.
@@ -61,8 +72,9 @@ struct Gauges {
 }
 
 impl Hold {
-    pub(super) fn new(source: Source, settings: Settings) -> Self {
+    pub(super) fn new(source: Source, settings: Settings, link: Option<Link>) -> Self {
         let created = Instant::now();
+        let turns = Turns::new(link.as_ref().map(|_| Box::new(Member::new(created))));
         Self {
             source,
             settings,
@@ -71,8 +83,36 @@ impl Hold {
             tally: Tally::new(created),
             // So that the first call puts a given rate in the metrics.
             busy: AtomicBool::new(settings.rate.is_some()),
-            state: Mutex::default(),
+            shared: link.map(|link| Box::new(Shared::new(link))),
+            state: Mutex::new((turns, Gauges::default())),
+            successor: OnceLock::new(),
         }
+    }
+
+    /// Takes over the pause of `old`, what it has learned, and its waiting calls.
+    pub(super) fn take_over(self: &Arc<Self>, old: &Self) {
+        let (pause, pace) =
+            old.step(|turns, _| (turns.pause.without_waiters(), mem::take(&mut turns.pace)));
+        self.tally.take_over(&old.tally);
+        if let (Some(given), Some(before)) = (&self.given, &old.given) {
+            given.take_over(before);
+        }
+        self.step(|turns, _| {
+            turns.pause = pause;
+            if self.settings.learns {
+                turns.pace = pace;
+            }
+        });
+        self.take_over_sharing(old);
+        old.successor.get_or_init(|| Arc::clone(self));
+        old.step(|turns, _| turns.wake_all());
+        old.cleared.wake_all();
+    }
+
+    /// Itself, or what has taken its place.
+    #[inline]
+    pub(super) fn latest(self: &Arc<Self>) -> &Arc<Self> {
+        successors(Some(self), |hold| hold.successor.get()).last().unwrap_or(self)
     }
 
     /// Lets a call go, if that can be decided without the lock.
@@ -91,12 +131,16 @@ impl Hold {
         }
         let result = change(turns, Moment { given: self.given.as_ref(), now });
 
-        let has_callers = turns.queue.len() > 0;
+        // The retries of calls under way still come here, and must find the successor.
+        let has_callers = turns.queue.len() > 0 || self.successor.get().is_some();
         self.busy.store(has_callers || turns.pause.lasts(now) || !turns.pace.is_idle(), Relaxed);
         let rate = (self.rate(turns).unwrap_or(0.0) / RATE_STEP).round() * RATE_STEP;
         let gauges = Gauges { waiters: turns.waiters() as f64, rate };
         let (before, woken) = (mem::replace(reported, gauges), mem::take(&mut turns.woken));
+        let is_in_a_hurry =
+            turns.member.as_ref().is_some_and(|it| it.is_in_a_hurry(turns.queue.len()));
         drop(guard);
+        self.shared.iter().filter(|_| is_in_a_hurry).for_each(|shared| shared.hurry());
         self.report(before, gauges);
         woken.into_iter().for_each(Waker::wake);
         result
@@ -104,7 +148,7 @@ impl Hold {
 
     /// The rate in force, for each second.
     pub(super) fn rate(&self, turns: &Turns) -> Option<f64> {
-        let given = self.settings.rate.map(Rate::as_per_second);
+        let given = self.given.as_ref().map(Given::per_second);
         given.into_iter().chain(turns.pace.rate()).reduce(f64::min)
     }
 

@@ -1,8 +1,8 @@
 use std::{fmt::Display, sync::Arc, time::Duration};
 
 use tower_keel_core::{
-    ConfigError,
-    internal::{keyed::DEFAULT_MAX_KEYS, telemetry::Naming},
+    ConfigError, Fleet,
+    internal::{fleet::Sharing, keyed::DEFAULT_MAX_KEYS, telemetry::Naming},
     key::{PerHost, PerKey, Unkeyed, WithCost},
 };
 use tower_layer::Layer;
@@ -24,13 +24,13 @@ use crate::Rate;
 ///
 /// Stack it beneath the retry, and above the breaker and the timeout, which should not
 /// count the wait. Clones of the layer, and all its services, share their state, until one
-/// is given another name, labels, rate, or limit on keys or on the queue.
+/// is given another name, labels, rate, fleet, or limit on keys or on the queue.
 ///
 /// ```
 /// use std::{io, time::Duration};
 /// use tokio::time::Instant;
 /// use tower::{Layer, ServiceExt, service_fn};
-/// use tower_keel_breaker::{CooldownLayer, Verdict, on_error};
+/// use tower_keel::{CooldownLayer, Verdict, on_error};
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
 /// # async fn main() {
@@ -61,6 +61,7 @@ impl<P> CooldownLayer<P> {
             naming: Naming::default(),
             max_keys: DEFAULT_MAX_KEYS,
             each_key: Settings::default(),
+            sharing: None,
         };
         Self {
             protocol,
@@ -111,10 +112,10 @@ impl<P, K> CooldownLayer<P, K> {
     /// Lets each key's calls through at `rate` at most. The others wait their turn, in order.
     ///
     /// ```
-    /// use tower_keel_breaker::{AnyError, CooldownLayer, Rate};
+    /// use tower_keel::{AnyError, CooldownLayer, Rate};
     ///
     /// let layer = CooldownLayer::new(AnyError).rate(Rate::per_minute(500)?.burst(8)?);
-    /// # Ok::<(), tower_keel_breaker::ConfigError>(())
+    /// # Ok::<(), tower_keel::ConfigError>(())
     /// ```
     pub fn rate(self, rate: Rate) -> Self {
         self.set_up(|setup| setup.each_key.rate = Some(rate))
@@ -139,6 +140,24 @@ impl<P, K> CooldownLayer<P, K> {
     /// a throttled call without spending budget or attempts, unless the server lets nothing through.
     pub fn learn_rate(self) -> Self {
         self.set_up(|setup| setup.each_key.learns = true)
+    }
+
+    /// Shares each key's pause, and its given or learned rate, with all processes of the `fleet` that use
+    /// this `name`. Two limits need two names.
+    ///
+    /// Each process gets a part of the rate by its demand, and hears of another's pause in about a second.
+    /// While the store is lost, each keeps to an even share.
+    pub fn shared(self, fleet: &Fleet, name: &str) -> Self {
+        self.set_up(|setup| setup.sharing = Some(Sharing::new(fleet, name)))
+    }
+
+    /// Shares it, unless it is shared already.
+    #[doc(hidden)]
+    pub fn with_sharing(self, sharing: &Sharing) -> Self {
+        match self.holds.setup.sharing {
+            Some(_) => self,
+            None => self.set_up(|setup| setup.sharing = Some(sharing.clone())),
+        }
     }
 
     /// The most calls that wait for one key. Any more are rejected at once. With a given or learned
@@ -179,6 +198,21 @@ impl<P, K> CooldownLayer<P, K> {
     /// log. Off by default. Do not use it on keys that hold a credential.
     pub fn label_keys(self, limit: usize) -> Self {
         self.set_up(|setup| setup.naming.set_max_labels(limit))
+    }
+
+    /// A layer with these settings and this state.
+    #[doc(hidden)]
+    pub fn share<Q, L>(&self, protocol: Q, key: L) -> CooldownLayer<Q, L> {
+        let Self { max_wait, per_model, ref holds, .. } = *self;
+        CooldownLayer { protocol, key, max_wait, per_model, holds: Arc::clone(holds) }
+    }
+
+    /// A layer with these settings and with the pauses and the waiting calls of `old` in place of its own.
+    #[doc(hidden)]
+    pub fn successor(self, old: Option<&Self>) -> Self {
+        let new = self.set_up(|_| {});
+        old.into_iter().for_each(|old| new.holds.take_over(&old.handle()));
+        new
     }
 
     fn set_up(mut self, change: impl FnOnce(&mut Setup)) -> Self {

@@ -4,6 +4,7 @@ pub(crate) mod layer;
 pub(crate) mod rate;
 
 mod answers;
+mod fleet;
 mod future;
 mod handle;
 mod held;
@@ -12,6 +13,7 @@ mod pace;
 mod pause;
 mod queue;
 mod service;
+mod share;
 mod turns;
 
 pub use future::ResponseFuture;

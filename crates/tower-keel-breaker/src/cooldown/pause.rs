@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+pub(super) use tower_keel_core::internal::fleet::LONGEST_PAUSE;
 use tower_keel_core::internal::time::{Instant, after, scale};
 
-/// One wild hint must not shut a key off for good. GitHub's limits reset within this.
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Callers leave over this share of the pause's length.
 const RELEASE_SHARE: f64 = 0.2;
 /// The multiples of this, less their whole part, fill 0..1 evenly however many are taken.
@@ -14,6 +13,8 @@ const GOLDEN: f64 = 0.618_033_988_749_895;
 #[derive(Debug, Default)]
 pub(super) struct Pause {
     span: Option<Span>,
+    /// Until then the pause is a *rest*: the quota is spent, so nobody should wait for its end.
+    rests_until: Option<Instant>,
     /// The callers who have a place.
     waiters: usize,
     /// The places given out in this pause, since nobody last waited.
@@ -49,8 +50,22 @@ impl Pause {
         span.until
     }
 
+    /// Rests for `time`. Returns the end of the pause.
+    pub(super) fn rest(&mut self, now: Instant, time: Duration) -> Instant {
+        let until = self.extend(now, time);
+        *self.rests_until.insert(until)
+    }
+
+    pub(super) fn end_of_rest(&self, now: Instant) -> Option<Instant> {
+        self.rests_until.filter(|&until| until > now)
+    }
+
+    pub(super) fn without_waiters(&self) -> Self {
+        Self { waiters: 0, places: 0, ..*self }
+    }
+
     pub(super) fn clear(&mut self) {
-        (self.span, self.places) = (None, 0);
+        (self.span, self.rests_until, self.places) = (None, None, 0);
     }
 
     /// The end, unless that has come.

@@ -78,3 +78,18 @@ impl Queue {
         Some(waiter)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn callers_who_leave_from_behind_the_first_leave_no_memory() {
+        let mut queue = Queue::default();
+        let join = |_| queue.join(End::Back, Waiter { waker: Waker::noop().clone(), cost: 1 });
+        let tickets: Vec<_> = (0..1000).map(join).collect();
+        tickets[1..].iter().for_each(|&ticket| _ = queue.remove(ticket));
+        assert_eq!(queue.first().map(|(first, _)| first), Some(tickets[0]));
+        assert!(queue.order.capacity() + queue.waiters.capacity() < 20);
+    }
+}

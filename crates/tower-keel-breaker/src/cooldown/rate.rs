@@ -7,11 +7,11 @@ use tower_keel_core::{ConfigError, internal::duration};
 /// So many calls in a period, evenly spaced, or so much of their [cost](crate::CooldownLayer::cost).
 ///
 /// ```
-/// use tower_keel_breaker::Rate;
+/// use tower_keel::Rate;
 ///
 /// assert_eq!("500/m".parse::<Rate>()?, Rate::per_minute(500)?);
 /// let twenty_at_once = Rate::per_minute(500)?.burst(20)?;
-/// # Ok::<(), tower_keel_breaker::ConfigError>(())
+/// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]

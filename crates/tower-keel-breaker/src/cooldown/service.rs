@@ -50,10 +50,12 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let CooldownLayer { ref protocol, ref key, max_wait, per_model, ref holds } = self.layer;
         let hold = match per_model {
+            true if K::KIND == KeyKind::Member => holds.get(key.model_key_of(&request), K::KIND),
             true => holds.get(key.model_key_of(&request), KeyKind::Model),
             false => holds.get(key.key_of(&request), K::KIND),
         };
         let terms = Terms { hold, cost: key.cost_of(&request), max_wait };
+        terms.hold.note_call(terms.cost);
         if terms.hold.try_pass(terms.cost) {
             return ResponseFuture::sent(|| self.inner.call(request), terms, protocol.clone());
         }

@@ -8,8 +8,9 @@ use std::{task::Waker, time::Duration};
 use tower_keel_core::internal::time::{Instant, after, scale};
 
 use super::{
+    fleet::Member,
     pace::{Given, Pace},
-    pause::Pause,
+    pause::{LONGEST_PAUSE, Pause},
     queue::{End, Queue, Ticket, Waiter},
 };
 
@@ -24,6 +25,8 @@ pub(super) struct Turns {
     pub(super) pause: Pause,
     pub(super) pace: Pace,
     pub(super) queue: Queue,
+    /// If a fleet shares the key.
+    pub(super) member: Option<Box<Member>>,
     /// Turns that were given to requests which their sender is about to make anew.
     reserved: usize,
     last_turn: Option<Instant>,
@@ -39,6 +42,17 @@ pub(super) struct Moment<'a> {
 }
 
 impl Turns {
+    pub(super) fn new(member: Option<Box<Member>>) -> Self {
+        Self { member, ..Self::default() }
+    }
+
+    /// Pauses as the server has asked. Returns the end of the pause.
+    pub(super) fn pause_for(&mut self, hint: Duration, now: Instant) -> Instant {
+        let asked = after(now, hint.min(LONGEST_PAUSE));
+        self.member.iter_mut().for_each(|member| member.paused(asked));
+        self.pause.extend(now, hint)
+    }
+
     pub(super) fn waiters(&self) -> usize {
         self.queue.len() + self.pause.waiters()
     }
@@ -46,16 +60,27 @@ impl Turns {
     /// The earliest that a call of this `cost` can have the next turn, if that is after `start`.
     pub(super) fn due(&self, given: Option<&Given>, start: Instant, cost: u64) -> Instant {
         let start = self.pace.due().max(self.pause.end(start)).map_or(start, |due| due.max(start));
-        given.map_or(start, |given| given.due(start, 0, cost))
+        given.map_or(start, |given| given.due(start, cost))
     }
 
     /// The earliest that a call of this `cost` can expect a turn, if it joins the queue now.
-    pub(super) fn expected_turn(&self, Moment { given, now }: Moment<'_>, cost: u64) -> Instant {
+    pub(super) fn expected_turn(&self, moment: Moment<'_>, cost: u64) -> Instant {
+        self.turn_at(self.pace.expected_rate(), moment, cost)
+    }
+
+    /// The same at the present rate, however unsure that is. It serves to compare two queues.
+    pub(super) fn likely_turn(&self, moment: Moment<'_>, cost: u64) -> Instant {
+        self.turn_at(self.pace.rate(), moment, cost)
+    }
+
+    fn turn_at(&self, rate: Option<f64>, Moment { given, now }: Moment<'_>, cost: u64) -> Instant {
         let start = self.due(None, now, cost);
         let calls = self.queue.len() as f64;
-        let seconds = self.pace.expected_rate().map_or(0.0, |rate| calls / rate);
+        let seconds = rate.map_or(0.0, |rate| calls / rate);
         let learned = after(start, scale(Duration::from_secs(1), seconds));
-        given.map_or(learned, |given| given.due(start, self.queue.total_cost(), cost).max(learned))
+        given.map_or(learned, |given| {
+            given.soonest(start, now, self.queue.total_cost(), cost).max(learned)
+        })
     }
 
     /// Takes a turn without queueing, if one is due and nobody is ahead.
@@ -123,6 +148,13 @@ impl Turns {
     /// When the first in the queue is due.
     pub(super) fn next_turn(&self, Moment { given, now }: Moment<'_>) -> Instant {
         self.due(given, now, self.queue.first().map_or(0, |(_, first)| first.cost))
+    }
+
+    /// The same, if this process's share of a fleet's rate grows as much as it can.
+    pub(super) fn soonest_turn(&self, Moment { given, now }: Moment<'_>) -> Instant {
+        let cost = self.queue.first().map_or(0, |(_, first)| first.cost);
+        let start = self.due(None, now, cost);
+        given.map_or(start, |given| given.soonest(start, now, 0, cost))
     }
 
     /// Has the first in the queue set its timer anew.

@@ -39,7 +39,7 @@ impl Recovery {
     /// It comes before every other step.
     pub(crate) fn finding(&mut self, now: Instant) -> Finding {
         match self {
-            Self::Probes(probes) => probes.finding(),
+            Self::Probes(probes) => probes.finding(now),
             Self::Ramp(ramp) => ramp.finding(now),
         }
     }
@@ -47,7 +47,7 @@ impl Recovery {
     /// When a place will be free at the latest, if none is now.
     pub(crate) fn full_until(&mut self, now: Instant) -> Option<Instant> {
         match self {
-            Self::Probes(probes) => probes.full_until(now),
+            Self::Probes(probes) => probes.full_until(),
             Self::Ramp(ramp) => ramp.full_until(now),
         }
     }
@@ -65,6 +65,13 @@ impl Recovery {
         match self {
             Self::Probes(probes) => probes.admit(now),
             Self::Ramp(ramp) => ramp.admit(now),
+        }
+    }
+
+    /// In a ramp, a stream that lasts is a sign of life anyway.
+    pub(crate) fn note_head(&mut self, probe: ProbeId) {
+        if let Self::Probes(probes) = self {
+            probes.note_head(probe);
         }
     }
 

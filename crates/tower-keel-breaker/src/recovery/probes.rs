@@ -17,15 +17,35 @@ pub(crate) struct Probes {
     timeout: Duration,
     /// The probes that hold a place and until when, oldest first.
     out: VecDeque<(ProbeId, Instant)>,
+    /// Those among them that have a good head. A stream may last for hours, so one that outlives its
+    /// place has succeeded.
+    streaming: Vec<ProbeId>,
+    /// Those that have succeeded so, and must not count again when they end.
+    counted: Vec<ProbeId>,
     admitted: u32,
 }
 
 impl Probes {
     pub(super) fn new(needed: u32, timeout: Duration) -> Self {
-        Self { needed, failed: false, timeout, out: VecDeque::new(), admitted: 0 }
+        Self {
+            needed,
+            failed: false,
+            timeout,
+            out: VecDeque::new(),
+            streaming: Vec::new(),
+            counted: Vec::new(),
+            admitted: 0,
+        }
     }
 
-    pub(super) fn finding(&self) -> Finding {
+    pub(super) fn finding(&mut self, now: Instant) -> Finding {
+        while let Some(&(probe, _)) = self.out.front().filter(|&&(_, expiry)| expiry <= now) {
+            self.out.pop_front();
+            if self.streaming.contains(&probe) {
+                self.record(probe, Health::Healthy);
+                self.counted.push(probe);
+            }
+        }
         match self.needed {
             _ if self.failed => Finding::Down,
             0 => Finding::Well,
@@ -33,10 +53,7 @@ impl Probes {
         }
     }
 
-    pub(super) fn full_until(&mut self, now: Instant) -> Option<Instant> {
-        while self.out.front().is_some_and(|&(_, expiry)| expiry <= now) {
-            self.out.pop_front();
-        }
+    pub(super) fn full_until(&self) -> Option<Instant> {
         self.out
             .front()
             .filter(|_| self.out.len() >= self.needed as usize)
@@ -49,9 +66,15 @@ impl Probes {
         ProbeId(self.admitted)
     }
 
+    pub(super) fn note_head(&mut self, probe: ProbeId) {
+        self.streaming.push(probe);
+    }
+
     pub(super) fn record(&mut self, probe: ProbeId, health: Health) {
         self.out.retain(|&(id, _)| id != probe);
         self.failed |= health == Health::Failure;
-        self.needed -= u32::from(health == Health::Healthy);
+        self.streaming.retain(|&id| id != probe);
+        let is_new = health == Health::Healthy && !self.counted.contains(&probe);
+        self.needed = self.needed.saturating_sub(is_new.into());
     }
 }

@@ -149,3 +149,50 @@ impl Ramp {
         self.out.partition_point(|&(_, since)| after(since, time) <= now)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ramp() -> Ramp {
+        Ramp {
+            failing_share: 0.95,
+            outlives_after: OUTLIVES_AT_LEAST,
+            timeout: Duration::from_secs(10),
+            out: VecDeque::new(),
+            admitted: 0,
+            earlier_signs: 0,
+            signs: 0,
+            failures: 0,
+            successes_in_a_row: 0,
+        }
+    }
+
+    #[test]
+    fn a_slow_probe_is_one_sign_of_life_if_it_succeeds_and_none_if_it_fails() {
+        for (health, signs) in [(Health::Healthy, 1), (Health::Failure, 0)] {
+            let (mut ramp, now) = (ramp(), Instant::now());
+            let probe = ramp.admit(now);
+            ramp.finding(now + 2 * OUTLIVES_AT_LEAST);
+            assert_eq!(ramp.signs_of_life(), 1);
+            ramp.record(probe, health);
+            assert_eq!(ramp.signs_of_life(), signs);
+        }
+    }
+
+    #[test]
+    fn a_backend_that_is_up_is_unwell_if_most_probes_failed() {
+        for (failures, is_unwell) in [(2, false), (3, false), (4, true)] {
+            let (mut ramp, now) = (ramp(), Instant::now());
+            for health in std::iter::repeat_n(Health::Failure, failures).chain([Health::Healthy; 3])
+            {
+                let probe = ramp.admit(now);
+                ramp.record(probe, health);
+            }
+            assert!(matches!(
+                (ramp.finding(now), ramp.is_hopeful(), is_unwell),
+                (Finding::Unwell, false, true) | (Finding::Well, true, false)
+            ));
+        }
+    }
+}

@@ -59,6 +59,16 @@ impl BucketAccount {
         spare.map_or(0, |spare| spare / (retry_cost + failure_cost) + 1)
     }
 
+    pub(crate) fn reset(&self) {
+        self.add(self.terms.capacity);
+    }
+
+    /// Lacks as much as `old` does.
+    pub(crate) fn take_over(&self, old: &Self) {
+        let lacking = old.terms.capacity - old.level.load(Relaxed);
+        self.update(|_| Some(self.terms.capacity.saturating_sub(lacking)));
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.level.load(Relaxed) == self.terms.capacity
     }

@@ -3,11 +3,15 @@
 mod bucket;
 mod periods;
 mod ratio;
+mod shared;
+
+use std::sync::Arc;
 
 use tower_keel_core::{
     Verdict,
     internal::{
         budget::{Account, Dated, Pace, Receipt},
+        fleet::Link,
         keyed::{Evict, Worth},
         telemetry::{self, Event, Source},
         time::Instant,
@@ -28,19 +32,20 @@ pub(crate) enum Terms {
 #[repr(align(64))]
 pub(crate) struct Ledger {
     kind: Kind,
-    source: Source,
+    pub(crate) source: Source,
 }
 
 #[derive(Debug)]
 enum Kind {
-    Ratio(Box<RatioAccount>),
+    Ratio(Arc<RatioAccount>),
     Bucket(BucketAccount),
 }
 
 impl Ledger {
-    pub(crate) fn new(terms: Terms, source: Source) -> Self {
+    /// Only a ratio takes a `link`.
+    pub(crate) fn new(terms: Terms, source: Source, link: Option<Link>) -> Self {
         let kind = match terms {
-            Terms::Ratio(terms) => Kind::Ratio(Box::new(RatioAccount::new(terms))),
+            Terms::Ratio(terms) => Kind::Ratio(RatioAccount::new(terms, link)),
             Terms::Bucket(terms) => Kind::Bucket(BucketAccount::new(terms)),
         };
         Self { kind, source }
@@ -49,6 +54,23 @@ impl Ledger {
     fn meter(&self) {
         if telemetry::METERED {
             self.source.emit(Event::BudgetBalance(self.balance()));
+        }
+    }
+
+    pub(crate) fn reset(&self) {
+        match &self.kind {
+            Kind::Ratio(ratio) => ratio.reset(),
+            Kind::Bucket(bucket) => bucket.reset(),
+        }
+        self.meter();
+    }
+
+    /// A budget of the other kind starts afresh.
+    pub(crate) fn take_over(&self, old: &Self) {
+        match (&self.kind, &old.kind) {
+            (Kind::Ratio(ratio), Kind::Ratio(old)) => ratio.take_over(old, Instant::now()),
+            (Kind::Bucket(bucket), Kind::Bucket(old)) => bucket.take_over(old),
+            _ => {}
         }
     }
 
@@ -65,9 +87,9 @@ impl Account for Ledger {
         let Kind::Ratio(ratio) = &self.kind else { return None };
         // The balance takes the lock, so the deposits that are spared it are not metered.
         if !ratio.deposit_on_credit() {
-            let balance = ratio.deposit(Instant::now());
+            let tally = ratio.deposit(Instant::now());
             if telemetry::METERED {
-                self.source.emit(Event::BudgetBalance(balance));
+                self.source.emit(Event::BudgetBalance(ratio.balance_of(tally)));
             }
         }
         ratio.dated()
@@ -78,6 +100,10 @@ impl Account for Ledger {
             bucket.record(verdict);
             self.meter();
         }
+    }
+
+    fn counts_outcomes(&self) -> bool {
+        matches!(self.kind, Kind::Bucket(_))
     }
 
     fn withdraw(&self, pace: Pace, deposit: Option<Dated>) -> Option<Receipt> {
@@ -158,7 +184,7 @@ mod tests {
             threshold: 0,
         };
         for terms in [Terms::Ratio(ratio), Terms::Bucket(bucket)] {
-            let ledger = Ledger::new(terms, Naming::default().source());
+            let ledger = Ledger::new(terms, Naming::default().source(), None);
             for worth in [Worth::Healthy, Worth::Suspect, Worth::Protecting] {
                 assert_eq!(ledger.worth(Instant::now()), worth);
                 ledger.withdraw(Pace::Client, None);

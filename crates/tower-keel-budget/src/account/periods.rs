@@ -57,3 +57,31 @@ impl Periods {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_very_old_call_may_spend_what_the_richest_old_period_left_and_no_more() {
+        let terms = RatioTerms {
+            ratio: 1.0,
+            window: Duration::from_secs(10),
+            reserve: 0,
+            min_calls: 0,
+            success_earns_retry: false,
+        };
+        let mut periods = Periods::default();
+        for period in 0..1000 {
+            periods.add(
+                period,
+                Tally { total: if period == 3 { 7 } else { 2 }, marked: 0 },
+                &terms,
+            );
+        }
+        assert_eq!(periods.0.len(), MAX_PERIODS);
+        assert_eq!(std::iter::from_fn(|| periods.withdraw(0, &terms)).take(99).count(), 7);
+    }
+}

@@ -1,15 +1,23 @@
 //! A ratio budget's count of calls and retries.
 
-use std::{num::NonZeroU16, time::Duration};
+use std::{
+    num::NonZeroU16,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tower_keel_core::internal::{
     budget::{Dated, Entry},
+    fleet::{Link, Participant, Report},
     rolling::{Rolling, SLOTS, Tally},
     sync::{AtomicI64, AtomicU64, Mutex, MutexGuard, Ordering::Relaxed, lock},
     time::Instant,
 };
 
-use super::periods::Periods;
+use super::{
+    periods::Periods,
+    shared::{self, Shared},
+};
 
 /// Below this many calls in the window, each deposit reads the clock.
 const BUSY: u64 = 1024;
@@ -57,6 +65,9 @@ pub(crate) struct RatioAccount {
     /// The date of that last one.
     date: AtomicU64,
     book: Mutex<Book>,
+    /// If a fleet shares it.
+    link: Option<Link>,
+    this: Weak<Self>,
 }
 
 #[derive(Debug)]
@@ -66,6 +77,7 @@ struct Book {
     periods: Periods,
     /// The credit that was given last, and when.
     granted: Option<(u64, Instant)>,
+    shared: Option<Box<Shared>>,
 }
 
 impl Book {
@@ -87,10 +99,21 @@ fn date(slot: u64) -> u64 {
 }
 
 impl RatioAccount {
-    pub(crate) fn new(terms: RatioTerms) -> Self {
-        let book =
-            Book { window: Rolling::new(terms.window), periods: Periods::default(), granted: None };
-        Self { terms, credit: AtomicI64::new(0), date: AtomicU64::new(0), book: Mutex::new(book) }
+    pub(crate) fn new(terms: RatioTerms, link: Option<Link>) -> Arc<Self> {
+        let book = Book {
+            window: Rolling::new(terms.window),
+            periods: Periods::default(),
+            granted: None,
+            shared: link.as_ref().map(|_| Box::new(Shared::new())),
+        };
+        Arc::new_cyclic(|this| Self {
+            terms,
+            credit: AtomicI64::new(0),
+            date: AtomicU64::new(0),
+            book: Mutex::new(book),
+            link,
+            this: Weak::clone(this),
+        })
     }
 
     /// Counts a call with no lock and no clock, if there is credit left.
@@ -105,8 +128,10 @@ impl RatioAccount {
         NonZeroU16::new(self.date.load(Relaxed) as u16).map(Dated)
     }
 
-    /// Returns the balance.
-    pub(crate) fn deposit(&self, now: Instant) -> u64 {
+    /// Returns what is in the window.
+    pub(crate) fn deposit(&self, now: Instant) -> Tally {
+        // A report ends the credit, so the first call after one comes here.
+        self.note_use();
         let mut book = self.settled();
         let slot = book.add(now, Tally { total: 1, marked: 0 }, &self.terms);
         self.date.store(date(slot), Relaxed);
@@ -117,7 +142,7 @@ impl RatioAccount {
             // A `store` would do, but loom lets a racing `fetch_sub` overwrite one, as no machine does.
             self.credit.swap(credit as i64, Relaxed);
         }
-        self.terms.balance(tally)
+        tally
     }
 
     pub(crate) fn withdraw(&self, now: Instant, deposit: Option<Dated>) -> Option<Entry> {
@@ -134,7 +159,10 @@ impl RatioAccount {
             let slot = counts.then(|| book.window.add(now, RETRY));
             return Some(Entry { period, slot });
         }
-        let slot = (terms.balance(tally) > 0).then(|| book.add(now, RETRY, terms))?;
+        let is_granted = terms.balance(tally) > 0
+            && (book.shared.as_mut().zip(self.link.as_ref()))
+                .is_none_or(|(shared, link)| shared.grants(terms, tally, link.view(), now));
+        let slot = is_granted.then(|| book.add(now, RETRY, terms))?;
         Some(Entry { period: slot / SLOTS, slot: Some(slot) })
     }
 
@@ -145,7 +173,33 @@ impl RatioAccount {
     }
 
     pub(crate) fn balance(&self, now: Instant) -> u64 {
-        self.terms.balance(self.settled().window.sum(now))
+        let tally = self.settled().window.sum(now);
+        self.balance_of(tally)
+    }
+
+    pub(crate) fn balance_of(&self, tally: Tally) -> u64 {
+        let fleet = self.link.as_ref().map(|link| shared::balance(&self.terms, tally, link.view()));
+        let fleet = fleet.map_or(u64::MAX, |fleet| self.terms.unspent(tally).max(fleet as u64));
+        self.terms.balance(tally).min(fleet)
+    }
+
+    pub(crate) fn reset(&self) {
+        self.settled().window.unmark_all();
+    }
+
+    /// Counts all that is in the window of `old` as of `now`.
+    pub(crate) fn take_over(&self, old: &Self, now: Instant) {
+        let tally = old.settled().window.sum(now);
+        self.settled().add(now, tally, &self.terms);
+        if self.link.as_ref().zip(old.link.as_ref()).is_some_and(|(new, old)| new.take_over(old)) {
+            self.note_use();
+        }
+    }
+
+    fn note_use(&self) {
+        if let Some(link) = &self.link {
+            link.note_use(|| Weak::clone(&self.this) as Weak<Self>);
+        }
     }
 
     pub(crate) fn has_spent(&self, now: Instant) -> bool {
@@ -164,6 +218,19 @@ impl RatioAccount {
     }
 }
 
+impl Participant for RatioAccount {
+    fn link(&self) -> Option<&Link> {
+        self.link.as_ref()
+    }
+
+    fn report(&self, now: Instant) -> Option<Report> {
+        let mut book = self.settled();
+        let tally = book.window.sum(now);
+        let figures = book.shared.as_ref()?.figures(tally, now);
+        Some(Report { figures, pause_ends: None, is_needed: tally != Tally::default() })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
@@ -173,13 +240,16 @@ mod tests {
     #[test]
     fn a_busy_budget_seldom_reads_the_clock_yet_counts_each_call_and_keeps_none_too_long() {
         let (ratio, start, reads) = (
-            RatioAccount::new(RatioTerms {
-                ratio: 1.0,
-                window: Duration::from_secs(10),
-                reserve: 0,
-                min_calls: 0,
-                success_earns_retry: false,
-            }),
+            RatioAccount::new(
+                RatioTerms {
+                    ratio: 1.0,
+                    window: Duration::from_secs(10),
+                    reserve: 0,
+                    min_calls: 0,
+                    success_earns_retry: false,
+                },
+                None,
+            ),
             Instant::now(),
             Cell::new(0),
         );

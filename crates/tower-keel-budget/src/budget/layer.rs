@@ -14,6 +14,16 @@ use crate::RetryBudget;
 /// `load_shed` between the two. Outside, it sees them all.
 ///
 /// The default allows retries of 10% of the calls in the last 10 s, plus 10.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_keel::{AnyError, RetryBudget, RetryBudgetLayer, RetryLayer};
+///
+/// let stack = ServiceBuilder::new()
+///     .layer(RetryBudgetLayer::new(RetryBudget::ratio(0.2).build()?))
+///     .layer(RetryLayer::new(AnyError));
+/// # Ok::<(), tower_keel::ConfigError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RetryBudgetLayer<K = Unkeyed> {

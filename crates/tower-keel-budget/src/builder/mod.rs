@@ -5,7 +5,7 @@ mod ratio;
 
 use tower_keel_core::{
     ConfigError,
-    internal::{keyed::DEFAULT_MAX_KEYS, telemetry::Naming},
+    internal::{fleet::Sharing, keyed::DEFAULT_MAX_KEYS, telemetry::Naming},
 };
 
 pub use self::{
@@ -21,12 +21,13 @@ use crate::{RetryBudget, account::Terms};
 pub struct RetryBudgetBuilder<K> {
     kind: K,
     naming: Naming,
+    sharing: Option<Sharing>,
     max_keys: usize,
 }
 
 impl<K> RetryBudgetBuilder<K> {
     fn new(kind: K) -> Self {
-        Self { kind, naming: Naming::default(), max_keys: DEFAULT_MAX_KEYS }
+        Self { kind, naming: Naming::default(), sharing: None, max_keys: DEFAULT_MAX_KEYS }
     }
 
     /// The most keys to keep a balance for. At least 1; 10,000 by default.
@@ -55,6 +56,6 @@ impl<K> RetryBudgetBuilder<K> {
 
     /// Makes the budget from settings that are known to be valid.
     fn assemble(self, terms: Terms) -> RetryBudget {
-        RetryBudget::new(terms, self.naming, self.max_keys)
+        RetryBudget::new(terms, self.naming, self.sharing, self.max_keys)
     }
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tower_keel_core::{ConfigError, internal::rolling::Rolling};
+use tower_keel_core::{
+    ConfigError, Fleet,
+    internal::{fleet::Sharing, rolling::Rolling},
+};
 
 use super::RetryBudgetBuilder;
 use crate::{
@@ -75,6 +78,15 @@ impl RetryBudgetBuilder<Ratio> {
     /// they don't, it holds. A hedge's copy earns nothing, since it wastes the first attempt.
     pub fn success_earns_retry(mut self) -> Self {
         self.kind.terms.success_earns_retry = true;
+        self
+    }
+
+    /// Makes it one budget, with one reserve, for all processes of the `fleet` that use this `name`.
+    ///
+    /// A retry that a process's own calls have earned is always granted. For any other, it goes by the
+    /// fleet's balance as of about a second ago, or while the store is lost by its share of the reserve.
+    pub fn shared(mut self, fleet: &Fleet, name: &str) -> Self {
+        self.sharing = Some(Sharing::new(fleet, name));
         self
     }
 

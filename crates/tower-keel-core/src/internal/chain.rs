@@ -7,10 +7,19 @@ use std::{any::Any, error::Error, io, iter, sync::Arc};
 
 use tower::load_shed::error::Overloaded;
 
-use crate::{BoxError, DeadlineExceeded, Rejected, RetryError, Verdict};
+use crate::{
+    BoxError, DeadlineExceeded, Rejected, RetryError, Verdict, internal::protocol::Timing,
+};
 
 /// An error that can be downcast.
 pub type DynError = dyn Error + 'static;
+
+/// An error of any type, and the same as an `Error` if its protocol knows it for one.
+#[derive(Clone, Copy, Debug)]
+pub struct Exposed<'e> {
+    pub value: &'e dyn Any,
+    pub error: Option<&'e DynError>,
+}
 
 /// `value` as an error, if it is of the type `E`.
 pub fn view_as<E: Error + 'static>(value: &dyn Any) -> Option<&DynError> {
@@ -57,7 +66,8 @@ pub fn refusal(error: &DynError) -> Option<Verdict> {
 
 /// The verdict on `error` if Tower's `load_shed` made it, before the backend was asked.
 pub fn shed(error: &DynError) -> Option<Verdict> {
-    find::<Overloaded>(error).map(|_| Verdict::local().with_cause("overloaded"))
+    find::<Overloaded>(error)
+        .map(|_| Verdict::local().with_cause("overloaded").with_timing(Timing::Refused))
 }
 
 /// The verdict on `error` if it comes from our deadline, or Tower's or tokio's timeout.

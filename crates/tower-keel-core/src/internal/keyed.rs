@@ -91,6 +91,22 @@ impl<T: Evict> Keyed<T> {
         state
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Removes the keys of a failover's member: its name, alone or before a `?`.
+    pub fn remove_member(&self, name: &str) {
+        let is_its = |key: &str| {
+            key.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('?'))
+        };
+        // Dropped outside the lock, since that may emit an event.
+        let _removed: Vec<_> = {
+            let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
+            table.entries.extract_if(|key, _| is_its(key)).collect()
+        };
+    }
+
     pub fn all(&self) -> Vec<Arc<T>> {
         self.read().entries.values().map(|entry| Arc::clone(&entry.state)).collect()
     }

@@ -5,10 +5,16 @@ use std::{fmt, time::Duration};
 use crate::{
     BoxError, ConfigError, RejectReason, Rejected, RetryError, Retryable, StopReason, Summary,
     Verdict, VerdictKind,
-    internal::protocol::{Terms, Timing},
+    internal::{
+        protocol::{Terms, Timing},
+        route::Route,
+    },
     protocol::{CallLimits, Host, NextAttempt, default_port},
     rejected::Outlook,
 };
+
+/// A quota is seldom restored sooner, and one call a minute finds out at little cost.
+const REST: Duration = Duration::from_secs(60);
 
 #[doc(hidden)]
 impl CallLimits {
@@ -32,6 +38,11 @@ impl ConfigError {
         Err(Self { setting, value: format!("{value:?}"), allowed: allowed.to_string() })
     }
 
+    /// For a value that may hold a credential.
+    pub fn secret(setting: &'static str, allowed: &str) -> Self {
+        Self { setting, value: String::new(), allowed: allowed.into() }
+    }
+
     pub fn if_none(setting: &'static str, count: u64) -> Result<(), Self> {
         Self::unless(count > 0, setting, count, "at least 1")
     }
@@ -43,10 +54,9 @@ impl ConfigError {
 
 #[doc(hidden)]
 impl Host<'_> {
-    /// Whether this is the host `name`, and on `port` if one is given.
-    pub fn is(&self, name: &str, port: Option<u16>) -> bool {
-        let own_port = self.port.unwrap_or(default_port(self.scheme));
-        self.name.eq_ignore_ascii_case(name) && port.is_none_or(|port| port == own_port)
+    /// The name in lower case, and the port.
+    pub fn address(&self) -> (String, u16) {
+        (self.name.to_ascii_lowercase(), self.port.unwrap_or(default_port(self.scheme)))
     }
 }
 
@@ -76,11 +86,19 @@ impl RetryError {
 #[doc(hidden)]
 impl Summary {
     /// Of a call whose first attempt succeeded.
-    pub const AT_ONCE: Self =
-        Self { attempts: 1, waited: Duration::ZERO, reason: StopReason::Succeeded };
+    pub const AT_ONCE: Self = Self {
+        attempts: 1,
+        waited: Duration::ZERO,
+        reason: StopReason::Succeeded,
+        route: Route::DIRECT,
+    };
 
     pub fn new(attempts: u32, waited: Duration, reason: StopReason) -> Self {
-        Self { attempts, waited, reason }
+        Self { attempts, waited, reason, route: Route::DIRECT }
+    }
+
+    pub fn with_route(self, route: Route) -> Self {
+        Self { route, ..self }
     }
 }
 
@@ -122,14 +140,43 @@ impl Verdict {
         self.note
     }
 
+    /// Whether it is a success, and that is final.
     #[inline]
     pub fn is_success(&self) -> bool {
-        self.kind == VerdictKind::Success && self.retryable == Retryable::Never
+        self.kind == VerdictKind::Success
+            && self.retryable == Retryable::Never
+            && !self.is_provisional()
+    }
+
+    #[inline]
+    pub fn is_provisional(&self) -> bool {
+        self.timing == Timing::Provisional && self.retryable == Retryable::Never
     }
 
     /// Why a layer beneath refused the attempt, if one did.
     pub fn refusal(&self) -> Option<RejectReason> {
         self.refusal
+    }
+
+    /// How long that refusal is expected to hold.
+    pub fn refused_for(&self) -> Duration {
+        self.wait.filter(|_| self.timing == Timing::Refused).unwrap_or_default()
+    }
+
+    /// How long to leave the backend alone, if its quota is spent.
+    pub fn rest(&self) -> Option<Duration> {
+        (self.timing == Timing::Elsewhere).then(|| self.wait.unwrap_or(REST))
+    }
+
+    /// What it means where another backend could be asked, which need not share this one's fault.
+    pub fn with_other_backends(self) -> Self {
+        match (self.retryable, self.kind) {
+            (Retryable::Never, VerdictKind::Broken) => self.with_retryable(Retryable::IfIdempotent),
+            (Retryable::Never, _) if matches!(self.timing, Timing::Elsewhere | Timing::Refused) => {
+                self.with_retryable(Retryable::Always)
+            }
+            _ => self,
+        }
     }
 
     /// Why this verdict ends a call whatever the policy, if it does.

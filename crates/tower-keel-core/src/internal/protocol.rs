@@ -36,6 +36,11 @@ pub trait Locate<Req> {
     /// The request's host, if it has one, and its path, which may be empty.
     fn locate<'r>(&self, request: &'r Req) -> (Option<Host<'r>>, &'r str);
 
+    /// The route that the request is known to have: axum's, or a gRPC method.
+    fn route<'r>(&self, _: &'r Req) -> Option<&'r str> {
+        None
+    }
+
     /// As in `RequestHost`.
     fn write_model_key(&self, _: &Req, _: &mut String) {}
 }
@@ -76,17 +81,27 @@ pub struct Terms {
     pub timeout: Option<Duration>,
     /// The request tells the server how much time is left, and can be made again to tell it anew.
     pub carries_deadline: bool,
-    pub backoff: Option<OwnBackoff>,
+    /// A failover saves it. Even a request that may be sent only once must then be made again for the
+    /// next member, if one rejects it.
+    pub has_members: bool,
+    /// Takes the place of the policy's.
+    pub backoff: Option<Arc<Backoff>>,
+    pub default_jitter: DefaultJitter,
+    /// The request is hedged by gRPC's rules, with this delay. A failure that may be retried then brings
+    /// the next copy forward, and any other ends the call.
+    pub hedging_delay: Option<Duration>,
 }
 
-/// A protocol's say in the backoff.
-#[derive(Clone, Debug)]
-pub enum OwnBackoff {
-    /// Applies unless the policy was given a jitter or a delay of its own kind.
-    DefaultJitter(Jitter),
-    /// Takes the place of the policy's.
-    Whole(Arc<Backoff>),
+/// The jitter of a policy that was given none, nor a delay of its own kind. Every call carries this, and
+/// a `Jitter` would take 16 bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DefaultJitter {
+    #[default]
+    Usual,
+    Grpc,
 }
+
+pub const GRPC_JITTER: Jitter = Jitter::Proportional(0.2);
 
 /// When the retry after a verdict is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +111,12 @@ pub enum Timing {
     /// There is no hint, but a *horizon*: the limit will have passed by then at the latest. The
     /// attempts that are left are spread until it.
     Horizon,
+    /// After the backoff, if at all: a layer beneath did not send it. The wait is that of its rejection.
+    Refused,
+    /// After the backoff, if at all: the quota is spent, and only another backend can help.
+    Elsewhere,
+    /// Never: the head is good and goes to the caller, but the end of the response may yet fail.
+    Provisional,
     /// After exactly the hint, and the backoff starts over.
     Exact,
     /// The same, even if the hint is above the policy's `max_hint`.

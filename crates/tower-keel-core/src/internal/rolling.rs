@@ -70,10 +70,14 @@ impl Rolling {
 
     /// Takes back one mark that went into `slot`, unless it has aged out.
     pub fn unmark(&mut self, slot: u64) {
-        if self.current - slot < SLOTS {
+        if self.current - slot < SLOTS && self.slots[index(slot)].marked > 0 {
             self.slots[index(slot)].marked -= 1;
             self.sum.marked -= 1;
         }
+    }
+
+    pub fn unmark_all(&mut self) {
+        self.slots.iter_mut().chain([&mut self.sum]).for_each(|tally| tally.marked = 0);
     }
 
     fn advance(&mut self, now: Instant) {

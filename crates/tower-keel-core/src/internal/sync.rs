@@ -5,6 +5,7 @@
 use std::sync as primitives;
 use std::sync::PoisonError;
 
+pub use arc_swap::ArcSwap;
 #[cfg(all(keel_loom, feature = "_loom"))]
 use loom::sync as primitives;
 pub use primitives::{

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{Summary, Verdict, internal::protocol::Allowances};
+use super::EndListener;
+use crate::{
+    Summary, Verdict,
+    internal::{chain::Exposed, protocol::Allowances},
+};
 
 /// Judges the outcome of an attempt.
 ///
@@ -37,6 +41,19 @@ pub trait Classify<Res, Err> {
     /// Makes the rest of `response` fail once `time_left` has passed. A `DeadlineLayer` calls this.
     fn limit_body(&self, response: &mut Res, time_left: Duration) {
         let _ = (response, time_left);
+    }
+
+    /// Has `listener` told how `response` ends. The layers call this if the verdict on its head was
+    /// provisional, as only `Grpc`'s are: the status is in the trailers.
+    fn on_end(&self, response: &mut Res, listener: EndListener) {
+        let _ = (response, listener);
+    }
+
+    /// Shows `error` to a hook.
+    #[doc(hidden)]
+    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
+        let _ = error;
+        None
     }
 
     /// What the headers of `response` say is left of the server's limits.

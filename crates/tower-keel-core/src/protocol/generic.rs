@@ -1,17 +1,36 @@
 //! Protocols for any service whose request is `Clone`.
 
-use std::{any::Any, error::Error, fmt, marker::PhantomData};
+use std::{
+    any::{Any, type_name},
+    error::Error,
+    fmt,
+    marker::PhantomData,
+    sync::Once,
+};
 
 use super::{CallLimits, Classify, Host, NextAttempt, Reject, Repeatable, Replay};
 use crate::{
-    BoxError, DeadlineExceeded, Rejected, Verdict,
-    internal::{chain, protocol::Locate},
+    BoxError, DeadlineExceeded, Health, Rejected, Verdict,
+    internal::{
+        chain::{self, DynError, Exposed},
+        protocol::Locate,
+        telemetry::warn_of_setting,
+    },
 };
 
 /// The protocol under which every `Err` is transient and every `Ok` a success.
 ///
 /// Like [`on_error`] and [`classify_fn`], it clones the request for a retry and
 /// takes it to be idempotent.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_keel::{AnyError, CircuitBreakerLayer, RetryLayer};
+///
+/// let stack = ServiceBuilder::new()
+///     .layer(RetryLayer::new(AnyError))
+///     .layer(CircuitBreakerLayer::new(AnyError));
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AnyError;
 
@@ -19,6 +38,10 @@ impl<Res, Err: 'static> Classify<Res, Err> for AnyError {
     #[inline]
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
         outcome.as_ref().map_or_else(|error| any_error(error), |_| Verdict::success())
+    }
+
+    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
+        Some(Exposed { value: error, error: chain::view(error) })
     }
 }
 
@@ -36,12 +59,15 @@ fn any_error(error: &dyn Any) -> Verdict {
 /// value serves a retry and the breaker beneath it. Among other errors, a timeout
 /// of Tower's or tokio's is transient and the rest are [broken](Verdict::broken).
 ///
-/// The sources of an error type of your own can't be seen. If `E` is among them,
-/// box the error first, with `.map_err(BoxError::from)`.
+/// If `E` is among the sources of an error type of your own, name that with
+/// [`through`](OnError::through).
+///
+/// **A predicate's `true` also tells a breaker that the backend is unwell**, and `false` that it is well.
+/// Where that is not so, add [`unwell_if`](OnError::unwell_if).
 ///
 /// ```
 /// use std::io;
-/// use tower_keel_core::on_error;
+/// use tower_keel::on_error;
 ///
 /// let by_type = on_error(|_: &io::Error| true);
 /// let by_predicate = on_error(|error: &io::Error| error.kind() == io::ErrorKind::TimedOut);
@@ -52,13 +78,76 @@ where
     V: Into<Verdict>,
     F: Fn(&E) -> V + Clone,
 {
-    OnError { judge, error: PhantomData }
+    OnError { judge, view: chain::view, error: PhantomData }
 }
 
 /// The protocol that [`on_error`] returns.
 pub struct OnError<E, F> {
     judge: F,
+    view: fn(&dyn Any) -> Option<&DynError>,
     error: PhantomData<fn(&E)>,
+}
+
+impl<E: Error + 'static, F> OnError<E, F> {
+    /// Answers apart whether an error means that the backend is unwell, which is what a breaker counts.
+    ///
+    /// A database's conflict is worth a retry, yet the database is well. A connection that is lost in a
+    /// commit must not be retried, yet it is a sign of trouble. A second call replaces the first.
+    ///
+    /// ```
+    /// use std::io::{Error, ErrorKind};
+    /// use tower_keel::on_error;
+    ///
+    /// let protocol = on_error(|error: &Error| error.kind() == ErrorKind::Deadlock)
+    ///     .unwell_if(|error| error.kind() == ErrorKind::ConnectionReset);
+    /// ```
+    pub fn unwell_if<V: Into<Verdict>>(
+        self,
+        is_unwell: impl Fn(&E) -> bool + Clone,
+    ) -> OnError<E, impl Fn(&E) -> Verdict + Clone>
+    where
+        F: Fn(&E) -> V + Clone,
+    {
+        let Self { judge, view, error } = self;
+        let judge = move |found: &E| {
+            judge(found).into().with_health(if is_unwell(found) {
+                Health::Failure
+            } else {
+                Health::Healthy
+            })
+        };
+        OnError { judge, view, error }
+    }
+
+    /// Also looks for `E` among the sources of `Outer`, the error type of the service or closure. A second
+    /// call replaces the first.
+    ///
+    /// ```
+    /// # #[derive(Debug)]
+    /// # struct AppError(std::io::Error);
+    /// # impl std::fmt::Display for AppError {
+    /// #     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result { f.write_str("failed") }
+    /// # }
+    /// # impl std::error::Error for AppError {}
+    /// let protocol = tower_keel::on_error(|_: &std::io::Error| true).through::<AppError>();
+    /// ```
+    #[must_use]
+    pub fn through<Outer: Error + 'static>(self) -> Self {
+        Self { view: |error| chain::view_as::<Outer>(error).or_else(|| chain::view(error)), ..self }
+    }
+
+    fn view<'e>(&self, error: &'e dyn Any) -> Option<&'e DynError> {
+        chain::view_as::<E>(error).or_else(|| (self.view)(error))
+    }
+}
+
+#[cold]
+fn warn_of_hidden_sources(error_type: &str) {
+    static WARNED: Once = Once::new();
+    let fault = format_args!(
+        "`on_error` can't see into a `{error_type}`, so it is never retried: add `through`"
+    );
+    WARNED.call_once(|| warn_of_setting(&fault));
 }
 
 impl<Res, Err, E, V, F> Classify<Res, Err> for OnError<E, F>
@@ -72,8 +161,11 @@ where
         let Err(error) = outcome else {
             return Verdict::success();
         };
-        chain::view_as::<E>(error)
-            .or_else(|| chain::view(error))
+        let error = self.view(error);
+        if error.is_none() {
+            warn_of_hidden_sources(type_name::<Err>());
+        }
+        error
             .and_then(|error| {
                 chain::refusal(error)
                     .or_else(|| chain::find(error).map(|found| (self.judge)(found).into()))
@@ -82,11 +174,15 @@ where
             })
             .unwrap_or_else(|| Verdict::broken().with_cause("unknown error"))
     }
+
+    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
+        Some(Exposed { value: error, error: self.view(error) })
+    }
 }
 
 impl<E, F: Clone> Clone for OnError<E, F> {
     fn clone(&self) -> Self {
-        Self { judge: self.judge.clone(), error: PhantomData }
+        Self { judge: self.judge.clone(), view: self.view, error: PhantomData }
     }
 }
 
@@ -104,7 +200,7 @@ impl<E, F> fmt::Debug for OnError<E, F> {
 ///
 /// ```
 /// use std::{io, time::Duration};
-/// use tower_keel_core::{Verdict, classify_fn};
+/// use tower_keel::{Verdict, classify_fn};
 ///
 /// let until_ready = classify_fn(|result: &io::Result<Option<String>>| match result {
 ///     Ok(Some(_)) => Verdict::success(),
@@ -136,6 +232,10 @@ where
             Some(shed) => verdict.with_health(shed.health()),
             None => verdict,
         }
+    }
+
+    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
+        Some(Exposed { value: error, error: chain::view(error) })
     }
 }
 

@@ -16,7 +16,7 @@
 //!
 //! ```
 //! use std::io;
-//! use tower_keel_core::{BoxError, Rejected, Verdict, protocol::*};
+//! use tower_keel::{BoxError, Rejected, Verdict, protocol::*};
 //!
 //! enum Command {
 //!     Get(String),
@@ -61,11 +61,13 @@
 pub(crate) mod generic;
 
 mod classify;
+mod end;
 mod host;
 mod reject;
 mod replay;
 
 pub use classify::Classify;
+pub use end::EndListener;
 pub use generic::{ClassifyFn, OnError};
 pub(crate) use host::default_port;
 pub use host::{Host, RequestHost};

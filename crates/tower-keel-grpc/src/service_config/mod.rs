@@ -1,29 +1,26 @@
 //! gRPC's standard service config.
 
 mod field;
+mod policies;
 
-use std::{error::Error, fmt, num::NonZeroU32, str::FromStr, sync::Arc, time::Duration};
+use std::{error::Error, fmt, str::FromStr, time::Duration};
 
 use field::Field;
+use policies::{hedge_rules, no_retries, retry_rules};
 use tower_keel_budget::RetryBudget;
-use tower_keel_core::internal::{
-    backoff::{Backoff, Curve},
-    time::scale,
-};
-use tower_keel_retry::RetryLayer;
+use tower_keel_core::internal::telemetry::warn_of_setting;
+use tower_keel_retry::{HedgeLayer, RetryLayer};
 
-use crate::{Grpc, code, methods::MethodRules, replay::JITTER};
+use crate::{Grpc, methods::MethodRules};
 
-/// Proposal A6 reads anything above this as this.
-const MAX_ATTEMPTS: f64 = 5.0;
 const MAX_TOKENS: f64 = 1000.0;
 /// Throttling counts to three decimals.
 const LEAST_TOKENS: f64 = 0.001;
 
-/// The retries, timeouts and throttling of a standard service config, parsed from its JSON.
+/// The retries, hedging, timeouts and throttling of a standard service config, parsed from its JSON.
 ///
 /// ```
-/// use tower_keel_grpc::ServiceConfig;
+/// use tower_keel::grpc::ServiceConfig;
 ///
 /// let config: ServiceConfig = r#"{
 ///     "methodConfig": [{
@@ -40,24 +37,46 @@ const LEAST_TOKENS: f64 = 0.001;
 ///     "retryThrottling": { "maxTokens": 10, "tokenRatio": 0.1 }
 /// }"#
 /// .parse()?;
-/// let stack = tower::ServiceBuilder::new().layer(config.to_layer());
-/// # Ok::<(), tower_keel_grpc::ServiceConfigError>(())
+/// let stack = tower::ServiceBuilder::new().layer(config.to_layers()?);
+/// # Ok::<(), tower_keel::grpc::ServiceConfigError>(())
 /// ```
 ///
-/// A method without a `retryPolicy` is not retried. Other fields, such as `hedgingPolicy`
-/// and `loadBalancingConfig`, are ignored.
+/// A method with neither a `retryPolicy` nor a `hedgingPolicy` is sent once. Other fields, such as
+/// `loadBalancingConfig`, are ignored.
 #[derive(Clone, Debug)]
 pub struct ServiceConfig {
-    protocol: Grpc,
+    retry: Grpc,
+    hedge: Grpc,
+    hedges: bool,
+    /// In a `hedgingPolicy`. Such a file has always been read, and still is.
+    fault: Option<ServiceConfigError>,
     throttling: Option<RetryBudget>,
 }
 
 impl ServiceConfig {
-    /// The layer that does what the config says, for one server's channel.
+    /// The layers that do what the config says, for one server's channel. The pair is itself a layer.
     ///
     /// The layers of one parsed config share their throttling.
+    ///
+    /// # Errors
+    ///
+    /// If a `hedgingPolicy` is not valid.
+    pub fn to_layers(&self) -> Result<(RetryLayer<Grpc>, HedgeLayer<Grpc>), ServiceConfigError> {
+        let layers = (self.retry_layer(), HedgeLayer::new(self.hedge.clone(), Duration::ZERO));
+        self.fault.clone().map_or(Ok(layers), Err)
+    }
+
+    /// The first of [those layers](Self::to_layers), which does all but hedge. If the config has a
+    /// `hedgingPolicy`, this logs a warning.
     pub fn to_layer(&self) -> RetryLayer<Grpc> {
-        let layer = RetryLayer::new(self.protocol.clone());
+        if self.hedges {
+            warn_of_setting(&"`hedgingPolicy` needs `ServiceConfig::to_layers`, not `to_layer`");
+        }
+        self.retry_layer()
+    }
+
+    fn retry_layer(&self) -> RetryLayer<Grpc> {
+        let layer = RetryLayer::new(self.retry.clone());
         match &self.throttling {
             Some(budget) => layer.budget(budget.clone()),
             None => layer,
@@ -67,7 +86,7 @@ impl ServiceConfig {
     /// How much of a request is kept for a retry, as with [`Grpc::replay_limit`].
     #[must_use]
     pub fn replay_limit(mut self, bytes: usize) -> Self {
-        self.protocol = self.protocol.replay_limit(bytes);
+        (self.retry, self.hedge) = (self.retry.replay_limit(bytes), self.hedge.replay_limit(bytes));
         self
     }
 }
@@ -85,28 +104,33 @@ impl FromStr for ServiceConfig {
             })?;
         let root = Field::root(&document);
 
-        let mut protocol = Grpc::client();
-        protocol.settings_mut().other_methods = no_retries();
+        let (mut retry, mut hedge) = (Grpc::client(), Grpc::client().idempotent(""));
+        retry.settings_mut().other_methods = no_retries();
+        hedge.settings_mut().other_methods = no_retries();
+        let (mut hedges, mut fault) = (false, None);
         for entry in root.get("methodConfig")?.items()? {
-            let rules = method_rules(&entry)?;
-            for name in entry.get("name")?.items()? {
-                if protocol
-                    .settings_mut()
-                    .methods
-                    .insert(&full_name(&name)?, rules.clone())
-                    .is_some()
-                {
-                    return Err(name.invalid("a name that is not listed twice"));
+            let (mut retries, copies) = (retry_rules(&entry)?, hedge_rules(&entry));
+            hedges |= entry.get("hedgingPolicy")?.if_present().is_some();
+            let copies = copies.unwrap_or_else(|error| {
+                fault.get_or_insert(error);
+                no_retries()
+            });
+            if copies.hedging_delay.is_some() {
+                // The retry has one attempt, but charges the throttling for a failure in the trailers.
+                retries = MethodRules { codes: copies.codes, ..retries };
+            }
+            for field in entry.get("name")?.items()? {
+                let name = full_name(&field)?;
+                retry.note_name("name", &name);
+                hedge.settings_mut().methods.insert(&name, copies.clone());
+                if retry.settings_mut().methods.insert(&name, retries.clone()).is_some() {
+                    return Err(field.invalid("a name that is not listed twice"));
                 }
             }
         }
         let throttling = root.get("retryThrottling")?.if_present().map(throttling).transpose()?;
-        Ok(Self { protocol, throttling })
+        Ok(Self { retry, hedge, hedges, fault, throttling })
     }
-}
-
-fn no_retries() -> MethodRules {
-    MethodRules { max_attempts: Some(NonZeroU32::MIN), ..MethodRules::default() }
 }
 
 fn full_name(name: &Field<'_>) -> Result<String, ServiceConfigError> {
@@ -115,52 +139,6 @@ fn full_name(name: &Field<'_>) -> Result<String, ServiceConfigError> {
         return Err(service.invalid("given along with a method"));
     }
     Ok(format!("{}/{method}", service.text()?))
-}
-
-fn method_rules(entry: &Field<'_>) -> Result<MethodRules, ServiceConfigError> {
-    let timeout = entry
-        .get("timeout")?
-        .if_present()
-        .map(|timeout| timeout.duration(Duration::ZERO))
-        .transpose()?;
-    let Some(policy) = entry.get("retryPolicy")?.if_present() else {
-        return Ok(MethodRules { timeout, ..no_retries() });
-    };
-
-    let attempts = policy
-        .get("maxAttempts")?
-        .number("a whole number above 1", |n| n > 1.0 && n.fract() == 0.0)?;
-    let first = policy.get("initialBackoff")?.duration(Duration::from_nanos(1))?;
-    let longest = policy.get("maxBackoff")?.duration(Duration::from_nanos(1))?;
-    let factor =
-        policy.get("backoffMultiplier")?.number("a number above 0", |factor| factor > 0.0)?;
-    // The jitter comes after the cap, and may exceed it.
-    let curve = move |retry: u32| scale(first, factor.powf(f64::from(retry) - 1.0)).min(longest);
-    let backoff = Backoff {
-        curve: Curve::Custom(Arc::new(curve)),
-        floor: Duration::ZERO,
-        cap: Duration::MAX,
-        jitter: JITTER,
-    };
-
-    let list = policy.get("retryableStatusCodes")?;
-    if list.items()?.is_empty() {
-        return Err(list.invalid("a list of at least one status code"));
-    }
-    let read_code = |item: Field<'_>| {
-        item.read("a status code's name, or its number from 0 to 16", |value| {
-            match value.as_str() {
-                Some(name) => code::from_name(name),
-                None => code::from_number(value.as_u64()?),
-            }
-        })
-    };
-    Ok(MethodRules {
-        codes: list.items()?.into_iter().map(read_code).collect::<Result<_, _>>()?,
-        max_attempts: NonZeroU32::new(attempts.min(MAX_ATTEMPTS) as u32),
-        backoff: Some(Arc::new(backoff)),
-        timeout,
-    })
 }
 
 fn throttling(field: Field<'_>) -> Result<RetryBudget, ServiceConfigError> {

@@ -16,7 +16,7 @@ static CHARGED: AtomicUsize = AtomicUsize::new(0);
 /// kept already.
 ///
 /// ```
-/// tower_keel_http::set_total_replay_limit(64 << 20);
+/// tower_keel::http::set_total_replay_limit(64 << 20);
 /// ```
 pub fn set_total_replay_limit(bytes: usize) {
     LIMIT.store(bytes, Relaxed);

@@ -28,7 +28,7 @@ use super::{
 /// If the attempt before is still reading, its body fails.
 ///
 /// ```
-/// use tower_keel_http::ReplayBody;
+/// use tower_keel::http::ReplayBody;
 ///
 /// # let request = http::Request::new(String::new());
 /// let request: http::Request<ReplayBody> = request.map(ReplayBody::new);
@@ -77,7 +77,7 @@ impl Body for ReplayBody {
         tape.check(this.turn)?;
         let frame = ready!(tape.poll_frame(cx)).transpose()?;
         this.ended = tape.is_played_out();
-        let waiting = tape.has_ended().then(|| tape.on_end.take()).flatten();
+        let waiting = this.ended.then(|| tape.on_end.take()).flatten();
         drop(tape);
         waiting.into_iter().for_each(Waker::wake);
         if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
@@ -102,6 +102,15 @@ fn less(size: &SizeHint, bytes: u64) -> SizeHint {
         rest.set_upper(upper.saturating_sub(bytes));
     }
     rest
+}
+
+impl Drop for ReplayBody {
+    fn drop(&mut self) {
+        // Only a replay has a backlog.
+        if !self.ended && self.turn != Turn::default() {
+            lock(&self.tape).leave(self.turn);
+        }
+    }
 }
 
 impl Default for ReplayBody {
@@ -144,9 +153,9 @@ impl SavedBody {
         self.tape.as_ref().is_none_or(|tape| lock(tape).is_intact())
     }
 
-    /// Whether the body has been read to its end.
+    /// Whether the body has been read to its end, also by the latest replay, which the next would cut off.
     pub fn is_complete(&self) -> bool {
-        self.tape.as_ref().is_none_or(|tape| lock(tape).has_ended())
+        self.tape.as_ref().is_none_or(|tape| lock(tape).is_played_out())
     }
 
     /// Wakes `waker` once it has been.

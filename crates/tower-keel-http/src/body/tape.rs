@@ -30,7 +30,7 @@ pub(super) struct Tape {
     turn: Turn,
     /// Of the reader whose turn it is, while it waits for the source.
     waker: Option<Waker>,
-    /// Of a hedge that waits for the source to end.
+    /// Of a hedge that waits for the tape to be played out.
     pub(super) on_end: Option<Waker>,
 }
 
@@ -71,6 +71,13 @@ impl Tape {
     /// Whether the reader whose turn it is has had everything.
     pub(super) fn is_played_out(&self) -> bool {
         self.has_ended() && self.backlog.is_empty()
+    }
+
+    /// The reader with this `turn` is gone.
+    pub(super) fn leave(&mut self, turn: Turn) {
+        if turn == self.turn {
+            self.backlog = Backlog::default();
+        }
     }
 
     pub(super) fn stop_recording(&mut self) {

@@ -9,12 +9,13 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use tower_keel_core::BoxError;
 
-use crate::body::Erased;
+use crate::{body::Erased, silence::Silence};
 
 /// A response body whose start has been read ahead. It yields the whole body.
 pub struct BufferedBody<B> {
     start: Bytes,
     rest: Rest<B>,
+    silence: Option<Silence>,
 }
 
 enum Rest<B> {
@@ -25,21 +26,19 @@ enum Rest<B> {
 }
 
 impl<B: Body<Error: Into<BoxError>>> BufferedBody<B> {
-    pub(super) fn new(body: B) -> Self {
-        Self { start: Bytes::new(), rest: Rest::Unread(Box::pin(Erased::new(body))) }
+    pub(super) fn new(body: B, silence: Option<Silence>) -> Self {
+        Self { start: Bytes::new(), rest: Rest::Unread(Box::pin(Erased::new(body))), silence }
     }
 
-    /// Moves data into `read`, until the body ends or fails or `read` is over `limit`.
+    /// Moves data into `read`, until the body ends or fails or that `is_enough`.
     pub(super) fn poll_read_ahead(
         &mut self,
         cx: &mut Context<'_>,
         read: &mut BytesMut,
-        limit: usize,
+        mut is_enough: impl FnMut(&[u8]) -> bool,
     ) -> Poll<()> {
-        while let Rest::Unread(body) = &mut self.rest
-            && read.len() <= limit
-        {
-            match ready!(body.as_mut().poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {
+        while matches!(self.rest, Rest::Unread(_)) && !is_enough(read) {
+            match ready!(self.poll_rest(cx)).map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => read.put(data),
                 Some(Ok(Err(frame))) => {
                     self.rest = frame.into_trailers().map_or(Rest::Nothing, Rest::Trailers)
@@ -49,6 +48,22 @@ impl<B: Body<Error: Into<BoxError>>> BufferedBody<B> {
             }
         }
         Poll::Ready(())
+    }
+
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Rest::Unread(body) = &mut self.rest {
+            let frame = body.as_mut().poll_frame(cx);
+            let Some(silence) = &mut self.silence else { return frame };
+            match ready!(silence.watch(frame, cx)) {
+                Ok(frame) => return Poll::Ready(frame),
+                Err(error) => self.rest = Rest::Failed(error.into()),
+            }
+        }
+        Poll::Ready(match mem::replace(&mut self.rest, Rest::Nothing) {
+            Rest::Trailers(trailers) => Some(Ok(Frame::trailers(trailers))),
+            Rest::Failed(error) => Some(Err(error)),
+            Rest::Unread(_) | Rest::Nothing => None,
+        })
     }
 
     pub(super) fn put_back(&mut self, read: Bytes) {
@@ -78,14 +93,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for BufferedBody<B> {
         if !this.start.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(mem::take(&mut this.start)))));
         }
-        if let Rest::Unread(body) = &mut this.rest {
-            return body.as_mut().poll_frame(cx);
-        }
-        Poll::Ready(match mem::replace(&mut this.rest, Rest::Nothing) {
-            Rest::Trailers(trailers) => Some(Ok(Frame::trailers(trailers))),
-            Rest::Failed(error) => Some(Err(error)),
-            Rest::Unread(_) | Rest::Nothing => None,
-        })
+        this.poll_rest(cx)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -115,7 +123,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for BufferedBody<B> {
 
 impl<B> Default for BufferedBody<B> {
     fn default() -> Self {
-        Self { start: Bytes::new(), rest: Rest::Nothing }
+        Self { start: Bytes::new(), rest: Rest::Nothing, silence: None }
     }
 }
 

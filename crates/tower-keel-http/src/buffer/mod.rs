@@ -3,20 +3,29 @@
 pub(crate) mod layer;
 
 mod body;
+mod events;
 mod future;
+mod reading;
 mod service;
 
 use std::{error::Error, fmt};
 
 pub use body::BufferedBody;
 use bytes::Bytes;
+pub(crate) use events::StreamError;
+pub use events::{Event, EventKind};
 pub use future::ResponseFuture;
 use http::Response;
+pub(crate) use reading::is_event_stream;
 pub(crate) use sealed::Bufferable;
 pub use service::BufferResponse;
 use tower_keel_core::BoxError;
 
 mod sealed {
+    use std::ops::ControlFlow;
+
+    use http::{HeaderMap, StatusCode};
+
     use super::{BufferedBody, Response};
 
     /// A response whose body can be taken out and put back.
@@ -24,9 +33,18 @@ mod sealed {
         message = "`BufferResponseLayer` does not know the response type `{Self}`",
         note = "it knows `http::Response`, and `reqwest::Response` with the `reqwest` feature"
     )]
-    pub trait Bufferable {
+    pub trait Bufferable: Sized {
         type Body;
         type Buffered;
+
+        /// The response as it is, if its head `is_of_no_interest` and its type can stay the same.
+        fn pass_if(
+            self,
+            is_of_no_interest: impl FnOnce(StatusCode, &HeaderMap) -> bool,
+        ) -> ControlFlow<Self::Buffered, Self> {
+            let _ = is_of_no_interest;
+            ControlFlow::Continue(self)
+        }
 
         fn open(self) -> Response<Self::Body>;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 const MAX_WORD: usize = 11;
 
 /// A date in any of HTTP's three forms, tidied into what the strict parser takes.
-pub(super) fn http_date(text: &str) -> Option<SystemTime> {
+pub(crate) fn http_date(text: &str) -> Option<SystemTime> {
     let words = text.split([' ', '\t', ',']).filter(|word| !word.is_empty());
     let words: Vec<_> = words.take(6).take_while(|word| word.len() <= MAX_WORD).collect();
     let is_utc = |zone: &str| {

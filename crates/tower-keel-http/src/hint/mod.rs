@@ -9,6 +9,7 @@ mod rate_limit;
 use std::time::{Duration, SystemTime};
 
 pub(crate) use allowance::allowances;
+pub(crate) use date::http_date;
 use http::{
     HeaderMap, HeaderName, StatusCode,
     header::{AsHeaderName, DATE, RETRY_AFTER},
@@ -70,7 +71,7 @@ pub(crate) fn milliseconds_in(headers: &HeaderMap, name: &HeaderName) -> Option<
 
 /// The server's clock may be off, so its dates are measured against its own.
 fn server_time(headers: &HeaderMap) -> SystemTime {
-    values(headers, DATE).next().and_then(date::http_date).unwrap_or_else(SystemTime::now)
+    values(headers, DATE).next().and_then(http_date).unwrap_or_else(SystemTime::now)
 }
 
 /// A wait that is written as seconds, an epoch time, a date or a duration with units.
@@ -80,7 +81,7 @@ fn time_until(value: &str, least_epoch_time: Duration, now: SystemTime) -> Optio
             Some(time) => time,
             None => return Some(number),
         },
-        None => match date::http_date(value).or_else(|| date::rfc3339(value)) {
+        None => match http_date(value).or_else(|| date::rfc3339(value)) {
             Some(time) => time,
             None => return duration::parse(value),
         },

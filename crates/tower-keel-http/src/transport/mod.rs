@@ -11,7 +11,7 @@ use tower_keel_core::{
     internal::chain::{self, DynError},
 };
 
-use crate::buffer::BodyCut;
+use crate::{buffer::BodyCut, endpoint::InvalidUrl};
 
 /// What a transport error comes to. gRPC has rules of its own for the first three.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +81,9 @@ pub fn judge_link(link: &DynError) -> Option<Fault> {
     // The response had begun, so whatever the cause says, the server saw the request.
     if link.is::<BodyCut>() {
         return Some(Fault::Other(Verdict::transient().with_cause("response body cut")));
+    }
+    if link.is::<InvalidUrl>() {
+        return Some(Fault::Other(Verdict::local().with_cause("invalid request")));
     }
     #[cfg(feature = "reqwest")]
     if let Some(error) = link.downcast_ref() {

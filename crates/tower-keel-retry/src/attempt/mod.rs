@@ -1,8 +1,8 @@
 //! The one owner of an attempt.
 //!
 //! A [`Sender`] saves the request, pays for an attempt, stamps it with the time left, sends and
-//! polls it in the scope, judges its outcome and settles with the budgets. The retry, the hedge
-//! and `Retrier` each have one, and decide only when the next attempt goes.
+//! polls it in the scope, judges its outcome and settles with the budgets. The retry, the hedge,
+//! the failover and `Retrier` each have one, and decide only when and where the next attempt goes.
 
 mod sender;
 mod timeout;
@@ -12,7 +12,7 @@ use tower_keel_core::{
     Verdict,
     internal::{
         budget::Withdrawal,
-        scope::{Notice, Resend, Signals},
+        scope::{Notice, Queueing, Resend, Signals},
         telemetry::ResendSpan,
     },
     protocol::{CallLimits, NextAttempt},
@@ -45,7 +45,7 @@ impl Attempt {
     pub(crate) fn first(limits: &CallLimits) -> Self {
         let resend = if limits.own.carries_deadline { Resend::Offered } else { Resend::Unneeded };
         Self {
-            signals: Signals { attempt: 1, resend, keeps_place: false, notice: None },
+            signals: Signals { attempt: 1, resend, queueing: Queueing::Back, notice: None },
             repeat: None,
         }
     }
@@ -78,19 +78,40 @@ impl Attempt {
         repeat.span = ResendSpan::new(self.signals.attempt);
         repeat.withdrawal.iter_mut().for_each(Withdrawal::mark_sent);
         self.signals.attempt = self.number().saturating_add(1);
-        if self.may_be_resent() {
-            self.signals.resend = Resend::Offered;
+        self.offer_resend();
+    }
+
+    /// Says where the next request waits in a cooldown's queue.
+    pub(crate) fn queue_at(&mut self, place: Queueing) {
+        self.signals.queueing = place;
+    }
+
+    /// Tells the budgets that paid for it how it ended.
+    #[inline(always)]
+    pub(crate) fn settle(&mut self, verdict: &Verdict) {
+        if let Some(withdrawal) = self.repeat.take().and_then(|repeat| repeat.withdrawal) {
+            withdrawal.settle(verdict);
         }
     }
 
-    /// Says whether the next attempt goes to the front of a cooldown's queue.
-    pub(crate) fn keep_place(&mut self, keeps: bool) {
-        self.signals.keeps_place = keeps;
+    /// Refunds what was paid for it, since no server saw it after all.
+    pub(crate) fn refund(&mut self) {
+        self.repeat
+            .take()
+            .and_then(|repeat| repeat.withdrawal)
+            .into_iter()
+            .for_each(Withdrawal::refund);
     }
 
     /// Ends its span, and refunds what was paid for an attempt that will not be sent.
     pub(crate) fn release(&mut self) {
         self.repeat = None;
+    }
+
+    fn offer_resend(&mut self) {
+        if self.may_be_resent() {
+            self.signals.resend = Resend::Offered;
+        }
     }
 
     fn may_be_resent(&self) -> bool {

@@ -8,10 +8,10 @@ use tower_keel_core::{
     Retryable, Summary, Verdict,
     internal::{
         budget::Pace,
-        scope::{self, Caller, Limits, Resend, Returned, Role, SenderScope},
+        scope::{self, Caller, Limits, Recipient, Resend, Returned, Role, SenderScope},
         time::{Instant, earliest},
     },
-    protocol::{CallLimits, Classify, NextAttempt, Repeatable, Replay},
+    protocol::{CallLimits, Classify, EndListener, NextAttempt, Repeatable, Replay},
 };
 use tower_service::Service;
 
@@ -114,10 +114,8 @@ impl<P, Saved> Sender<P, Saved> {
         scope::discarding(|| future.set(None));
         ready!(service.poll_ready(cx))?;
         // Nothing has read the request, so this does not fail. If it did, the deadline ends the call.
-        let next = NextAttempt::new(attempt.number(), false).with_in_place(true);
-        let Some(request) = self.replay(next) else { return Poll::Pending };
+        let Some(request) = self.replay_in_place(attempt) else { return Poll::Pending };
         attempt.signals.resend = Resend::Made;
-        self.scope.resend(attempt.number());
         future.set(Some(self.send(attempt, service, request)));
         Poll::Ready(Ok(()))
     }
@@ -153,9 +151,15 @@ impl<P, Saved> Sender<P, Saved> {
     /// Tells the budgets how `attempt` ended.
     #[inline(always)]
     pub(crate) fn settle(&self, attempt: &mut Attempt, verdict: &Verdict, returned: Returned) {
-        self.scope.report(verdict, returned);
-        if let Some(withdrawal) = attempt.repeat.take().and_then(|repeat| repeat.withdrawal) {
-            withdrawal.settle(verdict);
+        self.report(verdict, returned);
+        attempt.settle(verdict);
+    }
+
+    /// The part of that which all budgets hear, whether or not they paid for the attempt.
+    #[inline(always)]
+    pub(crate) fn report(&self, verdict: &Verdict, returned: Returned) {
+        if !verdict.is_provisional() {
+            self.scope.report(verdict, returned);
         }
     }
 
@@ -197,6 +201,17 @@ impl<P, Saved> Sender<P, Saved> {
         self.protocol.replay(self.saved.as_mut()?, next)
     }
 
+    /// The request for `attempt` once more, since no server saw the one before.
+    pub(crate) fn replay_in_place<Req, Res>(&mut self, attempt: &mut Attempt) -> Option<Req>
+    where
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        let request = self.replay(NextAttempt::new(attempt.number(), false).with_in_place(true))?;
+        attempt.offer_resend();
+        self.scope.resend(attempt.number());
+        Some(request)
+    }
+
     /// The outcome of a call that its request's own timeout cuts off, once it does.
     #[inline]
     pub(crate) fn poll_timeout<Res, Err>(
@@ -231,6 +246,13 @@ impl<P, Saved> Sender<P, Saved> {
             let _only = Limits::expiring(earliest(timeout, expired)).replace();
             self.protocol.annotate(&mut outcome, summary);
         }
+        if let Some(response) = outcome.as_mut().ok().filter(|_| last.verdict.is_provisional()) {
+            let budgets = self.scope.hearers();
+            if !budgets.is_empty() {
+                let report = move |end| budgets.iter().for_each(|budget| budget.record(&end));
+                self.protocol.on_end(response, EndListener::new(last.verdict, report));
+            }
+        }
         outcome
     }
 
@@ -242,6 +264,15 @@ impl<P, Saved> Sender<P, Saved> {
         if last.verdict.retryable() == Retryable::Declined {
             scope::post_give_up();
         }
+    }
+
+    pub(crate) fn protocol(&self) -> &P {
+        &self.protocol
+    }
+
+    /// The sender above this one in its stack.
+    pub(crate) fn above(&self) -> Recipient {
+        self.scope.above()
     }
 
     /// Whether a success can be returned as it is.

@@ -19,8 +19,7 @@ use super::Deadline;
 /// ```
 /// use std::{io, time::Duration};
 /// use tower::{ServiceBuilder, ServiceExt};
-/// use tower_keel_core::DeadlineExceeded;
-/// use tower_keel_retry::{AnyError, DeadlineLayer, RetryLayer};
+/// use tower_keel::{AnyError, DeadlineExceeded, DeadlineLayer, RetryLayer};
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
 /// # async fn main() {

@@ -1,40 +1,41 @@
 use std::{
     fmt,
     marker::PhantomData,
-    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use pin_project_lite::pin_project;
-use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
-    Health, Retryable, Summary, Verdict, VerdictKind,
+    Health, RejectReason, Retryable, Summary, Verdict, VerdictKind,
     internal::{
-        budget::Pace,
-        scope::{self, Returned},
+        route::MemberName,
+        scope::{self, Notice, Returned},
         telemetry::{Event, Source},
+        time::Instant,
     },
-    protocol::{Classify, Repeatable, Replay},
+    protocol::{Classify, Replay},
 };
 use tower_service::Service;
 
+use super::copies::Copies;
 use crate::attempt::{Attempt, Judged, Sender};
-
-/// A protocol of the user's wakes nobody when its request has gone out, so it is asked this often.
-const RECHECK: Duration = Duration::from_millis(25);
 
 pin_project! {
     /// The future of [`Hedge`](super::Hedge).
     pub struct ResponseFuture<S, P, Req, Saved, F, Out> {
         #[pin]
         first: Option<InFlight<S, F>>,
-        copy: SecondCopy<S, F>,
-        // The failure of the one that came back first.
+        // Boxed, since few calls get this far.
+        sent: Vec<Pin<Box<InFlight<S, F>>>>,
+        planned: Option<Copies<S>>,
+        // The most telling failure so far. The budgets have heard of it.
         failed: Option<Box<Judged<Out>>>,
+        asked: Option<Vec<MemberName>>,
+        rules: Rules,
         sender: Sender<P, Saved>,
+        source: Arc<Source>,
         request: PhantomData<fn(Req)>,
     }
 }
@@ -48,20 +49,39 @@ pin_project! {
     }
 }
 
-pub(super) enum SecondCopy<S, F> {
-    Planned { service: S, delay: Duration, timer: Option<Pin<Box<Sleep>>>, source: Arc<Source> },
-    // Boxed, since few calls get this far.
-    Sent { copy: Pin<Box<InFlight<S, F>>>, source: Arc<Source> },
-    None,
+/// What a failure does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rules {
+    /// It waits for the attempts that are out. Sending another is left to a retry above.
+    Plain,
+    /// gRPC's: one that may be retried brings the next copy forward, and any other ends the call.
+    Grpc,
 }
 
 impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
     pub(super) fn new(
         first: InFlight<S, F>,
-        copy: SecondCopy<S, F>,
+        planned: Option<Copies<S>>,
+        rules: Rules,
         sender: Sender<P, Saved>,
+        source: Arc<Source>,
     ) -> Self {
-        Self { first: Some(first), copy, failed: None, sender, request: PhantomData }
+        let (first, sent) = (Some(first), Vec::new());
+        Self {
+            first,
+            sent,
+            planned,
+            failed: None,
+            asked: None,
+            rules,
+            sender,
+            source,
+            request: PhantomData,
+        }
+    }
+
+    fn any_is_out(&self) -> bool {
+        self.first.is_some() || !self.sent.is_empty()
     }
 }
 
@@ -71,110 +91,107 @@ where
     F: Future<Output = Result<Res, Err>>,
     P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err>,
 {
-    /// The first good outcome, or else the more telling failure.
+    /// The first good outcome, or else the most telling failure.
     fn poll_winner(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Judged<Result<Res, Err>>> {
         loop {
-            let judged = ready!(self.as_mut().poll_either(cx));
-            let this = self.as_mut().project();
-            match this.failed.take() {
-                _ if is_good(&judged.verdict) => return Poll::Ready(judged),
-                Some(other) if weight(&other.verdict) > weight(&judged.verdict) => {
-                    return Poll::Ready(*other);
+            if let Poll::Ready(judged) = self.as_mut().poll_attempts(cx) {
+                match self.as_mut().conclude(judged) {
+                    Some(winner) => return Poll::Ready(winner),
+                    None => continue,
                 }
-                None if this.first.is_some() || this.copy.is_sent() => {
-                    *this.failed = Some(Box::new(judged))
-                }
-                _ => return Poll::Ready(judged),
             }
+            let (any_is_out, this) = (self.any_is_out(), self.as_mut().project());
+            if let Some(planned) = this.planned {
+                match ready!(planned.poll_send(this.sender, any_is_out, cx)) {
+                    Some(copy) => {
+                        this.source.emit(Event::HedgeSent);
+                        this.sent.push(Box::pin(copy));
+                    }
+                    None => *this.planned = None,
+                }
+                continue;
+            }
+            let Some(mut failed) = this.failed.take_if(|_| !any_is_out) else {
+                return Poll::Pending;
+            };
+            let notice = Notice::new(Instant::now(), RejectReason::CircuitOpen);
+            failed.notice.get_or_insert(notice).is_reported = true;
+            return Poll::Ready(*failed);
         }
     }
 
-    /// The next outcome of either attempt.
-    fn poll_either(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Judged<Result<Res, Err>>> {
-        let mut this = self.as_mut().project();
+    /// The next outcome of any attempt.
+    fn poll_attempts(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Judged<Result<Res, Err>>> {
+        let mut this = self.project();
         if let Some(first) = this.first.as_mut().as_pin_mut()
-            && let Poll::Ready(judged) = Self::poll_one(this.sender, first, this.copy.is_sent(), cx)
+            && let Poll::Ready(judged) = Self::poll_one(this.sender, first, cx)
         {
             this.first.set(None);
             return Poll::Ready(judged);
         }
-        ready!(self.as_mut().poll_send_copy(cx));
-
-        let this = self.project();
-        let SecondCopy::Sent { copy, source } = this.copy else { return Poll::Pending };
-        let judged = ready!(Self::poll_one(this.sender, copy.as_mut(), this.first.is_some(), cx));
-        if is_good(&judged.verdict) {
-            source.emit(Event::HedgeWon);
+        for at in 0..this.sent.len() {
+            if let Poll::Ready(judged) = Self::poll_one(this.sender, this.sent[at].as_mut(), cx) {
+                this.sent.remove(at);
+                if is_good(&judged.verdict) {
+                    this.source.emit(Event::HedgeWon);
+                }
+                return Poll::Ready(judged);
+            }
         }
-        *this.copy = SecondCopy::None;
-        Poll::Ready(judged)
+        Poll::Pending
     }
 
     fn poll_one(
         sender: &mut Sender<P, Saved>,
         one: Pin<&mut InFlight<S, F>>,
-        other_is_out: bool,
         cx: &mut Context<'_>,
     ) -> Poll<Judged<Result<Res, Err>>> {
         let one = one.project();
         let outcome = ready!(sender.poll(one.attempt, one.future, one.service, cx));
         let verdict = sender.classify(&outcome);
         let judged = sender.judge(one.attempt, outcome, verdict);
-        let waits = other_is_out && !is_good(&judged.verdict);
-        sender.settle(
-            one.attempt,
-            &judged.verdict,
-            if waits { Returned::Maybe } else { Returned::Surely },
-        );
+        one.attempt.settle(&judged.verdict);
         Poll::Ready(judged)
     }
 
-    /// Ready once it is settled whether there is a copy.
-    fn poll_send_copy(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let this = self.project();
-        let (SecondCopy::Planned { service, delay, timer, .. }, Some(first), sender) =
-            (&mut *this.copy, &*this.first, this.sender)
-        else {
-            return Poll::Ready(());
+    /// Takes in an outcome, and returns it if it ends the call.
+    fn conclude(
+        self: Pin<&mut Self>,
+        judged: Judged<Result<Res, Err>>,
+    ) -> Option<Judged<Result<Res, Err>>> {
+        let (any_is_out, this, verdict) = (self.any_is_out(), self.project(), judged.verdict);
+        let is_declined = verdict.retryable() == Retryable::Declined;
+        let is_final = match this.rules {
+            Rules::Plain => is_good(&verdict) || !any_is_out && this.failed.is_none(),
+            Rules::Grpc => verdict.retryable() == Retryable::Never && verdict.refusal().is_none(),
         };
-        let timer = timer.get_or_insert_with(|| Box::pin(sleep(*delay)));
-        let may_go = loop {
-            if !delay.is_zero() {
-                ready!(timer.as_mut().poll(cx));
-                *delay = Duration::ZERO;
-            }
-            let _limits = sender.impose_limits();
-            let expired = scope::time_left() == Some(Duration::ZERO);
-            if expired || sender.repeatable() != Repeatable::Idempotent {
-                break false;
-            }
-            if sender.can_overlap(cx.waker()) {
-                break ready!(service.poll_ready(cx)).is_ok();
-            }
-            ready!(timer.as_mut().poll(cx));
-            timer.set(sleep(RECHECK));
-        };
-
-        let mut attempt = first.attempt.twin();
-        if let SecondCopy::Planned { mut service, source, .. } =
-            mem::replace(this.copy, SecondCopy::None)
-            && may_go
-            && sender.pay(&mut attempt, Pace::Hedge)
-            && let Some(request) = sender.replay(attempt.next(true))
-        {
-            attempt.advance();
-            source.emit(Event::HedgeSent);
-            let future = Some(sender.send(&attempt, &mut service, request));
-            *this.copy =
-                SecondCopy::Sent { copy: Box::pin(InFlight { future, attempt, service }), source };
+        if is_final {
+            this.sender.report(&verdict, Returned::Surely);
+            return Some(judged);
         }
-        Poll::Ready(())
+        if verdict.counts() {
+            this.sender.report(&verdict, Returned::Maybe);
+        }
+        match (this.planned.as_mut(), *this.rules) {
+            (Some(planned), Rules::Grpc) if !is_declined && verdict.refusal().is_none() => {
+                planned.left += u32::from(!verdict.counts());
+                planned.send_next_in(verdict.hint().unwrap_or_default());
+            }
+            // A server that asks for a wait wants no further copy either.
+            (Some(_), Rules::Plain) if any_is_out && !is_declined && verdict.hint().is_none() => {}
+            _ => *this.planned = None,
+        }
+        let outweighs = |other: &Judged<_>| match this.rules {
+            Rules::Plain => weight(&other.verdict) > weight(&verdict),
+            Rules::Grpc => verdict.refusal().is_some() && other.verdict.refusal().is_none(),
+        };
+        if !this.failed.as_deref().is_some_and(outweighs) {
+            *this.failed = Some(Box::new(judged));
+        }
+        None
     }
 }
 
@@ -187,11 +204,14 @@ where
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let winner = self.as_mut().poll_winner(cx);
+        let mut asked = self.as_mut().project().asked.take();
+        let winner = scope::sharing_members(&mut asked, || self.as_mut().poll_winner(cx));
         let mut this = self.project();
+        *this.asked = asked;
         let mut drop_attempts = || {
             this.first.set(None);
-            *this.copy = SecondCopy::None;
+            this.sent.clear();
+            *this.planned = None;
         };
         let last = if let Poll::Ready(winner) = winner {
             scope::discarding(drop_attempts);
@@ -204,12 +224,6 @@ where
             timeout
         };
         Poll::Ready(this.sender.deliver(last, Summary::AT_ONCE))
-    }
-}
-
-impl<S, F> SecondCopy<S, F> {
-    fn is_sent(&self) -> bool {
-        matches!(self, Self::Sent { .. })
     }
 }
 

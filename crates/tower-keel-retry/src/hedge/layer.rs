@@ -1,9 +1,15 @@
 use std::{sync::Arc, time::Duration};
 
-use tower_keel_core::internal::telemetry::{Naming, Source};
+use tower_keel_core::{
+    ConfigError,
+    internal::telemetry::{Naming, Source},
+};
 use tower_layer::Layer;
 
 use super::Hedge;
+
+/// Each copy is out at the same time as the others.
+const MAX_ATTEMPTS: u32 = 10;
 
 /// Sends a second copy of a request that is slow to be answered. The first good answer wins.
 ///
@@ -15,7 +21,7 @@ use super::Hedge;
 /// ```
 /// use std::{convert::Infallible, sync::atomic::{AtomicU64, Ordering}, time::Duration};
 /// use tower::{ServiceBuilder, ServiceExt};
-/// use tower_keel_retry::{AnyError, HedgeLayer};
+/// use tower_keel::{AnyError, HedgeLayer};
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
 /// # async fn main() {
@@ -36,13 +42,42 @@ use super::Hedge;
 pub struct HedgeLayer<P> {
     pub(super) protocol: P,
     pub(super) delay: Duration,
+    pub(super) max_attempts: u32,
     pub(super) source: Arc<Source>,
 }
 
 impl<P> HedgeLayer<P> {
     /// Sends the copy when the first attempt has been out for `delay`, and its body has been sent.
     pub fn new(protocol: P, delay: Duration) -> Self {
-        Self { protocol, delay, source: Arc::new(Naming::default().source()) }
+        Self { protocol, delay, max_attempts: 2, source: Arc::new(Naming::default().source()) }
+    }
+
+    /// The most attempts of one call, counting the first. 2 by default. One more copy goes after each
+    /// delay, for as long as an attempt is out and none has asked for a wait.
+    ///
+    /// # Errors
+    ///
+    /// Unless it is from 2 to 10.
+    pub fn max_attempts(self, attempts: u32) -> Result<Self, ConfigError> {
+        let allowed = format_args!("from 2 to {MAX_ATTEMPTS}");
+        ConfigError::unless(
+            (2..=MAX_ATTEMPTS).contains(&attempts),
+            "max_attempts",
+            attempts,
+            allowed,
+        )?;
+        Ok(Self { max_attempts: attempts, ..self })
+    }
+
+    /// A layer with these settings.
+    #[doc(hidden)]
+    pub fn share<Q>(&self, protocol: Q) -> HedgeLayer<Q> {
+        HedgeLayer {
+            protocol,
+            delay: self.delay,
+            max_attempts: self.max_attempts,
+            source: Arc::clone(&self.source),
+        }
     }
 
     /// Names the layer in logs and metrics. `default` by default.

@@ -2,6 +2,7 @@
 
 pub(crate) mod layer;
 
+mod copies;
 mod future;
 mod service;
 

@@ -11,7 +11,8 @@ use tower_service::Service;
 
 use super::{
     ResponseFuture,
-    future::{InFlight, SecondCopy},
+    copies::Copies,
+    future::{InFlight, Rules},
 };
 use crate::{
     HedgeLayer,
@@ -44,8 +45,8 @@ where
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let HedgeLayer { protocol, delay, source } = &self.layer;
-        let mut limits = CallLimits::new(2);
+        let HedgeLayer { protocol, delay, max_attempts, source } = &self.layer;
+        let mut limits = CallLimits::new(*max_attempts);
         let mut sender = Sender::save(
             Role::Hedge,
             Caller::current(),
@@ -59,15 +60,14 @@ where
             sender.send_no_more(&attempt);
         }
         let future = Some(sender.send(&attempt, &mut self.inner, request));
-        let copy = match may_copy {
-            true => SecondCopy::Planned {
-                service: self.inner.clone(),
-                delay: *delay,
-                timer: None,
-                source: Arc::clone(source),
-            },
-            false => SecondCopy::None,
+        let (rules, delay, attempts) = match limits.own.hedging_delay {
+            Some(delay) => (Rules::Grpc, delay, limits.max_attempts()),
+            // A request's own number of attempts is meant for the retry, and only lowers ours.
+            None => (Rules::Plain, *delay, limits.max_attempts().min(*max_attempts)),
         };
-        ResponseFuture::new(InFlight { future, attempt, service: self.inner.clone() }, copy, sender)
+        let copies =
+            may_copy.then(|| Copies::new(self.inner.clone(), &attempt, attempts - 1, delay));
+        let first = InFlight { future, attempt, service: self.inner.clone() };
+        ResponseFuture::new(first, copies, rules, sender, Arc::clone(source))
     }
 }

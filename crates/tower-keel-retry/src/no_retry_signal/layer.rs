@@ -11,6 +11,14 @@ use super::NoRetrySignal;
 ///
 /// The layer can't see why a handler fails. One that gets over such a call, and then fails
 /// for a reason of its own, gives the signal too. A call in a spawned task is not seen.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_keel::{NoRetrySignalLayer, http::Http};
+///
+/// // For an axum router's `layer`, or around any other server's service.
+/// let stack = ServiceBuilder::new().layer(NoRetrySignalLayer::new(Http::server()));
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NoRetrySignalLayer<P> {

@@ -12,7 +12,7 @@ use tower_keel_core::{
 use super::{LongHint, RetryPolicy, Rules};
 use crate::{
     RetryStats,
-    hooks::{Attempt, News, Observers, PlannedRetry, Report},
+    hooks::{Attempt, AttemptError, News, Observers, PlannedRetry, Report},
 };
 
 const DEFAULT_BASE_DELAY: Duration = Duration::from_millis(500);
@@ -164,8 +164,27 @@ impl RetryPolicyBuilder {
     /// Calls `hook` before each sleep.
     pub fn on_retry(self, hook: impl Fn(&PlannedRetry) + Send + Sync + 'static) -> Self {
         self.observe(move |news| {
-            if let News::Planned(retry) = news {
+            if let News::Planned(retry, _) = news {
                 hook(retry);
+            }
+        })
+    }
+
+    /// Calls `hook` before each sleep that follows an `Err`, with that error. Its text may hold a URL or
+    /// other data of the request's. Where the protocol can't see the error's type, as with `AnyError`, the
+    /// hook gets only the cause that it was judged by.
+    ///
+    /// ```
+    /// let policy = tower_keel::RetryPolicy::builder()
+    ///     .on_retry_error(|retry, error| eprintln!("attempt {} failed: {error}", retry.attempt()));
+    /// ```
+    pub fn on_retry_error(
+        self,
+        hook: impl Fn(&PlannedRetry, AttemptError<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.observe(move |news| {
+            if let News::Planned(retry, Some(exposed)) = news {
+                hook(retry, AttemptError { exposed, cause: retry.cause() });
             }
         })
     }

@@ -10,7 +10,12 @@ use std::{
 
 pub use builder::RetryPolicyBuilder;
 use tower_keel_core::{
-    internal::{backoff::Backoff, protocol::OwnBackoff, random::Random, telemetry::Source},
+    internal::{
+        backoff::Backoff,
+        protocol::{DefaultJitter, GRPC_JITTER},
+        random::Random,
+        telemetry::Source,
+    },
     protocol::CallLimits,
 };
 
@@ -25,7 +30,7 @@ use tower_keel_core::{
 ///
 /// ```
 /// use std::time::Duration;
-/// use tower_keel_retry::{Jitter, RetryPolicy};
+/// use tower_keel::{Jitter, RetryPolicy};
 ///
 /// let policy = RetryPolicy::builder()
 ///     .max_attempts(6)
@@ -33,7 +38,7 @@ use tower_keel_core::{
 ///     .jitter(Jitter::Equal)
 ///     .on_retry(|retry| eprintln!("{}, waiting {:?}", retry.cause(), retry.delay()))
 ///     .build()?;
-/// # Ok::<(), tower_keel_retry::ConfigError>(())
+/// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct RetryPolicy(Option<Arc<Rules>>);
@@ -51,14 +56,11 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    /// The backoff of a call whose protocol may have a say in it.
-    pub(crate) fn backoff<'a>(&'a self, own: Option<&'a OwnBackoff>) -> Cow<'a, Backoff> {
-        match own {
-            Some(OwnBackoff::Whole(backoff)) => Cow::Borrowed(backoff),
-            Some(&OwnBackoff::DefaultJitter(jitter)) if self.settings.has_default_jitter() => {
-                Cow::Owned(Backoff { jitter, ..self.backoff.clone() })
-            }
-            _ => Cow::Borrowed(&self.backoff),
+    pub(crate) fn backoff(&self, default_jitter: DefaultJitter) -> Cow<'_, Backoff> {
+        if default_jitter == DefaultJitter::Grpc && self.settings.has_default_jitter() {
+            Cow::Owned(Backoff { jitter: GRPC_JITTER, ..self.backoff.clone() })
+        } else {
+            Cow::Borrowed(&self.backoff)
         }
     }
 }

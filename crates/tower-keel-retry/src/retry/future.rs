@@ -136,7 +136,17 @@ where
     ) -> ControlFlow<Result<Res, M::Error>> {
         let mut this = self.as_mut().project();
         let judged = this.sender.judge(&mut this.call.attempt, outcome, verdict);
-        match this.call.conclude(this.sender, &judged) {
+        if judged.verdict.is_provisional() {
+            let (summary, listener) = this.call.finish_later(&judged);
+            let mut result = self.as_mut().finish(judged, summary);
+            if let Ok(response) = &mut result {
+                self.sender.protocol().on_end(response, listener);
+            }
+            return Break(result);
+        }
+        let error =
+            judged.outcome.as_ref().err().and_then(|error| this.sender.protocol().expose(error));
+        match this.call.conclude::<P, Req, Res>(this.sender, &judged, error) {
             Continue((request, delay)) => {
                 this.state.set(State::BackingOff {
                     sleep: Box::pin(sleep(delay)),

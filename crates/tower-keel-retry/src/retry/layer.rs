@@ -13,7 +13,20 @@ use crate::{
 ///
 /// The caller gets the last attempt's outcome, and the error type stays the inner
 /// service's. A `RetryBudgetLayer` or `CircuitBreakerLayer` in the same stack is
-/// found without being passed. The [crate's page](crate) has an example.
+/// found without being passed.
+///
+/// ```
+/// use std::{io, time::Duration};
+/// use tower::ServiceBuilder;
+/// use tower_keel::{RetryLayer, RetryPolicy, on_error};
+///
+/// let timeouts = on_error(|error: &io::Error| error.kind() == io::ErrorKind::TimedOut);
+/// let policy = RetryPolicy::builder().max_attempts(3).base_delay(Duration::from_millis(50)).build()?;
+/// let service = ServiceBuilder::new()
+///     .layer(RetryLayer::new(timeouts).policy(policy))
+///     .service_fn(async |path: &str| std::fs::read(path));
+/// # Ok::<(), tower_keel::ConfigError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RetryLayer<P, M = OriginalError> {

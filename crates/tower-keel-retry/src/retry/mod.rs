@@ -13,5 +13,5 @@ use crate::RetryLayer;
 pub use crate::{
     error::{DetailedError, OriginalError},
     guard::NoBreaker,
-    hooks::{Attempt, PlannedRetry, Report},
+    hooks::{Attempt, AttemptError, PlannedRetry, Report},
 };

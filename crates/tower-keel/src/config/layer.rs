@@ -1,139 +1,81 @@
-//! Stacking what a config says.
+//! The layer that a config makes.
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-use tower::{Layer, Service, ServiceExt, service_fn, util::BoxCloneSyncService as Boxed};
+use tower::{Layer, Service, ServiceExt, util::BoxCloneSyncService as Boxed};
 use tower_keel_core::{
     internal::protocol::Locate,
-    key::PerHost,
-    protocol::{Classify, Host, Reject, Replay, RequestHost},
+    protocol::{Classify, Reject, Replay},
 };
 
 use super::{
     Config, ConfigService,
-    overrides::Target,
-    sections::{Cooldown, Keyed, Sections},
+    live::{Live, Site},
+    running::Running,
+    stack::Part,
 };
 use crate::{
-    CircuitBreakerLayer, CooldownLayer, DeadlineLayer, HedgeLayer, RetryBudgetLayer, RetryLayer,
+    BoxClient, BoxError, ConfigError, Failover, FailoverClient, Member, StackHandle,
+    failover_client::{Backend, Parted},
+    handle::State,
 };
 
-/// The layer that [`Config::to_layer`] returns.
+/// The layer that [`Config::to_layer`] returns. Its clones and all its services share their settings and
+/// their state.
 ///
-/// From the outside in: the call's deadline, budget, retry, cooldown, hedge, breaker, and
-/// the attempt's deadline. With overrides the stack depends on the request, so the service
+/// From the outside in: resuming, the call's deadline, budget, retry, cooldown, hedge, breaker, the
+/// attempt's deadline, and reading ahead. With overrides the stack depends on the request, so the service
 /// is always ready, and each call waits for the inner one.
+///
+/// ```
+/// use tower::{Layer, service_fn};
+/// use tower_keel::{AnyError, config::Config};
+///
+/// let layer = toml::from_str::<Config>("retry.max_attempts = 2")?.to_layer(AnyError);
+/// let service = layer.layer(service_fn(async |n: u32| Ok::<_, std::io::Error>(n)));
+/// // Keep the layer to look at its circuits, and to reload it.
+/// assert_eq!(layer.handle().circuits().len(), 1);
+/// # Ok::<(), toml::de::Error>(())
+/// ```
 #[must_use]
 pub struct ConfigLayer<P, Req> {
-    base: Arc<Stack<P>>,
-    overrides: Arc<[(Target, Stack<P>)]>,
+    running: Arc<Running>,
+    protocol: Arc<P>,
     request: PhantomData<fn(Req)>,
 }
 
-struct Stack<P> {
-    protocol: P,
-    sections: Sections,
-    cooldown: Option<CooldownLayer<P, PerHost<Hosts<P>>>>,
-    hedge: Option<HedgeLayer<P>>,
-}
-
-/// A request's host, if state is to be kept for each.
-#[derive(Clone)]
-struct Hosts<P>(Option<P>);
-
-impl<P: Locate<Req>, Req> RequestHost<Req> for Hosts<P> {
-    fn host<'r>(&self, request: &'r Req) -> Option<Host<'r>> {
-        self.0.as_ref()?.locate(request).0
-    }
-
-    fn write_model_key(&self, request: &Req, key: &mut String) {
-        self.0.iter().for_each(|protocol| protocol.write_model_key(request, key));
-    }
-}
-
-fn hosts<P: Clone>(protocol: &P, per_host: bool) -> Hosts<P> {
-    Hosts(per_host.then(|| protocol.clone()))
-}
-
-impl<P: Clone, Req> ConfigLayer<P, Req> {
+impl<P, Req> ConfigLayer<P, Req> {
     pub(super) fn new(config: &Config, protocol: P) -> Self {
-        let base = Stack::new(&config.base, &protocol, None);
-        let overrides = config.overrides.iter().map(|(target, sections)| {
-            (target.clone(), Stack::new(sections, &protocol, Some(&base)))
-        });
-        Self { overrides: overrides.collect(), base: Arc::new(base), request: PhantomData }
-    }
-}
-
-impl<P: Clone> Stack<P> {
-    fn new(sections: &Sections, protocol: &P, base: Option<&Self>) -> Self {
-        let own_cooldown = |Keyed { settings, per_host }: &Keyed<Cooldown>| {
-            let mut layer = CooldownLayer::new(protocol.clone())
-                .name(&settings.name)
-                .label_keys(settings.label_keys);
-            if let Some(limit) = settings.max_wait {
-                layer = layer.max_wait(limit);
-            }
-            if let Some(keys) = settings.max_keys {
-                layer = layer.max_keys(keys).expect("checked as the file was read");
-            }
-            if let Some(rate) = settings.rate {
-                layer = layer.rate(rate);
-            }
-            if let Some(calls) = settings.max_queue {
-                layer = layer.max_queue(calls);
-            }
-            let layer = if settings.learn_rate { layer.learn_rate() } else { layer };
-            let layer = layer.keyed_by(PerHost(hosts(protocol, *per_host)));
-            if settings.per_model { layer.per_model() } else { layer }
-        };
-        let cooldown = match base {
-            Some(base) if !sections.has_own_cooldown => base.cooldown.clone(),
-            _ => sections.cooldown.as_ref().map(own_cooldown),
-        };
-        let hedge = sections
-            .hedge
-            .as_ref()
-            .map(|(name, delay)| HedgeLayer::new(protocol.clone(), *delay).name(name));
-        Self { protocol: protocol.clone(), sections: sections.clone(), cooldown, hedge }
-    }
-
-    fn around<Req, Res, Err>(&self, mut service: Boxed<Req, Res, Err>) -> Boxed<Req, Res, Err>
-    where
-        P: Stackable<Req, Res, Err>,
-        Req: Send + 'static,
-        Res: Send + 'static,
-        Err: Send + 'static,
-    {
-        let Sections { retry, breaker, budget, deadlines, .. } = &self.sections;
-        let protocol = || self.protocol.clone();
-        macro_rules! wrap {
-            ($($layer:expr),+ $(,)?) => {$(
-                if let Some(layer) = $layer {
-                    service = Boxed::new(layer.layer(service));
-                }
-            )+};
+        Self {
+            running: Arc::new(Running::new(config)),
+            protocol: Arc::new(protocol),
+            request: PhantomData,
         }
-        // Only a breaker with no keys can reject a call without waiting for the service to be ready.
-        let per_host = P::HAS_HOSTS && breaker.as_ref().is_some_and(|breaker| breaker.per_host);
-        let guard = breaker
-            .as_ref()
-            .map(|breaker| CircuitBreakerLayer::new(protocol()).breaker(breaker.settings.clone()));
-        // From the inside out.
-        wrap!(
-            deadlines.attempt.map(|limit| DeadlineLayer::new(protocol(), limit)),
-            guard.clone().filter(|_| !per_host),
-            guard
-                .filter(|_| per_host)
-                .map(|layer| layer.keyed_by(PerHost(hosts(&self.protocol, true)))),
-            &self.hedge,
-            &self.cooldown,
-            Some(RetryLayer::new(protocol()).policy(retry.clone())),
-            budget.clone().map(|Keyed { settings, per_host }| RetryBudgetLayer::new(settings)
-                .per_host(hosts(&self.protocol, per_host))),
-            deadlines.call.map(|limit| DeadlineLayer::new(protocol(), limit)),
-        );
-        service
+    }
+
+    /// The handle to its circuits, budgets and pauses.
+    pub fn handle(&self) -> StackHandle {
+        StackHandle(self.running.clone())
+    }
+
+    /// Applies `config` to this layer's services, all at once. A faulty file never gets this far, since a
+    /// `Config` is checked as it is read.
+    ///
+    /// A call under way keeps its retry policy, its budget and its deadline, while its further attempts meet
+    /// the new cooldown and breaker. Open circuits, forcing, balances and pauses are kept, for the top level
+    /// and for each override that stays.
+    ///
+    /// ```
+    /// use tower_keel::{AnyError, config::Config};
+    ///
+    /// let layer = Config::default().to_layer::<_, ()>(AnyError);
+    /// match toml::from_str("retry.max_attempts = 2") {
+    ///     Ok(config) => layer.reload(&config),
+    ///     Err(error) => eprintln!("keeping the old settings: {error}"),
+    /// }
+    /// ```
+    pub fn reload(&self, config: &Config) {
+        self.running.reload(config);
     }
 }
 
@@ -173,35 +115,74 @@ where
     type Service = ConfigService<S, P, Req>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        let (protocol, locator) = (self.base.protocol.clone(), self.base.protocol.clone());
-        let inner = Boxed::new(
-            inner.map_err(move |error| Reject::<Res, S::Error>::pass_error(&protocol, error)),
-        );
-        let base = self.base.around(inner.clone());
-        if self.overrides.is_empty() {
-            return ConfigService(base);
-        }
-        let overrides: Arc<[_]> = self
-            .overrides
-            .iter()
-            .map(|(target, stack)| (target.clone(), stack.around(inner.clone())))
-            .collect();
-        ConfigService(Boxed::new(service_fn(move |request: Req| {
-            let (host, path) = locator.locate(&request);
-            let stack = overrides
-                .iter()
-                .find(|(target, _)| target.matches(host, path))
-                .map_or(&base, |(_, stack)| stack);
-            stack.clone().oneshot(request)
-        })))
+        let protocol = Arc::clone(&self.protocol);
+        let inner =
+            inner.map_err(move |error| Reject::<Res, S::Error>::pass_error(&*protocol, error));
+        ConfigService(Boxed::new(self.around(Part::Whole(Boxed::new(inner)))))
+    }
+}
+
+impl<P, Req: Send + 'static> ConfigLayer<P, Req> {
+    /// The layers over several backends. Each member has the attempt's deadline, a circuit and a
+    /// cooldown, which is the default one if the file has no `[cooldown]`. The other layers go above.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Failover::new`].
+    pub fn failover<Res: Send + 'static>(
+        &self,
+        members: impl IntoIterator<Item = Member<impl Backend<Req, Res>>>,
+    ) -> Result<FailoverClient<Req, Res>, ConfigError>
+    where
+        P: Stackable<Req, Res, BoxError>,
+    {
+        FailoverClient::new(
+            &self.running.current().name,
+            P::clone(&self.protocol),
+            self.clone(),
+            members,
+        )
+    }
+
+    fn around<Res: Send + 'static, Err: Send + 'static>(
+        &self,
+        part: Part<P, Req, Res, Err>,
+    ) -> Live<P, Req, Res, Err> {
+        let (running, protocol) = (Arc::clone(&self.running), Arc::clone(&self.protocol));
+        Live::new(Arc::new(Site { running, protocol, part }))
+    }
+}
+
+impl<P, Req: Send + 'static, Res: Send + 'static> Parted<P, Req, Res, Res> for ConfigLayer<P, Req>
+where
+    P: Stackable<Req, Res, BoxError>,
+{
+    fn above(&self, failover: Failover<BoxClient<Req, Res>, P>) -> BoxClient<Req, Res> {
+        let failover = move |protocol| Boxed::new(failover.share(protocol));
+        BoxClient::new(self.around(Part::AboveFailover(Box::new(failover))))
+    }
+
+    fn beneath(&self, name: &str, member: BoxClient<Req, Res>) -> BoxClient<Req, Res> {
+        BoxClient::new(self.around(Part::AroundMember(name.into(), Boxed::new(member))))
+    }
+
+    fn enrol(&self, name: &str) {
+        let settings = self.running.current();
+        settings.scopes[0].1.breaker.own().into_iter().for_each(|breaker| breaker.enrol(name));
+    }
+
+    fn forget(&self, name: &str) {
+        let State { breakers, cooldowns, .. } = self.running.current().state();
+        breakers.iter().for_each(|breaker| breaker.forget(name));
+        cooldowns.iter().for_each(|cooldown| cooldown.forget(name));
     }
 }
 
 impl<P, Req> Clone for ConfigLayer<P, Req> {
     fn clone(&self) -> Self {
         Self {
-            base: Arc::clone(&self.base),
-            overrides: Arc::clone(&self.overrides),
+            running: Arc::clone(&self.running),
+            protocol: Arc::clone(&self.protocol),
             request: PhantomData,
         }
     }

@@ -1,22 +1,56 @@
 //! A whole stack from a configuration file.
+//!
+// The manual's page follows, but only on docs.rs, since a checkout on Windows may lack the symlink to it.
+// These come first, so they take the place of its links to other pages.
+//! [after the headers]: crate::grpc::AwaitMessageLayer
+//! [balancer]: crate::CircuitBreakerLayer::not_ready_while_open
+//! [codes]: crate::grpc::Grpc
+//! [failover]: crate::Failover
+//! [fleet]: crate::Fleet
+//! [labels]: crate::CircuitBreakerBuilder::label_keys
+//! [rate limits]: crate::CooldownLayer::learn_rate
+//! [recovery]: crate::CircuitBreaker
+//! [resuming]: crate::http::ResumeLayer
+//! [servers]: crate::redis::RedisStore
+//! [statuses]: crate::http::Http
+//! [streams]: crate::http::BufferResponseLayer
+//! [the LLM preset]: crate::presets::llm
+//!
+#![cfg_attr(docsrs, doc = include_str!("../../docs/configuration.md"))]
+#![cfg_attr(not(docsrs), doc = "The keys are in `docs/configuration.md` of the source.")]
 
+mod attempts;
+mod fleet;
+#[cfg(feature = "grpc")]
+mod grpc;
+#[cfg(feature = "http")]
+mod http;
+mod key;
 mod layer;
+mod layers;
+mod live;
 mod overrides;
+mod running;
 mod sections;
 mod service;
+mod specific;
+mod stack;
 mod table;
 mod tree;
 mod values;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use fleet::FleetSetting;
 pub use layer::ConfigLayer;
-use overrides::Target;
-use sections::Sections;
+use overrides::{Index, Target};
+use sections::{Sections, Tables};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 pub use service::ConfigService;
 use table::{Invalid, Table};
+
+use crate::Fleet;
 
 /// The settings of a whole stack, from any format that serde reads: TOML, JSON or YAML.
 ///
@@ -42,24 +76,32 @@ use table::{Invalid, Table};
 ///
 /// What is left out takes its default, so an empty file gives the three default layers.
 /// Everything is checked as it is read, and an error names the key and what is allowed.
-/// `docs/configuration.md`, which comes with this crate's source, lists the keys.
+/// See the [module's page](self) for the keys.
 /// The layers of one `Config`, and of its clones, share their budgets and circuits.
+/// [`ConfigLayer::reload`] applies another to a running stack.
 #[derive(Clone, Debug)]
 pub struct Config {
-    base: Sections,
-    /// In the order in which they are tried.
-    overrides: Vec<(Target, Sections)>,
+    name: Arc<str>,
+    /// The top level, and then the overrides.
+    scopes: Arc<[(Target, Sections)]>,
+    index: Arc<Index>,
+    attempt_deadline: Option<Duration>,
+    fleet: Option<FleetSetting>,
 }
 
 impl Config {
-    /// Bounds each attempt by `limit` wherever the file sets no `deadline.attempt`.
+    /// Bounds each attempt by `limit` wherever the file sets no `deadline.attempt`, also after a reload.
     #[must_use]
     pub fn or_attempt_deadline(mut self, limit: Duration) -> Self {
-        for sections in
-            self.overrides.iter_mut().map(|(_, sections)| sections).chain([&mut self.base])
-        {
-            sections.deadlines.attempt.get_or_insert(limit);
-        }
+        self.attempt_deadline.get_or_insert(limit);
+        self
+    }
+
+    /// Shares its ratio budgets and its cooldowns with all processes of the `fleet` whose config has the
+    /// same `name`. That takes the place of the file's `[redis]`, also after a reload.
+    #[must_use]
+    pub fn shared(mut self, fleet: &Fleet) -> Self {
+        self.fleet = Some(FleetSetting { fleet: fleet.clone(), text: None });
         self
     }
 
@@ -72,18 +114,32 @@ impl Config {
     fn read(document: &Value) -> Result<Self, Invalid> {
         let mut root = Table::new(String::new(), document)?;
         let name = root.get("name", values::name)?.unwrap_or_else(|| "default".into());
-        let tables = sections::Tables::take(&mut root)?;
-        let base = Sections::read(&name, &tables, None)?;
-        let overrides = overrides::read(&mut root, &name, &tables, &base)?;
+        let mut tables = Tables::take(&mut root)?;
+        if let Some(preset) = root.get("preset", preset)? {
+            tables.fill_from(Tables::take(&mut Table::new(String::new(), preset)?)?);
+        }
+        let mut scopes = vec![(Target::All, Sections::read(&name, tables.clone(), None)?)];
+        let index = Arc::new(overrides::read(&mut root, &name, &tables, &mut scopes)?);
+        let fleet = root.table("redis")?.map(FleetSetting::read).transpose()?.flatten();
         root.finish()?;
-        Ok(Self { base, overrides })
+        Ok(Self { name: name.into(), scopes: scopes.into(), index, attempt_deadline: None, fleet })
     }
+}
+
+/// A file's preset, as the sections that it starts from.
+fn preset(value: &Value) -> Result<&'static Value, &'static str> {
+    let presets = [
+        ("default", &Value::Null),
+        #[cfg(feature = "http")]
+        ("llm", &*http::LLM_PRESET),
+    ];
+    values::choice(value, presets).ok_or("default, or llm with the feature `http`")
 }
 
 /// The three default layers.
 impl Default for Config {
     fn default() -> Self {
-        Self { base: Sections::default(), overrides: Vec::new() }
+        Self::read(&Value::Null).ok().expect("an empty file is valid")
     }
 }
 

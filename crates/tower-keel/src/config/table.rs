@@ -21,8 +21,10 @@ pub(super) struct Table<'a> {
 
 /// `max_delay`, `MAX-DELAY` and `maxDelay` are one name.
 pub(super) fn same_name(a: &str, b: &str) -> bool {
-    let letters = |name: &str| name.replace(['_', '-', ' '], "").to_ascii_lowercase();
-    letters(a) == letters(b)
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(|byte| !b"_- ".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
 }
 
 impl<'a> Table<'a> {
@@ -42,6 +44,14 @@ impl<'a> Table<'a> {
             }
         };
         Ok(Self { path, entries, known: Vec::new() })
+    }
+
+    /// Two tables with the same text make the same layer.
+    pub(super) fn text(&self) -> String {
+        let mut entries: Vec<_> =
+            self.entries.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        entries.sort_unstable();
+        entries.join("\n")
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -101,8 +111,16 @@ impl<'a> Table<'a> {
                 || rivals.iter().any(|[a, b]| (within(a) && uses(b)) || (within(b) && uses(a)))
         };
         // A preset starts the tuning afresh, but says nothing of these.
-        const SWITCHES: [&str; 5] =
-            ["enabled", "observe_only", "per_host", "max_keys", "label_keys"];
+        const SWITCHES: [&str; 8] = [
+            "enabled",
+            "observe_only",
+            "per_host",
+            "per_route",
+            "not_ready_while_open",
+            "shared",
+            "max_keys",
+            "label_keys",
+        ];
         let kept =
             |key: &str| !self.has("preset") || SWITCHES.iter().any(|switch| same_name(switch, key));
         // A budget's preset is of the other kind than a ratio.
@@ -169,5 +187,7 @@ impl<'a> Table<'a> {
 
 fn wrong(path: &str, value: &Value, allowed: &str) -> Invalid {
     let found = if value.is_null() { "empty".into() } else { format!("{:.80}", value.to_string()) };
+    // A URL under the wrong key may hold a password.
+    let found = if found.contains("://") { "a URL".into() } else { found };
     Invalid(format!("`{path}` is {found}, but must be {allowed}"))
 }

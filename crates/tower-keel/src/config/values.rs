@@ -91,3 +91,33 @@ pub(super) fn window(value: &Value) -> Result<Window> {
     let window = calls().map(Window::Calls).or_else(|| duration(value).ok().map(Window::Time));
     window.ok_or(r#"a duration such as "30s", or a count such as "100 calls""#)
 }
+
+/// One value, or a list of them.
+#[cfg(any(feature = "http", feature = "grpc"))]
+pub(super) fn list<T>(value: &Value, read: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(read).collect()
+}
+
+/// `65536` or `"64 KiB"`.
+#[cfg(any(feature = "http", feature = "grpc"))]
+pub(super) fn size(value: &Value) -> Result<usize> {
+    const UNITS: [(&str, u64); 7] = [
+        ("kib", 1 << 10),
+        ("mib", 1 << 20),
+        ("gib", 1 << 30),
+        ("kb", 1000),
+        ("mb", 1_000_000),
+        ("gb", 1_000_000_000),
+        ("b", 1),
+    ];
+    let with_unit = || {
+        let text = value.as_str()?.trim().to_ascii_lowercase();
+        let (count, unit) =
+            UNITS.iter().find_map(|&(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
+        count.trim().parse::<u64>().ok()?.checked_mul(unit)?.try_into().ok()
+    };
+    count(value)
+        .ok()
+        .or_else(with_unit)
+        .ok_or(r#"a whole number of bytes, or one with a unit such as "64 KiB""#)
+}

@@ -14,17 +14,17 @@ use tower_keel_core::internal::time::{Instant, after, scale};
 use super::throttling::{Began, Stretch, Throttling};
 
 /// The pace starts this far below the estimate.
-const DIP: f64 = 0.1;
+pub(super) const DIP: f64 = 0.1;
 /// The calls in which the pace reaches the estimate: few while that is a guess, and more once it has
 /// held. About twice as many go between two 429s.
-const FIRST_PLATEAU: f64 = 10.0;
-const USUAL_PLATEAU: f64 = 50.0;
+pub(super) const FIRST_PLATEAU: f64 = 10.0;
+pub(super) const USUAL_PLATEAU: f64 = 50.0;
 /// Where a 429 costs time, the plateau lasts up to this many times as long.
 const PLATEAU_PER_LOSS: f64 = 8.0;
 /// A stretch of a few calls measures badly, so the last average counts as this many more.
 const PRIOR_CALLS: f64 = 4.0;
 /// After a stretch that outlasted the plateau, the estimate goes this far from average to pace.
-const TOWARDS_PACE: f64 = 0.45;
+pub(super) const TOWARDS_PACE: f64 = 0.45;
 /// After a pause, this many calls may have come from a full bucket and not from its refill.
 const SMALL_BUCKET: f64 = 8.0;
 /// The pace grows by a factor of e in no less than this time, nor in fewer round trips of a 429.
@@ -33,7 +33,7 @@ const GROWTH_ROUND_TRIPS: f64 = 4.0;
 /// A block of this length is a window that has been used up.
 const LONG_BLOCK: Duration = Duration::from_secs(2);
 /// A pace of this many times the estimate has shown that the limit is gone.
-const OUTGROWN: f64 = 16.0;
+pub(super) const OUTGROWN: f64 = 16.0;
 /// A trial's pace, as a multiple of the best average, and its length.
 const TRIAL_PACE: f64 = 3.0;
 const TRIAL_STRETCHES: u32 = 4;
@@ -45,7 +45,7 @@ const PATIENCE: f64 = 30.0;
 /// peak, or at a call a second.
 const PATIENCE_PLATEAUS: f64 = 3.0;
 const PEAK_HALF_LIFE: f64 = 120.0;
-const SLOWEST_PACE: f64 = 0.05;
+pub(super) const SLOWEST_PACE: f64 = 0.05;
 /// A queue may move this much faster than the estimate says.
 const OPTIMISM: f64 = 1.5;
 
@@ -243,4 +243,88 @@ impl Learned {
 /// back is throttled too, and that should be about 2% of them. Yet the window must not take too long.
 fn affordable(calls: f64, average: f64, feedback: f64) -> f64 {
     ((2.0 + 0.02 * calls) / feedback).max(3.5 * average)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{Stamp, Throttle, assert_near},
+        *,
+    };
+
+    /// After 100 calls in a second, and a 429 that took so many milliseconds.
+    fn throttled(feedback: u64, hint: Option<Duration>) -> (Learned, Throttling) {
+        let sent = Stamp { number: 101, at: Instant::now() };
+        let now = sent.at + Duration::from_millis(feedback);
+        let throttling = Throttling::new(&Throttle { sent, hint, horizon: None }, sent, now);
+        (Learned::new(History { calls: 100.0, rate: 100.0 }, &throttling, sent.at), throttling)
+    }
+
+    fn stretch(accepted: u64, seconds: u64, began: Began) -> Stretch {
+        Stretch { accepted, time: Duration::from_secs(seconds), blocked: Duration::ZERO, began }
+    }
+
+    #[test]
+    fn a_window_is_spent_no_faster_than_a_429_can_stop_it_and_within_a_part_of_its_length() {
+        for (feedback, estimate) in [(100, 40.0), (1000, 35.0)] {
+            assert_near(throttled(feedback, Some(Duration::from_secs(10))).0.estimate, estimate);
+        }
+    }
+
+    #[test]
+    fn the_estimate_is_above_the_average_only_where_a_bucket_may_have_overflowed() {
+        // The first pace is 54 calls a second, and each call adds 2.
+        for (stretch, estimate) in [
+            (stretch(10, 1, Began::AtOnce), 10.0),
+            (stretch(20, 2, Began::AtOnce), 10.0 + TOWARDS_PACE * (94.0 - 10.0)),
+            (stretch(2, 1, Began::AfterProbes), 2.0),
+            (stretch(3, 1, Began::AfterProbes), 0.5 * 60.0),
+            (stretch(40, 4, Began::AfterHint), 0.8 * 134.0),
+        ] {
+            let (mut learned, throttling) = throttled(10, None);
+            learned.measure(stretch, &throttling);
+            assert_near(learned.estimate, estimate);
+        }
+    }
+
+    #[test]
+    fn the_last_average_steadies_a_short_stretch_unless_a_hint_lay_between() {
+        for (began, average) in [(Began::AtOnce, 8.0 / 1.4), (Began::AfterHint, 4.0)] {
+            let (mut learned, throttling) = throttled(10, None);
+            learned.measure(stretch(10, 1, Began::AtOnce), &throttling);
+            assert_near(learned.average(stretch(4, 1, began)).average, average);
+        }
+    }
+
+    #[test]
+    fn nobody_is_turned_away_by_an_estimate_until_it_has_held() {
+        let (mut learned, throttling) = throttled(10, None);
+        learned.measure(stretch(10, 1, Began::AtOnce), &throttling);
+        assert_eq!(learned.expected(), None);
+        learned.measure(stretch(11, 1, Began::AtOnce), &throttling);
+        assert_near(learned.expected(), OPTIMISM * learned.estimate);
+    }
+
+    #[test]
+    fn the_plateau_grows_with_what_a_429_costs_and_shrinks_after_a_short_stretch() {
+        let (mut learned, throttling) = throttled(500, None);
+        let long = Stretch { blocked: Duration::from_secs(1), ..stretch(1000, 100, Began::AtOnce) };
+        learned.measure(long, &throttling);
+        assert_near(learned.estimate, 44.0);
+        assert_near(learned.safe, 22.0);
+        assert_near(learned.plateau, PLATEAU_PER_LOSS * 1.5 * 44.0);
+        learned.measure(stretch(40, 1, Began::AtOnce), &throttling);
+        assert_near(learned.plateau, 80.0);
+    }
+
+    #[test]
+    fn a_client_that_is_crowded_out_doubles_to_half_its_peak_and_further_after_three_plateaus() {
+        for (age, pace) in [(5, 0.5), (70, 1.0), (90, 2.0)] {
+            let (mut learned, start) = (throttled(10, None).0, Instant::now());
+            (learned.estimate, learned.peak, learned.plateau) = (0.25, 2.0, USUAL_PLATEAU);
+            learned.take(start);
+            learned.take(start + Duration::from_secs(age));
+            assert_near(learned.pace(), pace);
+        }
+    }
 }

@@ -140,3 +140,63 @@ impl Mirror {
         (FADING * tokens + unused - next.remaining, FADING * calls + more_calls)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::assert_near, *};
+
+    fn bucket(unit: Unit, limit: f64, remaining: f64, reset: f64) -> Allowance {
+        let reset = Duration::from_secs_f64(reset);
+        Allowance { unit, refill: Refill::Bucket, limit: Some(limit), remaining, reset }
+    }
+
+    fn first(reading: Allowance, at: Instant) -> Mirror {
+        Mirror::new(reading, Stamp { number: 1, at }, 0, None, at)
+    }
+
+    #[test]
+    fn requests_run_out_at_a_tenth_and_tokens_at_half_with_calls_under_way_counted_twice() {
+        for (unit, underway, last) in
+            [(Unit::Requests, 0, 10.0), (Unit::Requests, 5, 20.0), (Unit::Tokens, 0, 50.0)]
+        {
+            let runs_out = |left| is_running_out(&bucket(unit, 100.0, left, 1.0), underway);
+            assert!(runs_out(last) && !runs_out(last + 1.0), "{last}");
+        }
+    }
+
+    #[test]
+    fn a_buckets_rate_allows_for_a_reset_that_was_rounded_up_to_a_second() {
+        for (reset, rate) in [(11.0, 10.0), (12.5, 8.0)] {
+            let now = Instant::now();
+            let mirror = first(bucket(Unit::Requests, 101.0, 0.0, reset), now);
+            assert_near(mirror.rate(), rate);
+            assert_near(mirror.due().map(|due| (due - now).as_secs_f64()), MARGIN / rate);
+        }
+    }
+
+    #[test]
+    fn a_window_is_waited_for_once_it_is_spent_and_then_opens_gently() {
+        let now = Instant::now();
+        let window = Allowance { refill: Refill::Window, ..bucket(Unit::Requests, 10.0, 1.0, 8.0) };
+        let (mut mirror, opens) = (first(window, now), now + window.reset);
+        assert_eq!(mirror.due(), None);
+        mirror.take(now);
+        assert_eq!(mirror.due(), Some(opens));
+        mirror.take(opens);
+        assert_eq!(mirror.due(), Some(opens + Duration::from_millis(100)));
+    }
+
+    #[test]
+    fn a_calls_tokens_are_measured_over_two_calls_or_more_of_one_limit() {
+        let now = Instant::now();
+        // It is refilled with 10 a second, so 400 have been used.
+        let earlier = first(bucket(Unit::Tokens, 1001.0, 500.0, 51.0), now);
+        let at = now + Duration::from_secs(3);
+        let later = |number, limit| {
+            let reading = bucket(Unit::Tokens, limit, 130.0, 88.0);
+            Mirror::new(reading, Stamp { number, at }, 0, Some(&earlier), at)
+        };
+        assert_near(later(5, 1001.0).rate(), 10.0 / 100.0);
+        assert_eq!((later(2, 1001.0).rate(), later(5, 2000.0).rate()), (None, None));
+    }
+}

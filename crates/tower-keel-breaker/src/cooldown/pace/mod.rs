@@ -1,9 +1,11 @@
 //! When a key's next call may go, by what the server has said. No clock is read here.
 //!
 //! [`Given`] is the user's rate. The rest is learned, and forgotten once it holds nobody back:
-//! `throttling` reads the 429s, `learned` turns them into a rate, and `mirror` follows the headers.
+//! `throttling` reads the 429s, `learned` turns them into a rate, and `mirror` follows the headers. In a
+//! fleet, `joint` takes the place of `learned`.
 
 mod given;
+mod joint;
 mod learned;
 mod mirror;
 mod throttling;
@@ -16,7 +18,11 @@ use tower_keel_core::internal::{
 };
 
 pub(super) use self::{
-    given::Given, learned::History, mirror::is_running_out, throttling::Throttle,
+    given::Given,
+    joint::{Joint, Reading},
+    learned::History,
+    mirror::is_running_out,
+    throttling::Throttle,
 };
 use self::{learned::Learned, mirror::Mirror, throttling::Throttling};
 
@@ -34,6 +40,7 @@ pub(super) struct Stamp {
 pub(super) struct Pace {
     throttling: Option<Throttling>,
     learned: Option<Learned>,
+    pub(super) joint: Option<Box<Joint>>,
     /// Of the requests and of the tokens.
     mirrors: [Option<Mirror>; 2],
     /// The last attempt that was throttled or had its headers read. Earlier ones' are out of date.
@@ -44,7 +51,13 @@ pub(super) struct Pace {
 
 impl Pace {
     pub(super) fn is_idle(&self) -> bool {
-        self.throttling.is_none() && self.mirrors.iter().all(Option::is_none)
+        self.throttling.is_none()
+            && self.mirrors.iter().all(Option::is_none)
+            && self.joint_pace().is_none()
+    }
+
+    pub(super) fn is_learning(&self) -> bool {
+        self.learned.is_some()
     }
 
     /// Waiting gets nobody through a stalled server, so its callers go and get their 429s.
@@ -58,27 +71,41 @@ impl Pace {
     }
 
     pub(super) fn due(&self) -> Option<Instant> {
-        self.latest_due().filter(|_| !self.has_stalled())
+        self.latest_due()
+            .max(self.joint.as_deref().and_then(Joint::due))
+            .filter(|_| !self.has_stalled())
     }
 
     fn latest_due(&self) -> Option<Instant> {
         let mirrored = self.mirrors.iter().flatten().filter_map(Mirror::due);
         let throttled = self.throttling.iter().map(Throttling::due);
-        let learned = self.learned.iter().map(Learned::due);
+        let latest = self.joint.as_deref().and_then(Joint::due_by_window);
+        let learned = self.learned_alone().map(|it| latest.map_or(it.due(), |at| at.min(it.due())));
         mirrored.chain(throttled).chain(learned).max()
+    }
+
+    fn learned_alone(&self) -> Option<&Learned> {
+        self.learned.as_ref().filter(|_| !self.joint.as_deref().is_some_and(Joint::leads))
+    }
+
+    fn joint_pace(&self) -> Option<f64> {
+        self.joint.as_deref().and_then(Joint::own_pace)
     }
 
     /// The calls a second that are let through at present.
     pub(super) fn rate(&self) -> Option<f64> {
-        self.lowest_rate(self.learned.as_ref().map(Learned::pace))
+        self.lowest_rate(
+            self.learned_alone().map(Learned::pace).into_iter().chain(self.joint_pace()),
+        )
     }
 
-    /// The same, if it is known well enough to turn a caller away.
+    /// The same, if it is known well enough to turn a caller away. A share of a fleet's rate never is.
     pub(super) fn expected_rate(&self) -> Option<f64> {
-        self.lowest_rate(self.learned.as_ref().and_then(Learned::expected))
+        let is_a_share = self.joint.as_deref().is_some_and(Joint::has_others);
+        self.lowest_rate(self.learned.as_ref().filter(|_| !is_a_share).and_then(Learned::expected))
     }
 
-    fn lowest_rate(&self, learned: Option<f64>) -> Option<f64> {
+    fn lowest_rate(&self, learned: impl IntoIterator<Item = f64>) -> Option<f64> {
         let mirrored = self.mirrors.iter().flatten().filter_map(Mirror::rate);
         mirrored.chain(learned).reduce(f64::min).filter(|_| !self.has_stalled())
     }
@@ -87,6 +114,7 @@ impl Pace {
         self.throttling.iter_mut().for_each(|throttling| throttling.take(at));
         self.learned.iter_mut().for_each(|learned| learned.take(at));
         self.mirrors.iter_mut().flatten().for_each(|mirror| mirror.take(at));
+        self.joint.iter_mut().for_each(|joint| joint.take(at));
         self.last_taken = Some(at);
     }
 
@@ -108,11 +136,13 @@ impl Pace {
         }
         if is_old {
             self.mirrors = Default::default();
+            self.joint.iter_mut().for_each(|joint| joint.forget());
         }
     }
 
     pub(super) fn forget(&mut self) {
-        *self = Self { last_heard: self.last_heard, ..Self::default() };
+        self.joint.iter_mut().for_each(|joint| joint.forget());
+        *self = Self { last_heard: self.last_heard, joint: self.joint.take(), ..Self::default() };
     }
 
     /// Takes in a `throttle`, after `sent` attempts. A rate is learned only given a `history`.
@@ -124,6 +154,7 @@ impl Pace {
         now: Instant,
     ) {
         self.note_needed(now);
+        self.joint.iter_mut().for_each(|joint| joint.throttled());
         if throttle.sent.number > self.last_heard {
             (self.last_heard, self.mirrors) = (throttle.sent.number, Default::default());
         }
@@ -138,12 +169,13 @@ impl Pace {
             return;
         }
         let stretch = throttling.throttled(throttle, latest, now);
-        if let Some(learned) = &mut self.learned {
-            if let Some(stretch) = stretch {
-                learned.measure(stretch, throttling);
-            }
-            learned.start_over(throttling, at);
+        let Some(learned) = &mut self.learned else {
+            return self.learned = history.map(|history| Learned::new(history, throttling, at));
+        };
+        if let Some(stretch) = stretch {
+            learned.measure(stretch, throttling);
         }
+        learned.start_over(throttling, at);
     }
 
     /// Takes in that the server has accepted an attempt.
@@ -175,5 +207,80 @@ impl Pace {
                 self.last_needed = self.last_needed.filter(|_| earlier.is_some()).or(Some(now));
             }
         }
+    }
+}
+
+#[cfg(test)]
+#[track_caller]
+fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
+    let found = found.into();
+    assert!(
+        found.is_some_and(|it| (it / expected - 1.0).abs() < 1e-6),
+        "{found:?}, not {expected}"
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use tower_keel_core::internal::protocol::{Allowance, Refill, Unit};
+
+    use super::*;
+
+    /// Takes in the headers of the attempt with this `number`. Tells whether they now set a rate.
+    fn read(pace: &mut Pace, number: u64, remaining: f64, queued: usize, now: Instant) -> bool {
+        let (limit, reset) = (Some(100.0), Duration::from_secs(5));
+        let reading =
+            Allowance { unit: Unit::Requests, refill: Refill::Bucket, limit, remaining, reset };
+        pace.read([Some(reading), None], Stamp { number, at: now }, number, queued, now);
+        pace.expected_rate().is_some()
+    }
+
+    fn throttle(pace: &mut Pace, number: u64, now: Instant) {
+        let throttle = Throttle { sent: Stamp { number, at: now }, hint: None, horizon: None };
+        pace.throttled(&throttle, number, None, now);
+    }
+
+    #[test]
+    fn headers_set_a_rate_while_the_limit_runs_out_or_callers_wait() {
+        for (remaining, queued, is_paced) in [(90.0, 0, false), (90.0, 1, true), (5.0, 0, true)] {
+            let found = read(&mut Pace::default(), 1, remaining, queued, Instant::now());
+            assert_eq!(found, is_paced, "{remaining} {queued}");
+        }
+    }
+
+    #[test]
+    fn an_answer_that_was_overtaken_changes_nothing() {
+        let (mut pace, now) = (Pace::default(), Instant::now());
+        assert!(read(&mut pace, 5, 0.0, 0, now) && read(&mut pace, 4, 90.0, 0, now));
+        throttle(&mut pace, 3, now);
+        assert!(pace.rate().is_some());
+
+        throttle(&mut pace, 7, now);
+        assert!(pace.rate().is_none() && !read(&mut pace, 6, 0.0, 0, now));
+        pace.forget();
+        // A 429's own headers count.
+        assert!(!read(&mut pace, 6, 0.0, 0, now) && read(&mut pace, 7, 0.0, 0, now));
+    }
+
+    #[test]
+    fn a_429_is_forgotten_a_minute_after_a_caller_last_had_to_wait() {
+        let (mut pace, now) = (Pace::default(), Instant::now());
+        throttle(&mut pace, 1, now);
+        assert!(pace.is_later_wave(Stamp { number: 2, at: now }));
+        let last = now + FORGOTTEN_AFTER;
+        pace.note_needed(last);
+        pace.let_go(last + FORGOTTEN_AFTER);
+        assert!(!pace.is_idle());
+        pace.let_go(last + FORGOTTEN_AFTER + Duration::from_millis(1));
+        assert!(pace.is_idle());
+    }
+
+    #[test]
+    fn a_fleets_rate_is_shown_but_turns_nobody_away_and_the_share_outlives_it() {
+        let (mut pace, now) = (Pace::default(), Instant::now());
+        pace.joint.get_or_insert_default().set_share(Some(0.5), true);
+        pace.forget();
+        pace.joint.as_mut().unwrap().adopt(10.0, now);
+        assert_eq!((pace.rate(), pace.expected_rate()), (Some(4.5), None));
     }
 }

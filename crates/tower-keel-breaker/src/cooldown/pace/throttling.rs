@@ -134,3 +134,65 @@ impl Throttling {
         self.has_stalled
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FEEDBACK: Duration = Duration::from_millis(100);
+
+    /// A server that has throttled the first attempt, and gives no hints.
+    struct Rig(Throttling, Instant);
+
+    impl Rig {
+        fn new() -> Self {
+            let sent = Stamp { number: 1, at: Instant::now() };
+            let throttle = Throttle { sent, hint: None, horizon: None };
+            Self(Throttling::new(&throttle, sent, sent.at + FEEDBACK), sent.at)
+        }
+
+        /// Throttles the attempt with this `number`, sent so many milliseconds after the first.
+        fn throttle(&mut self, number: u64, millis: u64) -> Option<Stretch> {
+            let sent = Stamp { number, at: self.1 + Duration::from_millis(millis) };
+            self.0.throttled(
+                &Throttle { sent, hint: None, horizon: None },
+                sent,
+                sent.at + FEEDBACK,
+            )
+        }
+
+        /// Whether the next attempt holds the others back until its 429 would have come.
+        fn sends_a_probe(&mut self) -> bool {
+            let at = self.0.due();
+            self.0.take(at);
+            self.0.due() > at + FEEDBACK
+        }
+    }
+
+    #[test]
+    fn one_attempt_goes_alone_after_a_429() {
+        let mut rig = Rig::new();
+        assert!(rig.sends_a_probe() && !rig.sends_a_probe());
+    }
+
+    #[test]
+    fn after_a_stretch_it_does_so_only_if_the_last_block_was_long() {
+        for (last_probe, is_probing) in [(50, false), (1000, true)] {
+            let mut rig = Rig::new();
+            assert!(rig.throttle(2, last_probe).is_none());
+            let stretch = rig.throttle(10, 5000).unwrap();
+            // The probe that failed does not shorten it.
+            assert_eq!((stretch.accepted, stretch.time), (7, Duration::from_secs(5)));
+            assert_eq!(rig.sends_a_probe(), is_probing);
+        }
+    }
+
+    #[test]
+    fn a_server_stalls_after_more_than_90_s_of_accepting_nothing() {
+        let mut rig = Rig::new();
+        rig.throttle(2, 90_100);
+        assert!(!rig.0.has_stalled());
+        rig.throttle(3, 90_101);
+        assert!(rig.0.has_stalled());
+    }
+}

@@ -22,6 +22,9 @@ pub trait Account: fmt::Debug + Send + Sync {
     /// Counts an attempt's outcome.
     fn record(&self, verdict: &Verdict);
 
+    /// Whether `record` does anything.
+    fn counts_outcomes(&self) -> bool;
+
     /// Pays for a retry of a call with this `deposit`, if the balance allows.
     fn withdraw(&self, pace: Pace, deposit: Option<Dated>) -> Option<Receipt>;
 

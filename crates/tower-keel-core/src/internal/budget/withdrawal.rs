@@ -31,10 +31,15 @@ impl Withdrawal {
         self.sent = true;
     }
 
+    /// No server saw the retry.
+    pub fn refund(mut self) {
+        self.sent = false;
+    }
+
     /// The retry ended with `verdict`.
     pub fn settle(mut self, verdict: &Verdict) {
         match verdict.kind() {
-            VerdictKind::Refused => self.sent = false,
+            VerdictKind::Refused => self.refund(),
             VerdictKind::Success => {
                 self.paid.drain(..).for_each(|(account, receipt)| account.redeem(receipt));
             }

@@ -2,12 +2,15 @@
 
 mod text;
 
-use std::fmt::{self, Write};
+use std::{
+    fmt::{self, Write},
+    sync::Arc,
+};
 
 pub use text::Key;
 
 use crate::{
-    key::{PerHost, PerKey, Unkeyed, WithCost},
+    key::{Balanced, PerHost, PerKey, Unkeyed, WithCost},
     protocol::{Host, RequestHost},
 };
 
@@ -15,6 +18,8 @@ use crate::{
 #[doc(hidden)]
 pub trait KeyOf<Req> {
     const KIND: KeyKind;
+    /// The breaker is one replica's, behind a balancer.
+    const IS_BALANCED: bool = false;
 
     fn key_of(&self, request: &Req) -> Option<Key>;
 
@@ -34,6 +39,8 @@ pub enum KeyKind {
     Host,
     /// A host, and then text of the request's, which shows only on request.
     Model,
+    /// The name of a failover's member, which always shows. Any more comes after a `?`.
+    Member,
     /// It could be a credential, so it is never logged.
     Custom,
 }
@@ -43,6 +50,33 @@ impl<Req> KeyOf<Req> for Unkeyed {
 
     fn key_of(&self, _: &Req) -> Option<Key> {
         None
+    }
+}
+
+impl<Req> KeyOf<Req> for Balanced {
+    const KIND: KeyKind = KeyKind::None;
+    const IS_BALANCED: bool = true;
+
+    fn key_of(&self, _: &Req) -> Option<Key> {
+        None
+    }
+}
+
+/// The key of one member of a failover. `K` can divide it further by model.
+#[derive(Clone, Debug)]
+pub struct OfMember<K>(pub Arc<str>, pub K);
+
+impl<Req, K: KeyOf<Req>> KeyOf<Req> for OfMember<K> {
+    const KIND: KeyKind = KeyKind::Member;
+
+    fn key_of(&self, _: &Req) -> Option<Key> {
+        Some(Key::of(&self.0))
+    }
+
+    fn model_key_of(&self, request: &Req) -> Option<Key> {
+        let mut key = self.1.model_key_of(request)?;
+        key.put_first(&self.0);
+        Some(key)
     }
 }
 

@@ -1,10 +1,10 @@
 use std::{
     cell::Cell,
     fmt::{Display, Write},
-    hash::{BuildHasher, RandomState},
     mem,
-    sync::LazyLock,
 };
+
+use crate::internal::digest::digest;
 
 /// The text of a key, in a buffer that the thread uses again, so a lookup allocates nothing.
 #[derive(Debug)]
@@ -37,10 +37,18 @@ impl Key {
         key
     }
 
+    /// Makes it `name?` and the text so far.
+    pub(super) fn put_first(&mut self, name: &str) {
+        self.0.insert(0, '?');
+        self.0.insert_str(0, name);
+        if self.0.len() > MAX_LENGTH {
+            self.shorten();
+        }
+    }
+
     #[cold]
     fn shorten(&mut self) {
-        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let hash = SEED.hash_one(&self.0);
+        let hash = digest([self.0.as_bytes()]);
         let cut = (0..=MAX_LENGTH - HASH_LENGTH).rfind(|&at| self.0.is_char_boundary(at));
         self.0.truncate(cut.unwrap_or(0));
         _ = write!(self.0, "#{hash:016x}");

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::layers::{Caller, Layers};
-use crate::internal::time::Instant;
+use crate::internal::{route::MemberName, time::Instant};
 
 /// All that the layers know of each other.
 #[derive(Debug, Default)]
@@ -17,6 +17,8 @@ pub struct Frame {
     pub(super) limits: Limits,
     pub(super) discarding: bool,
     pub(super) gave_up: bool,
+    /// Beneath a hedge, the members of a failover that its attempts have been sent to.
+    pub(super) asked: Option<Vec<MemberName>>,
 }
 
 /// The limits in time of a call.
@@ -37,6 +39,7 @@ thread_local! {
             limits: Limits { deadline: None, expiry: None },
             discarding: false,
             gave_up: false,
+            asked: None,
         }))
     };
     static CLEANER: Cleaner = const { Cleaner };

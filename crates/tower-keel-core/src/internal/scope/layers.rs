@@ -10,6 +10,7 @@ use crate::{
     RejectReason,
     internal::{
         budget::{Account, Dated},
+        route::Route,
         time::Instant,
     },
 };
@@ -69,6 +70,8 @@ pub enum Role {
     Retry,
     /// Shares its budgets with the retry above.
     Hedge,
+    /// The same, and it can send a call elsewhere that a cooldown would hold back.
+    Failover,
 }
 
 /// Who called a layer's `Service::call`, which tells where one stack ends and another begins.
@@ -89,10 +92,20 @@ pub struct Signals {
     /// The attempt's number, counted from 1.
     pub attempt: u32,
     pub resend: Resend,
-    /// The attempt before got a [`Turn`] that keeps its place.
-    pub keeps_place: bool,
+    pub queueing: Queueing,
     /// Goes with the outcome of this poll. Boxed, since it is rare.
     pub notice: Option<Box<Notice>>,
+}
+
+/// Where an attempt waits, if a cooldown holds it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Queueing {
+    #[default]
+    Back,
+    /// The attempt before got a [`Turn`] that keeps its place.
+    Front,
+    /// Another member may be free. The cooldown rejects it, with a [`Turn`] if it could have waited.
+    Nowhere,
 }
 
 /// A layer's word that it will reject every attempt for a while.
@@ -101,6 +114,25 @@ pub struct Notice {
     pub until: Instant,
     pub reason: RejectReason,
     pub turn: Option<Turn>,
+    pub pass: Option<Pass>,
+    /// The budgets have heard of the failure already.
+    pub is_reported: bool,
+}
+
+impl Notice {
+    pub fn new(until: Instant, reason: RejectReason) -> Self {
+        Self { until, reason, turn: None, pass: None, is_reported: false }
+    }
+}
+
+/// How a failover's pass through its members went. This goes with a success too.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    pub route: Route,
+    /// When a member is worth a try, other than the one whose failure is returned.
+    pub elsewhere: Option<Instant>,
+    /// When such a member has asked the call to come back, after throttling it.
+    pub invited: Option<Instant>,
 }
 
 /// The attempt was throttled, and a cooldown will have the next one wait its turn. That makes the retry

@@ -5,7 +5,7 @@
 //! as long as it calls or polls what is beneath it. Response futures are polled by the caller, so
 //! the frame reaches through boxing and `Buffer`, but not into a spawned task.
 //!
-//! - A *sender* is a layer that makes attempts: a retry, a hedge or a `Retrier`.
+//! - A *sender* is a layer that makes attempts: a retry, a hedge, a failover or a `Retrier`.
 //! - A *stack* is the layers that hand one request down in `Service::call`. A call that a future
 //!   makes while it is polled begins another stack. So does a second retry, together with the
 //!   budgets just above it, short of one that is all the first retry has.
@@ -24,13 +24,17 @@ mod budget;
 mod frame;
 mod layers;
 mod limits;
+mod members;
 mod passed;
 mod sender;
 mod signals;
 mod stack;
 
 pub use frame::{Frame, Limits, set_aside};
-pub use layers::{BudgetScope, Caller, Notice, Resend, Role, SenderScope, Signals, Turn};
+pub use layers::{
+    BudgetScope, Caller, Notice, Pass, Queueing, Resend, Role, SenderScope, Signals, Turn,
+};
 pub use limits::{deadline, expiring, expiry, time_left};
+pub use members::{is_taken, sharing_members};
 pub use sender::Returned;
 pub use signals::{Recipient, discarding, is_discarding, post_give_up, watch_give_up};

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Verdict,
-    internal::budget::{Pace, Withdrawal},
+    internal::budget::{Account, Dated, Pace, Withdrawal},
 };
 
 /// Whether an attempt's outcome goes up to the layer above.
@@ -38,7 +38,7 @@ impl SenderScope {
             if let Layer::Sender(place, told) = frame.layers.push(Layer::is_sender, empty) {
                 (place.role, place.caller) = (self.role, self.caller);
                 (told.attempt, told.resend) = (signals.attempt, signals.resend);
-                told.keeps_place = signals.keeps_place;
+                told.queueing = signals.queueing;
                 self.move_passed_to(place);
             }
             mem::replace(&mut frame.caller, Caller::Future)
@@ -82,6 +82,11 @@ impl SenderScope {
         Recipient::find(self.caller, is_apart).post(Notice { turn, ..notice });
     }
 
+    /// The sender above this one in its stack.
+    pub fn above(&self) -> Recipient {
+        Recipient::Unlocated(self.caller)
+    }
+
     /// Tells the budgets how an attempt ended.
     #[inline(always)]
     pub fn report(&self, verdict: &Verdict, returned: Returned) {
@@ -95,20 +100,38 @@ impl SenderScope {
 
     /// Pays for a further attempt from every budget, or from none.
     pub fn withdraw(&self, pace: Pace) -> Option<Withdrawal> {
+        Withdrawal::from_all(self.funds(), pace)
+    }
+
+    /// The budgets that it pays from, and the call's deposit in each.
+    pub fn funds(&self) -> Vec<(Arc<dyn Account>, Option<Dated>)> {
         let owned = |(account, deposit): Funds<'_>| (Arc::clone(account), deposit);
-        let accounts = with(|frame| self.accounts(&frame.layers).into_iter().map(owned).collect());
-        Withdrawal::from_all(accounts, pace)
+        with(|frame| self.accounts(&frame.layers).into_iter().map(owned).collect())
+    }
+
+    /// The budgets that are to hear from this sender how the response that it returns ends.
+    pub fn hearers(&self) -> Vec<Arc<dyn Account>> {
+        with(|frame| {
+            let accounts = self.accounts(&frame.layers).into_iter().map(|(account, _)| account);
+            let is_last = !self.has_sharer(&frame.layers);
+            accounts.filter(|account| is_last && account.counts_outcomes()).cloned().collect()
+        })
     }
 
     #[inline(never)]
     fn report_to_all(&self, above: &[Layer], verdict: &Verdict, returned: Returned) {
+        if returned == Returned::Maybe || !self.has_sharer(above) {
+            self.accounts(above).iter().for_each(|(account, _)| account.record(verdict));
+        }
+    }
+
+    /// Whether a sender `above` reports to the same budgets.
+    fn has_sharer(&self, above: &[Layer]) -> bool {
         let sharers = match self.own_stack(above) {
             Some(stack) if self.role == Role::Retry => stack,
             _ => above,
         };
-        if returned == Returned::Maybe || !sharers.iter().any(Layer::is_sender) {
-            self.accounts(above).iter().for_each(|(account, _)| account.record(verdict));
-        }
+        sharers.iter().any(Layer::is_sender)
     }
 
     /// The part of its stack that is `above` it, unless the whole stack has no budget.

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::{
     frame::{on_exit, with},
-    layers::{Caller, Layer, Notice, Resend, Signals},
+    layers::{Caller, Layer, Notice, Queueing, Resend, Role, Signals},
 };
 
 impl Caller {
@@ -61,10 +61,12 @@ impl Recipient {
 
     /// Tells the sender of a `notice` that goes with the failure that is being returned.
     pub fn post(&mut self, notice: Notice) {
-        self.signal(|signals| {
-            if signals.notice.as_ref().is_none_or(|known| known.until < notice.until) {
-                signals.notice = Some(Box::new(notice));
+        self.signal(|signals| match &mut signals.notice {
+            Some(known) if known.until < notice.until => {
+                **known = Notice { pass: notice.pass.or(known.pass), ..notice }
             }
+            Some(known) => known.pass = notice.pass.or(known.pass),
+            None => signals.notice = Some(Box::new(notice)),
         });
     }
 
@@ -83,16 +85,23 @@ impl Recipient {
         self.signal(|signals| signals.resend == Resend::Made)
     }
 
-    /// Whether this attempt follows one that was throttled after waiting its turn.
-    pub fn keeps_place(&mut self) -> bool {
-        self.signal(|signals| signals.keeps_place)
+    pub fn queueing(&mut self) -> Queueing {
+        self.signal(|signals| signals.queueing)
+    }
+
+    pub fn is(&mut self, wanted: Role) -> bool {
+        self.reach(|role, _| role == wanted)
     }
 
     fn signal<R: Default>(&mut self, action: impl FnOnce(&mut Signals) -> R) -> R {
+        self.reach(|_, signals| action(signals))
+    }
+
+    fn reach<R: Default>(&mut self, action: impl FnOnce(Role, &mut Signals) -> R) -> R {
         self.locate();
         let Self::At(at) = *self else { return R::default() };
         with(|frame| match frame.layers.get_mut(usize::from(at)) {
-            Some(Layer::Sender(_, signals)) => action(signals),
+            Some(Layer::Sender(sender, signals)) => action(sender.role, signals),
             _ => R::default(),
         })
     }

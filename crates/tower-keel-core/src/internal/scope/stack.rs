@@ -37,7 +37,7 @@ pub(super) fn start(above: &[Layer], sender: &SenderScope) -> usize {
 fn is_all_its_retry_has(above: &[Layer], mut caller: Caller) -> bool {
     for (at, layer) in above.iter().enumerate().rev() {
         match layer {
-            Layer::Sender(hedge, _) if caller != Caller::Future && hedge.role == Role::Hedge => {
+            Layer::Sender(hedge, _) if caller != Caller::Future && hedge.role != Role::Retry => {
                 caller = hedge.caller;
             }
             Layer::Sender(retry, _) if caller != Caller::Future => {
@@ -51,7 +51,7 @@ fn is_all_its_retry_has(above: &[Layer], mut caller: Caller) -> bool {
 }
 
 /// The senders from here on pay from a budget that is beneath all of `layers`: those in the
-/// stack of the nearest retry, and the hedges beneath it.
+/// stack of the nearest retry, and the other senders beneath it.
 pub(super) fn first_payer(layers: &[Layer]) -> usize {
     let start_if_retry = |(at, layer): (usize, &Layer)| match layer {
         Layer::Sender(sender, _) if sender.role == Role::Retry => {

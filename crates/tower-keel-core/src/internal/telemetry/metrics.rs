@@ -20,13 +20,19 @@ const BALANCE: &str = "keel_budget_balance";
 const DENIALS: &str = "keel_budget_denials_total";
 const HEDGES_SENT: &str = "keel_hedges_sent_total";
 const HEDGES_WON: &str = "keel_hedges_won_total";
+const ANSWERS: &str = "keel_failover_answers_total";
+const MOVES: &str = "keel_failover_moves_total";
+const SKIPS: &str = "keel_failover_skips_total";
 const COOLDOWN_WAIT: &str = "keel_cooldown_wait_seconds";
 const COOLDOWN_REJECTIONS: &str = "keel_cooldown_rejections_total";
 const COOLDOWN_QUEUE: &str = "keel_cooldown_queue";
 const COOLDOWN_RATE: &str = "keel_cooldown_rate";
+const FLEET_PROCESSES: &str = "keel_fleet_processes";
+const FLEET_VIEW_AGE: &str = "keel_fleet_view_age_seconds";
+const FLEET_ERRORS: &str = "keel_fleet_errors_total";
 const BODIES_NOT_KEPT: &str = "keel_bodies_not_kept_total";
 
-const DESCRIPTIONS: [(&str, &str); 17] = [
+const DESCRIPTIONS: [(&str, &str); 22] = [
     (CALLS, "Calls that ended, by outcome and kind of error."),
     (CALL_DURATION, "How long calls took, over all their attempts and waits."),
     (ATTEMPTS, "Attempts begun, first ones included."),
@@ -41,8 +47,11 @@ const DESCRIPTIONS: [(&str, &str); 17] = [
     ),
     (BALANCE, "Retries that the budget would allow, as of its last use."),
     (DENIALS, "Retries and hedges that the budget refused."),
-    (HEDGES_SENT, "Second copies sent."),
-    (HEDGES_WON, "Second copies whose good answer came first."),
+    (HEDGES_SENT, "Copies sent."),
+    (HEDGES_WON, "Copies whose good answer came first."),
+    (ANSWERS, "Passes through a failover, by the member whose outcome was returned."),
+    (MOVES, "Calls that went on to another member, by the one that failed and how."),
+    (SKIPS, "Members that were passed over, by the reason."),
     (COOLDOWN_WAIT, "Waits of calls that a cooldown held back."),
     (COOLDOWN_REJECTIONS, "Calls that a cooldown would have held for too long."),
     (COOLDOWN_QUEUE, "Calls that a cooldown is holding back."),
@@ -50,6 +59,8 @@ const DESCRIPTIONS: [(&str, &str); 17] = [
         COOLDOWN_RATE,
         "Calls a second that a cooldown lets through, summed over the keys that have a rate.",
     ),
+    (FLEET_PROCESSES, "Processes that share this name, as last known or as assumed."),
+    (FLEET_VIEW_AGE, "Time since the store last answered for every key in use."),
 ];
 
 static METADATA: Metadata<'static> = Metadata::new("tower_keel", Level::INFO, Some(module_path!()));
@@ -68,6 +79,8 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
         // At the first event, since the layer may have been made before the recorder.
         let every_call = source.keys.get_or_init(|| {
             describe(recorder);
+            // In this form a recorder can keep the key without copying its labels.
+            let key = |name, labels| key(name, labels).to_retained();
             let successes = key(CALLS, &[("outcome", "success"), ("error", "none")]);
             Box::new(EveryCall {
                 attempts: key(ATTEMPTS, &[]),
@@ -133,6 +146,11 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
             Event::BudgetDenied => count(&key(DENIALS, &[])),
             Event::HedgeSent => count(&key(HEDGES_SENT, &[])),
             Event::HedgeWon => count(&key(HEDGES_WON, &[])),
+            Event::Moved { verdict, .. } => {
+                count(&key(MOVES, &[("cause", &bounded(verdict.cause()))]))
+            }
+            Event::Skipped { why } => count(&key(SKIPS, &[("reason", why)])),
+            Event::Answered { .. } => count(&key(ANSWERS, &[])),
             Event::CooldownWaited(wait) => observe(&key(COOLDOWN_WAIT, &[]), wait),
             Event::CooldownRejected => count(&key(COOLDOWN_REJECTIONS, &[])),
             Event::CooldownChanged { waiters, rate } => {
@@ -140,25 +158,40 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
                     recorder.register_gauge(&key(name, &[]), &METADATA).increment(change);
                 }
             }
+            Event::FleetSeen { processes, age } => {
+                for (name, value) in
+                    [(FLEET_PROCESSES, processes), (FLEET_VIEW_AGE, age.as_secs_f64())]
+                {
+                    recorder.register_gauge(&key(name, &[]), &METADATA).set(value);
+                }
+            }
         }
     });
 }
 
 pub(super) fn record_body_not_kept(limit: &'static str) {
+    let text = "Streamed request bodies that were not kept for a replay, by the limit they met.";
+    count_without_layer(BODIES_NOT_KEPT, text, Label::new("limit", limit));
+}
+
+pub(super) fn record_store_error(cause: &'static str) {
+    let text = "Exchanges with a fleet's store that failed, by their cause.";
+    count_without_layer(FLEET_ERRORS, text, Label::new("cause", cause));
+}
+
+fn count_without_layer(name: &'static str, description: &'static str, label: Label) {
     metrics::with_recorder(|recorder| {
         // Described here, since no layer need have had an event yet.
-        let text =
-            "Streamed request bodies that were not kept for a replay, by the limit they met.";
-        recorder.describe_counter(BODIES_NOT_KEPT.into(), None, text.into());
-        let key = Key::from_parts(BODIES_NOT_KEPT, vec![Label::new("limit", limit)]);
-        recorder.register_counter(&key, &METADATA).increment(1);
+        recorder.describe_counter(name.into(), None, description.into());
+        recorder.register_counter(&Key::from_parts(name, vec![label]), &METADATA).increment(1);
     });
 }
 
 /// The values of `labels` are put in snake case.
 fn key(source: &Source, name: &'static str, labels: &[(&'static str, &str)]) -> Key {
     let layer = Label::new("layer", Arc::clone(source.name()));
-    let key = source.label().map(|key| Label::new("key", Arc::clone(key)));
+    let label = if [ANSWERS, MOVES, SKIPS].contains(&name) { "member" } else { "key" };
+    let key = source.label().map(|key| Label::new(label, Arc::clone(key)));
     let rest = labels
         .iter()
         .map(|&(name, value)| Label::new(name, value.to_lowercase().replace([' ', '-'], "_")));
@@ -178,7 +211,7 @@ fn describe(recorder: &dyn Recorder) {
     for (name, text) in DESCRIPTIONS {
         match name.rsplit('_').next() {
             Some("total") => recorder.describe_counter(name.into(), None, text.into()),
-            Some("seconds") => {
+            Some("seconds") if name != FLEET_VIEW_AGE => {
                 recorder.describe_histogram(name.into(), Some(Unit::Seconds), text.into())
             }
             _ => recorder.describe_gauge(name.into(), None, text.into()),

@@ -10,9 +10,13 @@ mod tracing;
 
 use std::time::Duration;
 
+pub(crate) use source::printable;
 pub use source::{Naming, Source};
 
-use crate::{Health, StopReason, Summary, Verdict, internal::time::Instant};
+use crate::{
+    Health, StopReason, Summary, Verdict,
+    internal::{fleet::Fault, time::Instant},
+};
 
 /// Whether events that come with every call are of use to anybody.
 pub const METERED: bool = cfg!(feature = "metrics");
@@ -49,12 +53,28 @@ pub enum Event<'a> {
     BudgetDenied,
     HedgeSent,
     HedgeWon,
+    /// These three are from one member of a failover. A call has gone on from it after `verdict`.
+    Moved {
+        verdict: &'a Verdict,
+        to: &'a Source,
+    },
+    Skipped {
+        why: &'static str,
+    },
+    Answered {
+        moves: u32,
+    },
     CooldownWaited(Duration),
     CooldownRejected,
     /// By how much the calls that wait, and the rate for each second, have changed.
     CooldownChanged {
         waiters: f64,
         rate: f64,
+    },
+    /// How many processes share a name, and how long ago the store last answered for every key.
+    FleetSeen {
+        processes: f64,
+        age: Duration,
     },
 }
 
@@ -91,11 +111,40 @@ impl BodyLimit {
     }
 }
 
+/// What has happened to a fleet's store. It has no source, since layers share a store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum StoreEvent {
+    #[cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(dead_code))]
+    Failed {
+        fault: Fault,
+        is_first: bool,
+    },
+    Back,
+}
+
+impl StoreEvent {
+    pub(crate) fn emit(self) {
+        #[cfg(feature = "tracing")]
+        tracing::log_store(self);
+        #[cfg(feature = "metrics")]
+        if let Self::Failed { fault, .. } = self {
+            metrics::record_store_error(fault.label());
+        }
+    }
+}
+
+/// Tells of a setting that will not do what was meant, where the released API has no way to refuse it.
+pub fn warn_of_setting(fault: &dyn std::fmt::Display) {
+    #[cfg(feature = "tracing")]
+    tracing::log_setting(fault);
+    let _ = fault;
+}
+
 /// Whether a call ended on a failure that it could not get over. A plain "no" is none.
 pub fn gave_up(reason: StopReason, verdict: Option<&Verdict>) -> bool {
     match reason {
         StopReason::Succeeded | StopReason::Cancelled => false,
-        StopReason::NotRetryable => {
+        StopReason::NotRetryable | StopReason::Committed => {
             verdict.is_none_or(|verdict| verdict.health() != Health::Healthy)
         }
         _ => true,

@@ -12,6 +12,8 @@ use crate::internal::{
 };
 
 const MAX_KEY_LENGTH: usize = 100;
+/// Members that come and go must not make ever more series.
+const MAX_MEMBER_LABELS: usize = 100;
 
 /// A layer's name, and the keys that have been given a label.
 #[derive(Clone)]
@@ -24,6 +26,10 @@ pub struct Naming {
 impl Naming {
     pub fn set_name(&mut self, name: &str) {
         self.name = name.into();
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
     }
 
     pub fn set_max_labels(&mut self, limit: usize) {
@@ -42,9 +48,14 @@ impl Naming {
             KeyKind::Model if self.max_labels == 0 => Some(origin(key)),
             _ => Some(key),
         };
+        let max_labels = match (kind, self.max_labels) {
+            (KeyKind::Member, 0) => MAX_MEMBER_LABELS,
+            (_, limit) => limit,
+        };
         Source {
-            naming: self.clone(),
+            naming: Self { max_labels, ..self.clone() },
             key: shown.map(|key| printable(key).into()),
+            kind,
             label: OnceLock::new(),
             #[cfg(feature = "metrics")]
             keys: OnceLock::new(),
@@ -65,7 +76,7 @@ fn origin(key: &str) -> &str {
 }
 
 /// A key is text from a request: it must not forge a line or a label, nor show a query.
-fn printable(key: &str) -> String {
+pub(crate) fn printable(key: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:/*{}[]".contains(&byte);
     let before_query = key.bytes().take_while(|&byte| byte != b'?').take(MAX_KEY_LENGTH);
     before_query.map(|byte| if plain(byte) { char::from(byte) } else { '_' }).collect()
@@ -74,6 +85,7 @@ fn printable(key: &str) -> String {
 pub struct Source {
     naming: Naming,
     key: Option<Arc<str>>,
+    kind: KeyKind,
     label: OnceLock<Option<Arc<str>>>,
     #[cfg(feature = "metrics")]
     pub(super) keys: OnceLock<Box<super::metrics::EveryCall>>,
@@ -82,6 +94,10 @@ pub struct Source {
 impl Source {
     pub fn name(&self) -> &Arc<str> {
         &self.naming.name
+    }
+
+    pub fn kind(&self) -> KeyKind {
+        self.kind
     }
 
     /// The key, if it may be logged.

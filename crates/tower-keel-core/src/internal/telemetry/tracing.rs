@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use tracing::{Span, debug, field, info, info_span, warn};
 
-use super::{Event, Source, gave_up};
+use super::{Event, Source, StoreEvent, gave_up};
 
 const RETRY: &str = "tower_keel::retry";
 const BREAKER: &str = "tower_keel::breaker";
 const HEDGE: &str = "tower_keel::hedge";
+const FAILOVER: &str = "tower_keel::failover";
 const COOLDOWN: &str = "tower_keel::cooldown";
+const CONFIG: &str = "tower_keel::config";
+const FLEET: &str = "tower_keel::fleet";
 const BODY: &str = "tower_keel::body";
 
 pub(super) fn log(source: &Source, event: Event<'_>) {
@@ -41,6 +44,16 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
         }
         Event::HedgeSent => debug!(target: HEDGE, layer, "hedge sent"),
         Event::HedgeWon => debug!(target: HEDGE, layer, "hedge won"),
+        Event::Moved { verdict, to } => {
+            let (cause, to) = (verdict.cause(), to.key());
+            debug!(target: FAILOVER, layer, from = key, to, %cause, "call moved");
+        }
+        Event::Skipped { why } => {
+            debug!(target: FAILOVER, layer, member = key, reason = %why, "member skipped")
+        }
+        Event::Answered { moves } => {
+            debug!(target: FAILOVER, layer, member = key, moves = i64::from(moves), "outcome returned")
+        }
         Event::CooldownWaited(wait) => {
             debug!(target: COOLDOWN, layer, key, waited_ms = millis(wait), "call held")
         }
@@ -51,6 +64,20 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
 
 pub(super) fn log_body_not_kept(limit: &'static str) {
     debug!(target: BODY, limit, "body not kept");
+}
+
+pub(super) fn log_store(event: StoreEvent) {
+    match event {
+        StoreEvent::Failed { fault, is_first: true } => {
+            warn!(target: FLEET, cause = fault.label(), "store lost")
+        }
+        StoreEvent::Failed { .. } => {}
+        StoreEvent::Back => info!(target: FLEET, "store is back"),
+    }
+}
+
+pub(super) fn log_setting(fault: &dyn std::fmt::Display) {
+    warn!(target: CONFIG, %fault, "setting has no effect");
 }
 
 pub(super) fn resend_span(count: u32) -> Span {

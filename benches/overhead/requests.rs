@@ -1,0 +1,177 @@
+//! The rows whose requests are HTTP's or gRPC's.
+
+use std::{
+    convert::Infallible,
+    future::{Ready, ready},
+    hint::black_box,
+    sync::mpsc,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncWriteExt, duplex};
+use tonic::{GrpcMethod, body::Body};
+use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
+use tower_keel::{
+    config::Config,
+    grpc::Grpc,
+    http::{Http, RetryOptions},
+    presets,
+};
+
+use crate::{
+    peers,
+    timing::{Caller, Contestant, contestant, layers, row},
+};
+
+const VALUE: &str = "a value of a usual length";
+
+pub fn all() {
+    headers();
+    of_reqwest();
+    hosts();
+    grpc();
+    config();
+}
+
+/// One thread keeps `service`, and sends it what `request` makes.
+fn kept<S, Req>(service: S, request: impl Fn(u32) -> Req + Sync + 'static) -> Contestant
+where
+    S: Service<Req> + Clone + Send + 'static,
+{
+    contestant(service, request, Caller::Keeps, 1)
+}
+
+fn copies<Req: Clone>(request: &Req) -> impl Fn(u32) -> Req + use<Req> {
+    let request = request.clone();
+    move |_| request.clone()
+}
+
+fn answer(request: Request<()>) -> Ready<Result<Response<()>, Infallible>> {
+    drop(black_box(request));
+    ready(Ok(Response::new(())))
+}
+
+fn eight_headers() -> Request<()> {
+    let mut request = Request::get("https://api.example.com/v1/items?page=2").body(()).unwrap();
+    for number in 0..8 {
+        let name = HeaderName::try_from(format!("x-header-{number}")).unwrap();
+        request.headers_mut().insert(name, HeaderValue::from_str(VALUE).unwrap());
+    }
+    request
+}
+
+/// Half of its headers have names that `http` knows, and those cost nothing to clone.
+#[tokio::main(flavor = "current_thread")]
+async fn parsed_by_hyper() -> Request<()> {
+    let names = ["host", "accept", "authorization", "user-agent", "x-a", "x-b", "x-c", "x-d"];
+    let headers = names.map(|name| format!("{name}: {VALUE}\r\n")).concat();
+    let ((mut client, server), (sender, parsed)) = (duplex(4096), mpsc::channel());
+    let head = format!("GET /v1/items?page=2 HTTP/1.1\r\n{headers}\r\n");
+    client.write_all(head.as_bytes()).await.unwrap();
+    let keep = hyper::service::service_fn(|request: Request<_>| {
+        ready(sender.send(request.map(drop)).map(|()| Response::new(String::new())))
+    });
+    let mut builder = http1::Builder::new();
+    builder.keep_alive(false).serve_connection(TokioIo::new(server), keep).await.unwrap();
+    parsed.recv().unwrap()
+}
+
+fn headers() {
+    let (made, parsed, mut once) = (eight_headers(), parsed_by_hyper(), eight_headers());
+    once.extensions_mut().insert(RetryOptions::new().max_retries(0));
+    for (name, ours, theirs) in [
+        ("8 headers", &made, &made),
+        ("8 headers, parsed by hyper", &parsed, &parsed),
+        ("8 headers, no retries", &once, &made),
+    ] {
+        row(
+            &format!("{name} / tower's Retry alone"),
+            kept(layers(Http::client()).layer(service_fn(answer)), copies(ours)),
+            kept(peers::tower_retry(service_fn(answer)), copies(theirs)),
+        );
+    }
+}
+
+// By now the program has used `RetryOptions`, which must cost other requests nothing.
+fn of_reqwest() {
+    let inner = service_fn(|request| ready(Ok::<_, Infallible>(peers::empty_response(request))));
+    let with_body = |body: &str| {
+        let body = Bytes::from(body.to_owned());
+        let request = reqwest::Request::try_from(eight_headers().map(|()| body)).unwrap();
+        move |_| request.try_clone().unwrap()
+    };
+    row(
+        "8 headers, presets::client() on reqwest's request / reqwest-retry",
+        kept(presets::client().layer(inner), with_body("")),
+        kept(peers::reqwest_retry(), with_body("")),
+    );
+    for kilobytes in [1, 100] {
+        let message = format!(r#"{{"role":"user","content":"{}"}}"#, "A line.\\n ".repeat(97));
+        // The model comes last, which is the worst place.
+        let chat =
+            format!(r#"{{"messages":[{}],"model":"m"}}"#, vec![message; kilobytes].join(","));
+        row(
+            &format!("presets::llm(), a prompt of {kilobytes} kB / reqwest-retry"),
+            kept(presets::llm().layer(inner), with_body(&chat)),
+            kept(peers::reqwest_retry(), with_body(&chat)),
+        );
+    }
+}
+
+fn hosts() {
+    for keys in [1000, 10_000] {
+        let uris: Vec<Uri> = (0..keys)
+            .map(|key| format!("https://host-{key}.example.com/").parse().unwrap())
+            .collect();
+        let request = move |number: u32| {
+            let mut request = Request::new(());
+            *request.uri_mut() = uris[number as usize * 7919 % uris.len()].clone();
+            request
+        };
+        let (budget, retry, breaker) = layers(Http::client());
+        row(
+            &format!("per_host, {keys} keys / our unkeyed stack"),
+            kept((budget, retry, breaker.per_host()).layer(service_fn(answer)), request.clone()),
+            kept(layers(Http::client()).layer(service_fn(answer)), request),
+        );
+    }
+}
+
+/// A unary call, with both bodies read to their ends. No peer can send tonic's request again.
+fn grpc() {
+    let message = || Full::new(Bytes::from_static(b"\0\0\0\0\x02\x08\x01"));
+    let server = service_fn(move |request: Request<Body>| async move {
+        black_box(request.into_body().collect().await?);
+        let status = (HeaderName::from_static("grpc-status"), HeaderValue::from_static("0"));
+        let trailers = ready(Some(Ok(HeaderMap::from_iter([status]))));
+        Ok::<_, BoxError>(Response::new(Body::new(message().with_trailers(trailers))))
+    });
+    let head = Request::post("/shop.Orders/Get").header("te", "trailers");
+    let head = head.header("content-type", "application/grpc");
+    let head = head.extension(GrpcMethod::new("shop.Orders", "Get")).body(()).unwrap();
+    let request = move |_| head.clone().map(|()| Body::new(message()));
+    let read = async |response: Response<Body>| Ok::<_, BoxError>(response.collect().await?);
+    row(
+        "a gRPC call / the same with no layers",
+        kept(layers(Grpc::client()).layer(server).and_then(read), request.clone()),
+        kept(server.and_then(read), request),
+    );
+}
+
+fn config() {
+    let inner = service_fn(answer);
+    for (name, text) in [("a config", ""), ("a config with a route", "routes.'/a'.retry = {}")] {
+        let layer = toml::from_str::<Config>(text).unwrap().to_layer(Http::client());
+        for (caller, how) in [(Caller::Keeps, ""), (Caller::Clones, ", cloned")] {
+            row(
+                &format!("8 headers, {name}{how} / presets::client()"),
+                contestant(layer.layer(inner), copies(&eight_headers()), caller, 1),
+                contestant(presets::client().layer(inner), copies(&eight_headers()), caller, 1),
+            );
+        }
+    }
+}

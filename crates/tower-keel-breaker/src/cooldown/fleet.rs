@@ -1,0 +1,304 @@
+//! What a key tells the other processes of a fleet, and takes from them.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tower_keel_core::internal::{
+    fleet::{Figures, Link, Participant, Report, View},
+    random::Random,
+    sync::{AtomicU64, Ordering::Relaxed},
+    time::{Instant, after},
+};
+
+use super::{
+    hold::Hold,
+    pace::{Joint, Reading},
+    share::{Demand, Load, Share},
+    turns::Moment,
+};
+use crate::Rate;
+
+/// One pause comes back from the store with ends that differ by the network's delay.
+const SAME_PAUSE: Duration = Duration::from_millis(100);
+/// Processes that share a given rate meet a few 429s, most of them as they start. So many at a time, and
+/// this share of the attempts, do not show that the rate is too high.
+const STRAY_429S: f64 = 4.0;
+const STRAY_SHARE: f64 = 0.03;
+
+/// The part of a shared key that needs no lock.
+pub(super) struct Shared {
+    link: Link,
+    /// The cost of the calls since the last report.
+    asked: AtomicU64,
+}
+
+/// The part that is behind the key's lock.
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    demand: Demand,
+    published: Counts,
+    /// The fleet's counts when they were last read, and of how many processes they were.
+    last_read: Option<(Counts, f64, Instant)>,
+    /// The end of the pause that a server has asked of this process.
+    own_pause: Option<Instant>,
+    /// The end of the last pause that was begun here or taken from the fleet. Clearing it does not bring
+    /// it back from the store.
+    known_pause: Option<Instant>,
+    /// Whether the others have yet to hear of `own_pause`.
+    has_new_pause: bool,
+    had_waiters: bool,
+    /// The recent 429s, and the attempts up to the last of them.
+    strays: (f64, u64),
+    /// Where between the others' calls this process's go, unless it learns its rank. Taken once it is there.
+    phase: Option<f64>,
+}
+
+/// A cooldown's [`Figures`].
+#[derive(Clone, Copy, Debug, Default)]
+struct Counts {
+    demand: f64,
+    /// The attempts so far, and those of them that were throttled.
+    sent: f64,
+    throttled: f64,
+    /// The fleet's learned rate, and a 1 if there is one. Their sums give the mean.
+    pace: f64,
+    has_pace: f64,
+}
+
+impl From<Figures> for Counts {
+    fn from([demand, sent, throttled, pace, has_pace]: Figures) -> Self {
+        Self { demand, sent, throttled, pace, has_pace }
+    }
+}
+
+impl From<Counts> for Figures {
+    fn from(Counts { demand, sent, throttled, pace, has_pace }: Counts) -> Self {
+        [demand, sent, throttled, pace, has_pace]
+    }
+}
+
+impl Shared {
+    pub(super) fn new(link: Link) -> Self {
+        Self { link, asked: AtomicU64::new(0) }
+    }
+
+    pub(super) fn hurry(&self) {
+        self.link.hurry();
+    }
+}
+
+impl Member {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            demand: Demand::new(now),
+            published: Counts::default(),
+            last_read: None,
+            own_pause: None,
+            known_pause: None,
+            has_new_pause: false,
+            had_waiters: false,
+            strays: (0.0, 0),
+            phase: Some(Random::new(None).share()),
+        }
+    }
+
+    pub(super) fn paused(&mut self, until: Instant) {
+        self.has_new_pause |= self.is_news(until);
+        self.own_pause = self.own_pause.max(Some(until));
+        self.known_pause = self.known_pause.max(self.own_pause);
+    }
+
+    pub(super) fn cleared(&mut self) {
+        self.own_pause = None;
+    }
+
+    /// Whether the next round is too late for what has happened.
+    pub(super) fn is_in_a_hurry(&self, waiters: usize) -> bool {
+        self.has_new_pause || waiters > 0 && !self.had_waiters
+    }
+
+    /// Counts a 429 that came after `sent` attempts, and tells whether it is one of a few.
+    pub(super) fn is_stray(&mut self, sent: u64) -> bool {
+        let (recent, before) = self.strays;
+        let recent = recent.min(STRAY_429S) - STRAY_SHARE * sent.saturating_sub(before) as f64;
+        self.strays = (recent.max(0.0) + 1.0, sent);
+        self.strays.0 <= STRAY_429S
+    }
+
+    fn is_news(&self, pause_ends: Instant) -> bool {
+        self.known_pause.is_none_or(|known| pause_ends > after(known, SAME_PAUSE))
+    }
+
+    /// Unless it `may_begin`, it only goes on with a rate that the fleet has.
+    fn learn(&mut self, joint: &mut Joint, view: &View, may_begin: bool, now: Instant) {
+        let Some(others) = view.others.map(Counts::from) else { return self.last_read = None };
+        if others.has_pace >= 0.5 {
+            joint.adopt(others.pace / others.has_pace, now);
+        }
+        let own = self.published;
+        let (sent, throttled) = (others.sent + own.sent, others.throttled + own.throttled);
+        let all = Counts {
+            demand: self.demand.as_cost(others.demand + own.demand),
+            sent,
+            throttled,
+            ..others
+        };
+        // A process that comes or goes takes all its counts with it.
+        if let Some((before, processes, then)) = self.last_read.replace((all, view.processes, now))
+            && (processes == view.processes && sent >= before.sent && throttled >= before.throttled)
+            && (may_begin || joint.pace().is_some())
+        {
+            let (sent, throttled) = (sent - before.sent, throttled - before.throttled);
+            joint.read(Reading { sent, throttled, time: now - then, demand: all.demand }, now);
+        }
+    }
+}
+
+impl Hold {
+    /// Counts a call, if the key is shared.
+    #[inline]
+    pub(super) fn note_call(self: &Arc<Self>, cost: u64) {
+        if let Some(shared) = &self.shared {
+            shared.asked.fetch_add(cost, Relaxed);
+            self.note_use(shared);
+        }
+    }
+
+    #[inline]
+    fn note_use(self: &Arc<Self>, shared: &Shared) {
+        shared.link.note_use(|| {
+            self.take_in(shared.link.view());
+            Arc::downgrade(self) as Weak<Self>
+        });
+    }
+
+    /// Goes on with the place of `old` in its fleet.
+    pub(super) fn take_over_sharing(self: &Arc<Self>, old: &Self) {
+        let (Some(shared), Some(before)) = (&self.shared, &old.shared) else {
+            return self.step(|turns, Moment { given, now }| {
+                turns.pace.joint = None;
+                given.inspect(|given| given.set_share(Share::WHOLE, now));
+            });
+        };
+        let member = old.step(|turns, _| turns.member.clone());
+        self.step(|turns, _| turns.member = member);
+        if shared.link.take_over(&before.link) {
+            self.note_use(shared);
+        }
+    }
+
+    /// Takes the pause and the share that `view` gives.
+    fn take_in(&self, view: View) {
+        self.reschedule(|turns, Moment { given, now }| {
+            let Some(member) = &mut turns.member else { return };
+            if let Some(ends) = view.pause_ends.filter(|&ends| ends > now && member.is_news(ends)) {
+                member.known_pause = Some(ends);
+                turns.pause.extend(now, ends - now);
+            }
+            let share = member.demand.share(&view);
+            given.inspect(|given| given.set_share(share.with_margin(), now));
+            // Processes that begin together with equal shares would go on sending together.
+            if let (Some(given), Some((_, next))) = (given, turns.queue.first())
+                && let Some(phase) =
+                    member.phase.take_if(|_| view.is_settled && view.processes > 1.0)
+            {
+                given.put_off(
+                    view.rank.map_or(phase, |rank| (rank / view.processes).fract()),
+                    next.cost,
+                );
+            }
+            if self.settings.learns {
+                let share = Some(share.now).filter(|_| view.processes > 1.0);
+                turns.pace.joint.get_or_insert_default().set_share(share, view.others.is_some());
+            }
+        });
+    }
+}
+
+impl Participant for Hold {
+    fn link(&self) -> Option<&Link> {
+        self.shared.as_ref().map(|shared| &shared.link)
+    }
+
+    fn report(&self, _: Instant) -> Option<Report> {
+        let asked = self.shared.as_ref()?.asked.swap(0, Relaxed) as f64;
+        let (sent, throttled) = self.tally.counts();
+        self.step(|turns, Moment { given, now }| {
+            let (waiters, member) = (turns.queue.len(), turns.member.as_mut()?);
+            let backlog = match waiters {
+                0 => given.map_or(0.0, |given| given.debt(now)),
+                _ => turns.queue.total_cost() as f64,
+            };
+            let joint = turns.pace.joint.as_deref();
+            let limit = self.settings.rate.map(Rate::as_per_second).or(joint.and_then(Joint::pace));
+            let next = turns.queue.first().map_or(1, |(_, first)| first.cost) as f64;
+            let pace = joint.and_then(Joint::measured_pace);
+            member.published = Counts {
+                demand: member
+                    .demand
+                    .measure(Load { asked, backlog, next, limit, is_given: given.is_some() }, now),
+                sent: sent as f64,
+                throttled: throttled as f64,
+                pace: pace.unwrap_or_default(),
+                has_pace: pace.is_some().into(),
+            };
+            (member.has_new_pause, member.had_waiters) = (false, waiters > 0);
+            let is_needed = backlog > 0.0 || turns.pause.waiters() > 0;
+            Some(Report {
+                figures: member.published.into(),
+                pause_ends: member.own_pause,
+                is_needed,
+            })
+        })
+    }
+
+    fn hear(&self, view: View) {
+        self.reschedule(|turns, Moment { given, now }| {
+            let may_begin = given.is_none() || turns.pace.is_learning();
+            if let (Some(member), Some(joint)) = (&mut turns.member, &mut turns.pace.joint) {
+                member.learn(joint, &view, may_begin, now);
+            }
+        });
+        self.take_in(view);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn four_429s_are_strays_and_then_three_in_a_hundred_attempts() {
+        for (attempts, is_stray) in [(33, false), (34, true)] {
+            let mut member = Member::new(Instant::now());
+            assert_eq!([(); 5].map(|()| member.is_stray(0)), [true, true, true, true, false]);
+            assert_eq!(member.is_stray(attempts), is_stray);
+        }
+    }
+
+    #[test]
+    fn only_the_first_waiter_and_a_new_pause_cant_wait_for_the_next_round() {
+        let now = Instant::now();
+        let mut member = Member::new(now);
+        assert!(!member.is_in_a_hurry(0) && member.is_in_a_hurry(2));
+        member.had_waiters = true;
+        assert!(!member.is_in_a_hurry(2));
+
+        for (gaps, is_news) in [(10, true), (11, false), (13, true)] {
+            member.has_new_pause = false;
+            member.paused(now + gaps * SAME_PAUSE);
+            assert_eq!(member.is_in_a_hurry(0), is_news, "{gaps}");
+        }
+    }
+
+    #[test]
+    fn a_pause_that_is_cleared_is_neither_published_nor_taken_back_from_the_store() {
+        let until = Instant::now() + Duration::from_secs(60);
+        let mut member = Member::new(Instant::now());
+        member.paused(until);
+        member.cleared();
+        assert!(member.own_pause.is_none() && !member.is_news(until));
+    }
+}

@@ -1,0 +1,101 @@
+//! One process's share of a key's rate, where a fleet shares it. No clock is read here.
+//!
+//! Each process publishes its *demand*: what its callers ask for in a second, and what they are waiting
+//! for. Its share is its part of all the demand.
+
+use std::time::Duration;
+
+use tower_keel_core::internal::{fleet::View, time::Instant};
+
+/// How long a call counts in the demand.
+const MEMORY: Duration = Duration::from_secs(2);
+/// The processes together count as asking for this much more of the rate, so that an idle one has a little.
+const FLOOR: f64 = 0.04;
+/// Several processes do not space their calls evenly, so together they keep to this much of a given rate.
+const MARGIN: f64 = 0.97;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Share {
+    pub(super) now: f64,
+    /// What it could be after the next exchange. A caller is turned away only if even that is too little.
+    pub(super) at_best: f64,
+}
+
+impl Share {
+    pub(super) const WHOLE: Self = Self { now: 1.0, at_best: 1.0 };
+
+    /// Of a given rate.
+    pub(super) fn with_margin(self) -> Self {
+        // The margin grows with the others' part, so a process that is alone loses nothing.
+        let cut = |share: f64| share * (1.0 - (1.0 - MARGIN) * (2.0 * (1.0 - share)).min(1.0));
+        Self { now: cut(self.now), at_best: cut(self.at_best) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Demand {
+    /// The cost that callers have asked for in a second, fading, and as of when.
+    asked: (f64, Instant),
+    /// The last that was published.
+    published: f64,
+    /// The most that it could have been.
+    most: f64,
+    /// The rate that is being shared, if one is known.
+    limit: Option<f64>,
+    unit: f64,
+}
+
+/// What a process has to go by.
+pub(super) struct Load {
+    /// The cost that callers have asked for since the last report.
+    pub(super) asked: f64,
+    /// The cost that waits, or that has been taken ahead of the rate.
+    pub(super) backlog: f64,
+    /// The cost of the next call.
+    pub(super) next: f64,
+    /// The whole fleet's rate, for each second.
+    pub(super) limit: Option<f64>,
+    pub(super) is_given: bool,
+}
+
+impl Demand {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { asked: (0.0, now), published: 0.0, most: f64::INFINITY, limit: None, unit: 1.0 }
+    }
+
+    /// The cost in a second that a `published` demand stands for.
+    pub(super) fn as_cost(&self, published: f64) -> f64 {
+        published * self.unit
+    }
+
+    /// Gives what to publish.
+    pub(super) fn measure(&mut self, load: Load, now: Instant) -> f64 {
+        let (rate, then) = self.asked;
+        let rate = rate * (-(now - then).div_duration_f64(MEMORY)).exp()
+            + load.asked / MEMORY.as_secs_f64();
+        // With no cap, the process with the longest queue would crowd out the others.
+        let cap = load.limit.map_or(f64::INFINITY, |limit| limit.max(load.next));
+        let published = rate.min(cap) + load.backlog.min(cap);
+        // In parts of a given rate, so that processes whose rates differ, as in a rollout, still compare.
+        let unit = load.limit.filter(|_| load.is_given).unwrap_or(1.0);
+        *self = Self { asked: (rate, now), published, most: 2.0 * cap, limit: load.limit, unit };
+        published / unit
+    }
+
+    pub(super) fn share(&self, view: &View) -> Share {
+        let even = view.processes.recip();
+        let Some([others, ..]) = view.others else {
+            return Share { now: even, at_best: if view.is_settled { even } else { 1.0 } };
+        };
+        let others = self.as_cost(others);
+        let floor = FLOOR * self.limit.unwrap_or(1.0);
+        let part = |own: f64| match own.is_finite() && view.processes > 1.0 {
+            true => (own + floor * even) / (own + others + floor),
+            false => 1.0,
+        };
+        match view.is_settled {
+            true => Share { now: part(self.published), at_best: part(self.most) },
+            false => Share { now: part(self.published).min(even), at_best: 1.0 },
+        }
+    }
+}

@@ -1,0 +1,92 @@
+use std::{fmt, sync::Arc};
+
+use http::{HeaderName, HeaderValue};
+use tower_keel_core::ConfigError;
+use tower_layer::Layer;
+
+use super::{Endpoint, target::Target};
+
+/// Sends requests to one base URL, with headers of its own. It goes around each member of a `Failover`.
+///
+/// The request's path goes below that of the base URL, and its scheme and host are ignored.
+///
+/// **The request's usual credentials are removed**, since they may be another member's: its user name,
+/// `Authorization`, `Cookie`, the LLM vendors' headers, parameters such as `key` and `access_token`, and
+/// any header value that is [marked sensitive](HeaderValue::set_sensitive).
+/// Replicas of one service, which share them, need
+/// [`forward_credentials`](Self::forward_credentials).
+///
+/// ```
+/// use tower_keel::http::EndpointLayer;
+///
+/// # let key = "secret";
+/// // `/chat/completions` goes to `https://api.openai.com/v1/chat/completions`.
+/// let openai = EndpointLayer::new("https://api.openai.com/v1")?.bearer(key)?;
+/// let azure = EndpointLayer::new("https://mine.openai.azure.com/openai/v1")?.header("api-key", key)?;
+/// # Ok::<(), tower_keel::ConfigError>(())
+/// ```
+///
+/// It takes `http::Request`, and reqwest's with that feature. The error type becomes `BoxError`.
+#[derive(Clone)]
+#[must_use]
+pub struct EndpointLayer(Arc<Target>);
+
+impl EndpointLayer {
+    /// Sends requests below `base_url`. Its query, if it has one, is added to theirs.
+    ///
+    /// # Errors
+    ///
+    /// Unless it is an `http` or `https` URL with no user name. The error does not repeat the URL.
+    pub fn new(base_url: &str) -> Result<Self, ConfigError> {
+        Target::parse(base_url.trim()).map(|target| Self(Arc::new(target)))
+    }
+
+    /// Sets a header on each request, in place of any that it has. Space around the `value` is dropped.
+    ///
+    /// # Errors
+    ///
+    /// If the name or the value has a character that a header can't. The error repeats neither.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
+        let name = HeaderName::try_from(name.trim()).map_err(|_| {
+            ConfigError::secret("header", "a name such as `x-api-key`, and then its value")
+        })?;
+        let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
+            ConfigError::secret("header", "free of line breaks and control characters")
+        })?;
+        value.set_sensitive(true);
+        let headers = &mut Arc::make_mut(&mut self.0).headers;
+        headers.retain(|(known, _)| *known != name);
+        headers.push((name, value));
+        Ok(self)
+    }
+
+    /// Sets `Authorization: Bearer` and `token` on each request.
+    ///
+    /// # Errors
+    ///
+    /// If the token is empty, or has a character that a header can't.
+    pub fn bearer(self, token: &str) -> Result<Self, ConfigError> {
+        ConfigError::unless(!token.trim().is_empty(), "bearer", "", "a token")?;
+        self.header("authorization", &format!("Bearer {}", token.trim()))
+    }
+
+    /// Leaves the request's own credentials on it.
+    pub fn forward_credentials(mut self) -> Self {
+        Arc::make_mut(&mut self.0).forwards_credentials = true;
+        self
+    }
+}
+
+impl<S> Layer<S> for EndpointLayer {
+    type Service = Endpoint<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Endpoint { inner, target: Arc::clone(&self.0) }
+    }
+}
+
+impl fmt::Debug for EndpointLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EndpointLayer").field(&self.0).finish()
+    }
+}

@@ -1,0 +1,44 @@
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use tower_keel_core::BoxError;
+use tower_service::Service;
+
+use super::{
+    ResponseFuture,
+    target::{Readdress, Target},
+};
+use crate::message::HttpResponse;
+
+/// The service that an [`EndpointLayer`](crate::EndpointLayer) makes.
+#[derive(Clone, Debug)]
+pub struct Endpoint<S> {
+    pub(super) inner: S,
+    pub(super) target: Arc<Target>,
+}
+
+impl<S> Endpoint<S> {
+    tower_keel_core::inner_accessors!(S);
+}
+
+impl<S, Req: Readdress> Service<Req> for Endpoint<S>
+where
+    S: Service<Req, Response: HttpResponse, Error: Into<BoxError>>,
+{
+    type Response = S::Response;
+    type Error = BoxError;
+    type Future = ResponseFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        match request.readdress(&self.target) {
+            Ok(extensions) => ResponseFuture { inner: Some(self.inner.call(request)), extensions },
+            Err(_) => ResponseFuture { inner: None, extensions: Default::default() },
+        }
+    }
+}

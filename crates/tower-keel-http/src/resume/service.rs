@@ -1,0 +1,83 @@
+use std::task::{Context, Poll};
+
+use http::{HeaderValue, Method, Response, header::ACCEPT_ENCODING};
+use http_body::Body;
+use tower_keel_core::{
+    BoxError,
+    internal::scope::Caller,
+    protocol::{CallLimits, Classify, Replay},
+};
+use tower_keel_retry::Resumption;
+use tower_service::Service;
+
+use super::{ResponseFuture, ResumedBody, download::Asker};
+use crate::{Http, ResumeLayer, buffer::Bufferable, message::HttpRequest};
+
+/// The service that a [`ResumeLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Resume<S, P = Http> {
+    pub(super) inner: S,
+    pub(super) layer: ResumeLayer<P>,
+}
+
+impl<S, P> Resume<S, P> {
+    tower_keel_core::inner_accessors!(S);
+}
+
+/// A response that can be given a [`ResumedBody`].
+#[diagnostic::on_unimplemented(
+    message = "`ResumeLayer` does not know the response type `{Self}`",
+    note = "it knows `http::Response` with a `Send` body, and `reqwest::Response` with the `reqwest` feature"
+)]
+pub trait Resumable:
+    Bufferable<Body: Body<Data: Send, Error: Into<BoxError>> + Send> + Send + 'static
+{
+    type Resumed;
+
+    /// Of its URL, after any redirects.
+    fn path(&self) -> Option<String> {
+        None
+    }
+
+    fn resumed(response: Response<ResumedBody>) -> Self::Resumed;
+}
+
+impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static> Resumable for Response<B> {
+    type Resumed = Response<ResumedBody>;
+
+    fn resumed(response: Self::Resumed) -> Self::Resumed {
+        response
+    }
+}
+
+impl<S, P, Req, Res> Service<Req> for Resume<S, P>
+where
+    S: Service<Req, Response = Res, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
+    P: Replay<Req, Res, Saved: Send + 'static> + Classify<Res, BoxError> + Clone + Send + 'static,
+    Req: HttpRequest + Send + 'static,
+    Res: Resumable,
+{
+    type Response = Res::Resumed;
+    type Error = BoxError;
+    type Future = ResponseFuture<S, P, Req, P::Saved, S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let ResumeLayer { ref protocol, ref policy, max_silence } = self.layer;
+        let mut saved = None;
+        if request.method() == Method::GET {
+            if let Ok(entry) = request.headers_mut().try_entry(ACCEPT_ENCODING) {
+                let _ = entry.or_try_insert(HeaderValue::from_static("identity"));
+            }
+            saved = protocol.save(&mut request, &mut CallLimits::new(u32::MAX));
+        }
+        let resumption = Resumption::new(policy.clone());
+        let first = Caller::Layer.call(|| self.inner.call(request));
+        let asker =
+            Asker { service: self.inner.clone(), protocol: protocol.clone(), saved, max_silence };
+        ResponseFuture::new(first, asker, resumption)
+    }
+}

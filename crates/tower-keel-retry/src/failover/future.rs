@@ -1,0 +1,46 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use pin_project_lite::pin_project;
+use tower_keel_core::protocol::{Classify, Reject, Replay};
+use tower_service::Service;
+
+use super::pass::Pass;
+
+pin_project! {
+    /// The future of [`Failover`](crate::Failover).
+    pub struct ResponseFuture<S, P, Req, Saved, F, Out> {
+        #[pin]
+        sent: Option<F>,
+        pass: Pass<S, P, Req, Saved, Out>,
+    }
+}
+
+impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
+    pub(super) fn new(pass: Pass<S, P, Req, Saved, Out>) -> Self {
+        Self { sent: None, pass }
+    }
+}
+
+impl<S, P, Req, Saved, F, Res, Err> Future for ResponseFuture<S, P, Req, Saved, F, Result<Res, Err>>
+where
+    S: Service<Req, Response = Res, Error = Err, Future = F> + Clone,
+    F: Future<Output = Result<Res, Err>>,
+    P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err> + Reject<Res, Err>,
+{
+    type Output = Result<Res, P::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        this.pass.poll(this.sent, cx)
+    }
+}
+
+impl<S, P, Req, Saved, F, Out> fmt::Debug for ResponseFuture<S, P, Req, Saved, F, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

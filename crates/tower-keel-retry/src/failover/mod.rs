@@ -1,0 +1,12 @@
+//! What a [`Failover`](crate::Failover) makes.
+
+pub(crate) mod member;
+pub(crate) mod service;
+
+mod future;
+mod pass;
+mod roster;
+mod setbacks;
+mod standby;
+
+pub use future::ResponseFuture;

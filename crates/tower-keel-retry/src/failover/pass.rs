@@ -1,0 +1,340 @@
+//! One call's pass through the members: choose one, send, and then skip it, move on or finish.
+
+use std::{
+    ops::ControlFlow::{self, Break, Continue},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tower_keel_core::{
+    RejectReason, Rejected, StopReason, Summary, Verdict, VerdictKind,
+    internal::{
+        budget::Pace,
+        route::Route,
+        scope::{self, Notice, Queueing, Returned, Role},
+        telemetry::Event,
+        time::{Instant, after},
+    },
+    protocol::{CallLimits, Classify, Reject, Repeatable, Replay},
+};
+use tower_service::Service;
+
+use super::{
+    roster::{Order, Roster},
+    setbacks::{Outlook, Refusal, Setbacks, is_free_move},
+    standby::{Readied, Standby, poll_ready_now},
+};
+use crate::{
+    attempt::{Attempt, Judged, Sender},
+    decision::check_repeat,
+};
+
+pub(super) struct Pass<S, P, Req, Saved, Out> {
+    roster: Arc<Roster<S>>,
+    order: Order,
+    stage: Stage<S, Req>,
+    sender: Sender<P, Saved>,
+    attempt: Attempt,
+    /// The request allows no retry, so only a member that could not be reached is moved on from.
+    is_sent_once: bool,
+    moves: u32,
+    // Boxed, since most calls are answered by the first member.
+    trouble: Option<Box<(Setbacks<Out>, Standby<S>)>>,
+}
+
+enum Stage<S, Req> {
+    Choosing(Option<Req>),
+    Sent { seat: usize, service: S },
+}
+
+impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
+    pub(super) fn new(
+        roster: Arc<Roster<S>>,
+        request: Req,
+        sender: Sender<P, Saved>,
+        limits: &CallLimits,
+    ) -> Self {
+        Self {
+            roster,
+            order: Order::default(),
+            stage: Stage::Choosing(Some(request)),
+            sender,
+            attempt: Attempt::first(limits),
+            is_sent_once: limits.max_attempts() == 1,
+            moves: 0,
+            trouble: None,
+        }
+    }
+}
+
+impl<S, P, Req, Saved, Res, Err> Pass<S, P, Req, Saved, Result<Res, Err>>
+where
+    S: Service<Req, Response = Res, Error = Err> + Clone,
+    P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err> + Reject<Res, Err>,
+{
+    pub(super) fn poll(
+        &mut self,
+        mut sent: Pin<&mut Option<S::Future>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Res, P::Error>> {
+        if let Poll::Ready(result) = self.poll_members(sent.as_mut(), cx) {
+            return Poll::Ready(result);
+        }
+        let timeout = ready!(self.sender.poll_timeout(cx));
+        // Dropped in scope, so that a breaker knows it for a timeout.
+        self.sender.enter(&mut self.attempt, || sent.set(None));
+        Poll::Ready(self.finish(None, timeout, StopReason::Deadline))
+    }
+
+    fn poll_members(
+        &mut self,
+        mut sent: Pin<&mut Option<S::Future>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Res, P::Error>> {
+        loop {
+            let Stage::Sent { seat, ref mut service } = self.stage else {
+                match ready!(self.poll_next(cx)) {
+                    Some((seat, Ok(service))) => sent.set(Some(self.send(seat, service))),
+                    Some((seat, Err(error))) => self.skip_failed(seat, error),
+                    None => return Poll::Ready(self.give_up(StopReason::Exhausted)),
+                }
+                continue;
+            };
+            let Poll::Ready(outcome) =
+                self.sender.poll(&mut self.attempt, sent.as_mut(), service, cx)
+            else {
+                self.count_move(seat);
+                if let Some((setbacks, Standby { is_used: true, .. })) = self.trouble.as_deref_mut()
+                {
+                    setbacks.failure = None;
+                }
+                return Poll::Pending;
+            };
+            let verdict = self.sender.classify(&outcome);
+            let judged = self.sender.judge(&mut self.attempt, outcome, verdict);
+            let next = match judged.verdict.refusal() {
+                Some(reason) => self.skip_rejecting(seat, judged, reason),
+                None => self.conclude(seat, judged),
+            };
+            match next {
+                Continue(request) => self.stage = Stage::Choosing(Some(request)),
+                Break(result) => return Poll::Ready(result),
+            }
+        }
+    }
+
+    /// The next member that is ready, or else one that was skipped and is worth a wait.
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Readied<S, Err>>> {
+        let is_hedged = self.sender.above().is(Role::Hedge);
+        while let Some(at) =
+            self.order.next(&self.roster, |seat| is_hedged && scope::is_taken(&seat.name))
+        {
+            let seat = &self.roster.seats[at];
+            if let Some(until) = seat.end_of_rest() {
+                seat.source.emit(Event::Skipped { why: RejectReason::Cooldown.as_str() });
+                self.setbacks().add(Outlook::rejects_until(until));
+                self.setbacks().add_refusal(until, Refusal::Resting);
+                continue;
+            }
+            let mut service = seat.service.clone();
+            if let Poll::Ready(ready) = poll_ready_now(&mut service, cx) {
+                // A request that a cooldown has rejected is gone.
+                let may_skip = self.sender.repeatable() != Repeatable::No;
+                self.attempt.queue_at(if may_skip { Queueing::Nowhere } else { Queueing::Back });
+                return Poll::Ready(Some((at, ready.map(|()| service))));
+            }
+            seat.source.emit(Event::Skipped { why: "not ready" });
+            let ((setbacks, standby), now) = (self.trouble(), Instant::now());
+            setbacks.add(Outlook::hopeful(now, now));
+            standby.add_unready(at);
+        }
+        let keeps_place = self.sender.above().queueing() == Queueing::Front;
+        self.attempt.queue_at(if keeps_place { Queueing::Front } else { Queueing::Back });
+        // The call would have waited for such a member for nothing, had there been no other.
+        self.attempt.refund();
+        let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
+        setbacks.failed.inspect(|&failed| standby.keep_ahead_of(failed, &self.roster));
+        let next = standby.poll(&self.roster, cx);
+        if next.is_pending() {
+            setbacks.failure = None;
+        }
+        next
+    }
+
+    fn send(&mut self, seat: usize, mut service: S) -> S::Future {
+        let Stage::Choosing(request) = &mut self.stage else { unreachable!("one is out already") };
+        let request = request.take().expect("polled after completion");
+        let future = self.sender.send(&self.attempt, &mut service, request);
+        self.stage = Stage::Sent { seat, service };
+        future
+    }
+
+    /// Passes over a member whose `poll_ready` has failed. Any rejection says more than that.
+    #[cold]
+    fn skip_failed(&mut self, seat: usize, error: Err) {
+        self.roster.seats[seat].source.emit(Event::Skipped { why: "not ready" });
+        let failed = Judged { outcome: Err(error), verdict: Verdict::local(), notice: None };
+        self.setbacks().add_refusal(after(Instant::now(), Duration::MAX), Refusal::Given(failed));
+    }
+
+    #[cold]
+    fn skip_rejecting(
+        &mut self,
+        seat: usize,
+        rejection: Judged<Result<Res, Err>>,
+        reason: RejectReason,
+    ) -> ControlFlow<Result<Res, P::Error>, Req> {
+        self.roster.seats[seat].source.emit(Event::Skipped { why: reason.as_str() });
+        let ((setbacks, standby), now) = (self.trouble(), Instant::now());
+        if let Some(turn) = rejection.notice.and_then(|notice| notice.turn) {
+            setbacks.add(Outlook::hopeful(turn.at, now));
+            standby.add_cooling(seat, turn.at);
+        }
+        let ends = after(now, rejection.verdict.refused_for());
+        setbacks.add(match rejection.verdict.ends_call() {
+            Some(_) => Outlook::rejects_until(ends),
+            None => Outlook::hopeful(now, now),
+        });
+        setbacks.add_refusal(ends, Refusal::Given(Judged { notice: None, ..rejection }));
+        match self.sender.replay_in_place(&mut self.attempt) {
+            Some(request) => Continue(request),
+            None => Break(self.give_up(StopReason::NotReplayable)),
+        }
+    }
+
+    /// Ends an attempt that `seat` took. Moves on with a new request, or else finishes the call.
+    fn conclude(
+        &mut self,
+        seat: usize,
+        mut judged: Judged<Result<Res, Err>>,
+    ) -> ControlFlow<Result<Res, P::Error>, Req> {
+        self.count_move(seat);
+        let verdict = judged.verdict;
+        self.attempt.settle(&verdict);
+        // A cooldown of the member's own has told us if it rests, which it may do for one model only.
+        if let Some(rest) = verdict.rest()
+            && judged.notice.is_none_or(|notice| notice.reason != RejectReason::Cooldown)
+        {
+            let until = after(Instant::now(), rest);
+            self.roster.seats[seat].rest(until);
+            judged.notice = Some(Notice::new(until, RejectReason::Cooldown));
+        }
+        let elsewhere = verdict.with_other_backends();
+        let may_move = match elsewhere.ends_call() {
+            Some(reason) => Err(reason),
+            None => check_repeat(&elsewhere, self.sender.repeatable()),
+        };
+        if let Err(reason) = may_move {
+            // No other member makes this worth a retry, but if there is one, this member's circuit
+            // must not stop it.
+            self.trouble = None;
+            if elsewhere.ends_call().is_none() && self.roster.seats.len() > 1 {
+                self.setbacks().add(Outlook::rejects_until(Instant::now()));
+            }
+            return Break(self.finish(Some(seat), judged, reason));
+        }
+        self.setbacks().add_failure(seat, judged, Instant::now());
+        match self.arrange_move(seat, &verdict) {
+            Ok(request) => Continue(request),
+            Err(reason) => Break(self.give_up(reason)),
+        }
+    }
+
+    #[cold]
+    fn arrange_move(&mut self, from: usize, verdict: &Verdict) -> Result<Req, StopReason> {
+        let (_limits, now, roster) =
+            (self.sender.impose_limits(), Instant::now(), Arc::clone(&self.roster));
+        let has_more = !self.order.is_over(&roster);
+        let stop = if self.is_sent_once && verdict.kind() != VerdictKind::Unsent {
+            Some(StopReason::Exhausted)
+        } else if scope::deadline().is_some_and(|deadline| now >= deadline) {
+            Some(StopReason::Deadline)
+        } else {
+            let is_paid = !has_more
+                || is_free_move(verdict)
+                || self.sender.pay(&mut self.attempt, Pace::Client);
+            (!is_paid).then_some(StopReason::BudgetSpent)
+        };
+        let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
+        standby.keep_ahead_of((from, *verdict), &roster);
+        if stop.is_some() && has_more {
+            setbacks.add(Outlook::hopeful(now, now));
+            setbacks.stop = stop;
+            self.order.end(&roster);
+        }
+        match stop {
+            // A wait for a member that was skipped costs nothing.
+            None | Some(StopReason::BudgetSpent) if !standby.is_empty() => {}
+            None if has_more => {}
+            stop => return Err(stop.unwrap_or(StopReason::Exhausted)),
+        }
+        let request =
+            self.sender.replay(self.attempt.next(false)).ok_or(StopReason::NotReplayable)?;
+        self.attempt.advance();
+        Ok(request)
+    }
+
+    /// A move counts once the next member, `to`, has not rejected it.
+    fn count_move(&mut self, to: usize) {
+        if self.moves + 1 < self.attempt.number()
+            && let Some((Setbacks { failed: Some((from, verdict)), .. }, _)) =
+                self.trouble.as_deref()
+        {
+            self.moves += 1;
+            let seats = &self.roster.seats;
+            seats[*from].source.emit(Event::Moved { verdict, to: &seats[to].source });
+            if !is_free_move(verdict) {
+                self.sender.report(verdict, Returned::Maybe);
+            }
+        }
+    }
+
+    /// Returns the last real failure, or else the rejection that ends soonest.
+    #[cold]
+    fn give_up(&mut self, reason: StopReason) -> Result<Res, P::Error> {
+        self.attempt.refund();
+        let setbacks = self.setbacks();
+        let (seat, reason) =
+            (setbacks.failed.map(|(seat, _)| seat), setbacks.stop.unwrap_or(reason));
+        match (setbacks.failure.take(), setbacks.refusal.take()) {
+            (Some(failure), _) => self.finish(seat, failure, reason),
+            (None, Some((_, Refusal::Given(refusal)))) => {
+                let reason = refusal.verdict.refusal().map_or(StopReason::NotReady, Into::into);
+                self.finish(None, refusal, reason)
+            }
+            (None, resting) => {
+                let wait =
+                    resting.map(|(until, _)| until.saturating_duration_since(Instant::now()));
+                let rejected = Rejected::new(RejectReason::Cooldown, wait.unwrap_or_default());
+                self.sender.protocol().reject(rejected)
+            }
+        }
+    }
+
+    fn finish(
+        &mut self,
+        seat: Option<usize>,
+        mut last: Judged<Result<Res, Err>>,
+        reason: StopReason,
+    ) -> Result<Res, P::Error> {
+        self.stage = Stage::Choosing(None);
+        self.sender.report(&last.verdict, Returned::Surely);
+        let seat = seat.map(|seat| &self.roster.seats[seat]);
+        seat.inspect(|seat| seat.source.emit(Event::Answered { moves: self.moves }));
+        let route = Route { member: seat.map(|seat| seat.name), moves: self.moves };
+        let setbacks = self.trouble.take().map(|trouble| trouble.0).unwrap_or_default();
+        last.notice = Some(setbacks.notice(last.notice, route, Instant::now()));
+        let summary = Summary::new(1, Duration::ZERO, reason).with_route(route);
+        self.sender.deliver(last, summary).map_err(|error| self.sender.protocol().pass_error(error))
+    }
+
+    fn trouble(&mut self) -> &mut (Setbacks<Result<Res, Err>>, Standby<S>) {
+        self.trouble.get_or_insert_default()
+    }
+
+    fn setbacks(&mut self) -> &mut Setbacks<Result<Res, Err>> {
+        &mut self.trouble().0
+    }
+}

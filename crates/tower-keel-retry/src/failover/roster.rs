@@ -1,0 +1,143 @@
+//! The members, and the order in which a call comes to them.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use tower_keel_core::{
+    ConfigError,
+    internal::{
+        key::KeyKind,
+        route::MemberName,
+        sync::ArcSwap,
+        telemetry::{Naming, Source},
+        time::Instant,
+    },
+};
+
+use crate::Member;
+
+/// Never changed: a call keeps the one that it began with.
+pub(super) struct Roster<S> {
+    /// By priority.
+    pub(super) seats: Vec<Seat<S>>,
+    groups: Vec<Group>,
+}
+
+pub(super) struct Seat<S> {
+    pub(super) name: MemberName,
+    pub(super) priority: u32,
+    pub(super) service: S,
+    pub(super) source: Source,
+    /// When it may be asked again after its quota was spent.
+    rests_until: Arc<ArcSwap<Option<Instant>>>,
+}
+
+/// The members of one priority.
+struct Group {
+    seats: Range<usize>,
+    /// The calls that have come to it.
+    calls: AtomicUsize,
+}
+
+impl<S> Roster<S> {
+    /// A member that is in the roster `before` keeps its state.
+    pub(super) fn new(
+        mut members: Vec<Member<S>>,
+        naming: &Naming,
+        before: Option<&Self>,
+    ) -> Result<Self, ConfigError> {
+        ConfigError::unless(!members.is_empty(), "members", &members, "at least one member")?;
+        members.sort_by_key(|member| member.priority);
+        let old_seats = before.into_iter().flat_map(|roster| &roster.seats);
+        let rests: HashMap<_, _> = old_seats.map(|seat| (seat.name, &seat.rests_until)).collect();
+        let (mut seats, mut names) = (Vec::new(), HashSet::new());
+        for Member { name, priority, service } in members {
+            let (source, name) =
+                (naming.keyed_source(&name, KeyKind::Member), MemberName::new(&name)?);
+            ConfigError::unless(names.insert(name), "name", name, "that of only one member")?;
+            let rests_until = rests.get(&name).copied().cloned().unwrap_or_default();
+            seats.push(Seat { name, priority, service, source, rests_until });
+        }
+
+        // Starting the rotation anew would favour the first member where they are replaced often.
+        let calls_before = |group| Some(before?.groups.get::<usize>(group)?.calls.load(Relaxed));
+        let mut groups: Vec<Group> = Vec::new();
+        for equals in seats.chunk_by(|a, b| a.priority == b.priority) {
+            let start = groups.last().map_or(0, |group| group.seats.end);
+            let calls = calls_before(groups.len()).unwrap_or(0).into();
+            groups.push(Group { seats: start..start + equals.len(), calls });
+        }
+        Ok(Self { seats, groups })
+    }
+}
+
+impl<S> Seat<S> {
+    pub(super) fn rest(&self, until: Instant) {
+        self.rests_until.store(Arc::new(Some(until)));
+    }
+
+    pub(super) fn end_of_rest(&self) -> Option<Instant> {
+        self.rests_until.load().filter(|&until| until > Instant::now())
+    }
+}
+
+/// One call's way through the seats: group by group, and each seat once.
+#[derive(Default)]
+pub(super) struct Order {
+    given: usize,
+    next_group: usize,
+    /// How often the rotation of the present group had gone round.
+    round: usize,
+    /// The seat that the rotation gave, until another is needed.
+    first: Option<usize>,
+    others: Vec<usize>,
+    taken: VecDeque<usize>,
+}
+
+impl Order {
+    pub(super) fn is_over<S>(&self, roster: &Roster<S>) -> bool {
+        self.given == roster.seats.len()
+    }
+
+    pub(super) fn end<S>(&mut self, roster: &Roster<S>) {
+        *self =
+            Self { given: roster.seats.len(), next_group: roster.groups.len(), ..Self::default() };
+    }
+
+    /// A seat that `is_taken` comes after all the others.
+    pub(super) fn next<S>(
+        &mut self,
+        roster: &Roster<S>,
+        is_taken: impl Fn(&Seat<S>) -> bool,
+    ) -> Option<usize> {
+        let seat = loop {
+            match self.pick(roster) {
+                Some(seat) if is_taken(&roster.seats[seat]) => self.taken.push_back(seat),
+                seat => break seat.or_else(|| self.taken.pop_front())?,
+            }
+        };
+        self.given += 1;
+        Some(seat)
+    }
+
+    fn pick<S>(&mut self, roster: &Roster<S>) -> Option<usize> {
+        if let Some(first) = self.first.take() {
+            let seats = roster.groups[self.next_group - 1].seats.clone();
+            self.others.extend(seats.filter(|&seat| seat != first));
+        }
+        if !self.others.is_empty() {
+            // Always taking the next in line would double the load on a dead member's neighbour.
+            return Some(self.others.swap_remove(self.round % self.others.len()));
+        }
+        let Group { seats, calls } = roster.groups.get(self.next_group)?;
+        let call = calls.fetch_add(1, Relaxed);
+        (self.next_group, self.round) = (self.next_group + 1, call / seats.len());
+        Some(*self.first.insert(seats.start + call % seats.len()))
+    }
+}

@@ -1,0 +1,169 @@
+use std::{
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use tower_keel_core::{
+    ConfigError,
+    internal::{
+        scope::{Caller, Role},
+        sync::ArcSwap,
+        telemetry::Naming,
+    },
+    protocol::{CallLimits, Classify, Reject, Replay},
+};
+use tower_service::Service;
+
+use super::{ResponseFuture, pass::Pass, roster::Roster};
+use crate::{Member, attempt::Sender};
+
+/// Sends a call to one of several backends, and to another if that one fails.
+///
+/// It makes one *pass*: members in order of [priority](Member::priority), equals in rotation, each at
+/// most once and with no backoff. Stack a retry above it for further passes, and give each member its own
+/// breaker and cooldown. The presets' `failover` does both.
+///
+/// - A member that is open, cooling down or not ready is *skipped*. If no other answers, the call
+///   waits for the first that is ready or whose cooldown lets it wait, unless that is a fallback of one
+///   that failed. If all reject it, it gets the rejection that ends soonest.
+/// - A call *moves* on if a retry would be safe. It also does after a
+///   [spent quota](crate::Verdict::quota_spent), and after a [broken](crate::Verdict::broken) attempt if
+///   the request is idempotent. A move is paid from the retry budget, unless the server did not process
+///   the attempt. When no member is left, the caller gets the last real outcome.
+///
+/// ```
+/// use std::io;
+/// use tower::{ServiceExt, service_fn, util::BoxCloneSyncService as Boxed};
+/// use tower_keel::{AnyError, Failover, Member};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// let live = service_fn(async |()| Err(io::Error::other("down")));
+/// let canned = service_fn(async |()| Ok("no offers today"));
+///
+/// let offers = Failover::new(AnyError, [
+///     Member::new("live", Boxed::new(live)),
+///     Member::new("canned", Boxed::new(canned)).priority(1),
+/// ])?;
+/// assert_eq!(offers.oneshot(()).await?, "no offers today");
+/// # Ok(()) }
+/// ```
+///
+/// It is always ready, since the member is chosen with the request. Each call goes to a clone of the
+/// member's service. Clones of a `Failover` share its members. Members of different types need a box, such
+/// as tower-keel's `BoxClient`.
+pub struct Failover<S, P> {
+    shared: Arc<Shared<S>>,
+    protocol: P,
+}
+
+struct Shared<S> {
+    roster: ArcSwap<Roster<S>>,
+    naming: Naming,
+}
+
+impl<S, P> Failover<S, P> {
+    /// A failover over `members`, whose outcomes `protocol` judges.
+    ///
+    /// # Errors
+    ///
+    /// If there are no members, two have the same name, or a name is empty or over 63 bytes.
+    pub fn new(
+        protocol: P,
+        members: impl IntoIterator<Item = Member<S>>,
+    ) -> Result<Self, ConfigError> {
+        Self::named("default", protocol, members)
+    }
+
+    /// The same, with a `name` for logs and metrics in place of `default`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new).
+    pub fn named(
+        name: &str,
+        protocol: P,
+        members: impl IntoIterator<Item = Member<S>>,
+    ) -> Result<Self, ConfigError> {
+        let mut naming = Naming::default();
+        naming.set_name(name);
+        let roster =
+            ArcSwap::from_pointee(Roster::new(members.into_iter().collect(), &naming, None)?);
+        Ok(Self { shared: Arc::new(Shared { roster, naming }), protocol })
+    }
+
+    /// Makes these the members, for all clones. Calls under way finish with those that they had.
+    ///
+    /// A member's circuit and pause are in its service, so pass a clone of each that stays.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new). The members then stay as they were.
+    pub fn replace(&self, members: impl IntoIterator<Item = Member<S>>) -> Result<(), ConfigError> {
+        let Shared { roster, naming } = &*self.shared;
+        let members = members.into_iter().collect();
+        roster.store(Arc::new(Roster::new(members, naming, Some(&roster.load()))?));
+        Ok(())
+    }
+
+    /// A clone that judges by `protocol`.
+    #[doc(hidden)]
+    pub fn share(&self, protocol: P) -> Self {
+        Self { shared: Arc::clone(&self.shared), protocol }
+    }
+
+    /// The present members, by priority. Their services are clones, which share their state.
+    pub fn members(&self) -> Vec<Member<S>>
+    where
+        S: Clone,
+    {
+        let roster = self.shared.roster.load();
+        let members = roster.seats.iter().map(|seat| {
+            Member::new(seat.name.as_str(), seat.service.clone()).priority(seat.priority)
+        });
+        members.collect()
+    }
+}
+
+impl<S, P, Req> Service<Req> for Failover<S, P>
+where
+    S: Service<Req> + Clone,
+    P: Replay<Req, S::Response>
+        + Classify<S::Response, S::Error>
+        + Reject<S::Response, S::Error>
+        + Clone,
+{
+    type Response = S::Response;
+    type Error = P::Error;
+    type Future = ResponseFuture<S, P, Req, P::Saved, S::Future, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        // The members are the limit, unless the request has one of its own.
+        let mut limits = CallLimits::new(u32::MAX);
+        limits.own.has_members = true;
+        let (caller, protocol) = (Caller::current(), self.protocol.clone());
+        let sender = Sender::save(Role::Failover, caller, protocol, &mut request, &mut limits);
+        ResponseFuture::new(Pass::new(self.shared.roster.load_full(), request, sender, &limits))
+    }
+}
+
+impl<S, P: Clone> Clone for Failover<S, P> {
+    fn clone(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), protocol: self.protocol.clone() }
+    }
+}
+
+impl<S, P: fmt::Debug> fmt::Debug for Failover<S, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.shared.roster.load().seats.iter().map(|seat| seat.name).collect();
+        f.debug_struct("Failover")
+            .field("members", &names)
+            .field("protocol", &self.protocol)
+            .finish()
+    }
+}

@@ -1,0 +1,118 @@
+//! Further attempts after a call has returned, to carry on a response that was cut.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use tower_keel_core::{
+    StopReason, Verdict,
+    internal::{
+        budget::{Account, Dated, Withdrawal},
+        scope::{Caller, Returned, Role, SenderScope, Signals},
+        telemetry::Event,
+        time::Instant,
+    },
+    protocol::Repeatable,
+};
+
+use crate::{
+    RetryPolicy,
+    decision::{self, Plan, Situation},
+    hooks::{News, PlannedRetry},
+};
+
+/// A policy's backoff and a stack's budgets, for one response.
+#[derive(Debug)]
+pub struct Resumption {
+    policy: RetryPolicy,
+    scope: SenderScope,
+    signals: Signals,
+    /// Noted at the head, since the layers above are gone when the body is read.
+    funds: Vec<(Arc<dyn Account>, Option<Dated>)>,
+    /// These three are since the last progress.
+    failures: u32,
+    last: Option<Plan>,
+    paid: Vec<Withdrawal>,
+    has_progressed: bool,
+}
+
+impl Resumption {
+    /// For a call that is being made now.
+    pub fn new(policy: RetryPolicy) -> Self {
+        Self {
+            policy,
+            // Like a hedge, it shares the budgets of a retry above or beneath it.
+            scope: SenderScope::new(Role::Hedge, Caller::current()),
+            signals: Signals { attempt: 1, ..Signals::default() },
+            funds: Vec::new(),
+            failures: 0,
+            last: None,
+            paid: Vec::new(),
+            has_progressed: false,
+        }
+    }
+
+    /// Polls a request's future in view of the layers beneath.
+    pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
+        self.scope.enter(&mut self.signals, beneath)
+    }
+
+    /// The first request has ended with `verdict`, and its outcome goes to the layers above.
+    pub fn pass_up(&mut self, verdict: &Verdict) {
+        let notice = self.signals.notice.take();
+        if !notice.as_ref().is_some_and(|notice| notice.is_reported) {
+            self.scope.report(verdict, Returned::Surely);
+        }
+        notice.into_iter().for_each(|notice| self.scope.pass_up(*notice));
+        self.funds = self.scope.funds();
+    }
+
+    /// Makes the next request a repeat of this call, and no new one, for the budgets beneath.
+    pub fn advance(&mut self) {
+        self.signals =
+            Signals { attempt: self.signals.attempt.saturating_add(1), ..Signals::default() };
+        self.paid.iter_mut().for_each(Withdrawal::mark_sent);
+    }
+
+    /// Pays for another request after a failure, and returns the delay before it.
+    pub fn plan(&mut self, verdict: Verdict) -> Result<Duration, StopReason> {
+        if let Some(reason) = verdict.ends_call() {
+            return Err(reason);
+        }
+        let rules = self.policy.rules();
+        self.failures = self.failures.saturating_add(1);
+        let situation = Situation {
+            verdict,
+            repeatable: Repeatable::Idempotent,
+            attempts_left: rules.settings.max_attempts.saturating_sub(self.failures),
+            last: self.last,
+            own_backoff: None,
+            default_jitter: Default::default(),
+            now: Instant::now(),
+            deadline: None,
+            notice: None,
+            turn: None,
+        };
+        // A blip cuts many downloads at once, and each has shown that its requests are of use.
+        let is_earned = mem::take(&mut self.has_progressed);
+        let pay = |pace| {
+            is_earned
+                || Withdrawal::from_all(self.funds.clone(), pace)
+                    .map(|it| self.paid.push(it))
+                    .is_some()
+        };
+        let (attempt, plan) = (self.failures, decision::plan(rules, &situation, pay)?);
+        self.last = Some(plan);
+        rules.source.emit(Event::Retrying { attempt, verdict: &verdict, delay: plan.delay });
+        rules
+            .settings
+            .observers
+            .notify(News::Planned(&PlannedRetry { attempt, verdict, delay: plan.delay }, None));
+        Ok(plan.delay)
+    }
+
+    /// New bytes have come. That restores the attempts, and the request that brought them was no waste.
+    pub fn progress(&mut self) {
+        self.paid.pop().into_iter().for_each(Withdrawal::refund);
+        self.paid.clear();
+        (self.failures, self.last, self.has_progressed) = (0, None, true);
+    }
+}

@@ -1,0 +1,153 @@
+//! Redis servers on loopback: one, a cluster, or a primary with a replica and sentinels.
+
+use std::{fs, net::SocketAddr, path::PathBuf, process::Stdio};
+
+use support::{server::soon, *};
+use tempfile::TempDir;
+use tokio::{
+    process::{Child, Command},
+    time::sleep,
+};
+
+use crate::process::*;
+
+/// It needs percent-encoding, and `IN_URL` is that.
+pub const PASSWORD: &str = "hunter2/@,";
+pub const IN_URL: &str = "hunter2%2F%40%2C";
+
+/// A self-signed certificate for 127.0.0.1, and its key, in PEM.
+#[derive(Clone)]
+pub struct Tls(pub String, String);
+
+impl Tls {
+    pub fn new() -> Self {
+        let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        Self(own.cert.pem(), own.signing_key.serialize_pem())
+    }
+}
+
+/// Dropping it ends it.
+pub struct Server {
+    pub address: SocketAddr,
+    folder: TempDir,
+    has_tls: bool,
+    is_sentinel: bool,
+    child: Option<Child>,
+}
+
+impl Server {
+    /// One with the [`PASSWORD`], and these further lines of `settings`.
+    pub async fn start(tls: Option<&Tls>, settings: &str) -> Self {
+        let (address, folder) = (free_address().await, TempDir::new().unwrap());
+        let port = address.port();
+        let mut text = format!(
+            "bind 127.0.0.1\nsave ''\nrequirepass '{PASSWORD}'\nmasterauth '{PASSWORD}'\n{settings}\n"
+        );
+        text += &match tls {
+            Some(Tls(certificate, key)) => {
+                fs::write(folder.path().join("cert.pem"), certificate).unwrap();
+                fs::write(folder.path().join("key.pem"), key).unwrap();
+                format!(
+                    "port 0\ntls-port {port}\ntls-cert-file cert.pem\ntls-key-file key.pem\n\
+                     tls-ca-cert-file cert.pem\ntls-auth-clients no\ntls-cluster yes\ntls-replication yes\n"
+                )
+            }
+            None => format!("port {port}\n"),
+        };
+        fs::write(folder.path().join("redis.conf"), text).unwrap();
+        let (has_tls, is_sentinel) = (tls.is_some(), settings.starts_with("sentinel"));
+        let mut server = Self { address, folder, has_tls, is_sentinel, child: None };
+        server.restart().await;
+        server
+    }
+
+    pub async fn cluster(tls: Option<&Tls>) -> Vec<Self> {
+        let mut nodes = Vec::new();
+        for _ in 0..3 {
+            let bus = free_address().await.port();
+            let settings = format!("cluster-enabled yes\ncluster-port {bus}");
+            nodes.push(Self::start(tls, &settings).await);
+        }
+        let addresses = nodes.iter().map(|node| format!(" {}", node.address)).collect::<String>();
+        nodes[0].ask(&format!("--cluster create{addresses} --cluster-yes")).await;
+        for node in &nodes {
+            node.until("cluster info", "cluster_state:ok").await;
+        }
+        nodes
+    }
+
+    /// A primary named `main`, its replica, and three sentinels.
+    pub async fn watched(tls: Option<&Tls>) -> (Self, Self, Vec<Self>) {
+        let primary = Self::start(tls, "repl-diskless-sync-delay 0").await;
+        let port = primary.address.port();
+        let replica = Self::start(tls, &format!("replicaof 127.0.0.1 {port}")).await;
+        replica.until("info replication", "master_link_status:up").await;
+        let settings = format!(
+            "sentinel monitor main 127.0.0.1 {port} 2\nsentinel auth-pass main '{PASSWORD}'\n\
+             sentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 3000"
+        );
+        let mut sentinels = Vec::new();
+        for _ in 0..3 {
+            sentinels.push(Self::start(tls, &settings).await);
+        }
+        for sentinel in &sentinels {
+            sentinel.until("info sentinel", "slaves=1,sentinels=3").await;
+        }
+        (primary, replica, sentinels)
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis{}://:{IN_URL}@{}", if self.has_tls { "s" } else { "" }, self.address)
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill().await;
+        let mut command = Command::new("redis-server");
+        command.arg(self.file("redis.conf")).args(self.is_sentinel.then_some("--sentinel"));
+        command.current_dir(&self.folder).stdout(Stdio::null()).kill_on_drop(true);
+        self.child = Some(command.spawn().expect("redis-server is not installed"));
+        until_listening(self.address).await;
+    }
+
+    pub async fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().await.unwrap();
+        }
+    }
+
+    pub fn freeze(&self) {
+        signal(self.child.as_ref().unwrap(), "STOP");
+    }
+
+    pub fn thaw(&self) {
+        signal(self.child.as_ref().unwrap(), "CONT");
+    }
+
+    /// Runs `redis-cli` with these words.
+    pub async fn ask(&self, words: &str) -> String {
+        self.ask_with(words.split(' ')).await
+    }
+
+    pub async fn ask_with(&self, words: impl IntoIterator<Item = &str>) -> String {
+        let mut command = Command::new("redis-cli");
+        command.env("REDISCLI_AUTH", PASSWORD).args(["-p", &self.address.port().to_string()]);
+        if self.has_tls {
+            command.args(["--tls", "--cacert"]).arg(self.file("cert.pem"));
+        }
+        let output = soon(command.args(words).kill_on_drop(true).output()).await.unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    async fn until(&self, words: &str, expected: &str) {
+        soon(async {
+            while !self.ask(words).await.contains(expected) {
+                sleep(ms(100)).await;
+            }
+        })
+        .await;
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
