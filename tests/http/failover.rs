@@ -5,6 +5,7 @@ use support::{server::*, *};
 use tower::Layer;
 use tower_keel::{
     BoxClient, Failover, FailoverClient, Member, StopReason,
+    config::Config,
     http::{EndpointLayer, Http, RetryOptions, endpoint::Endpoint, summary},
     presets,
 };
@@ -115,6 +116,32 @@ async fn a_spent_quota_moves_and_rests_that_model_of_that_provider() {
         assert_eq!(summary(&response).member(), Some(member));
     }
     assert_eq!((first.seen.count(), second.seen.count()), (2, 2));
+}
+
+#[tokio::test]
+async fn a_members_pause_is_divided_only_by_credentials_that_reach_it() {
+    let with_routes: Config = toml::from_str("preset = 'llm'\n[routes.'/chat']").unwrap();
+    for (forwards, from_file, asked) in
+        [(false, false, 1), (false, true, 1), (true, false, 2), (true, true, 2)]
+    {
+        let pausing = Upstream::start(|_| (status(429), [("retry-after", "30")])).await;
+        let good = Upstream::statuses(&[200]).await;
+        let members = [(0, &pausing.url), (1, &good.url)].map(|(at, url)| {
+            let endpoint = EndpointLayer::new(url).unwrap();
+            let endpoint = if forwards { endpoint.forward_credentials() } else { endpoint };
+            Member::new(at.to_string(), endpoint.layer(reqwest_client())).priority(at)
+        });
+        let client = match from_file {
+            true => with_routes.to_layer(Http::client()).failover(members),
+            false => presets::llm().failover(members),
+        };
+        let client = client.unwrap();
+        for (host, user) in [("a", "ann"), ("b", "ann"), ("a", "bob"), ("c", "bob")] {
+            let request = reqwest_client().post(format!("http://{host}/chat")).bearer_auth(user);
+            assert_eq!(soon(client.send(request.build().unwrap())).await.unwrap().status(), 200);
+        }
+        assert_eq!(pausing.seen.count(), asked, "forwards: {forwards}, from a file: {from_file}");
+    }
 }
 
 #[tokio::test]

@@ -232,6 +232,6 @@ impl<S: Clone, P: Clone, K: Clone> Layer<S> for CooldownLayer<P, K> {
     type Service = Cooldown<S, P, K>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Cooldown { inner, layer: self.clone() }
+        Cooldown { inner, layer: self.clone(), credentials: Default::default() }
     }
 }

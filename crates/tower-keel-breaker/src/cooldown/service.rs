@@ -7,7 +7,7 @@ use std::{
 use tower_keel_core::{
     internal::{
         key::{KeyKind, KeyOf},
-        scope::Caller,
+        scope::{Caller, Credentials},
     },
     key::Unkeyed,
     protocol::{Classify, Reject},
@@ -27,6 +27,7 @@ use crate::CooldownLayer;
 pub struct Cooldown<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     pub(super) inner: S,
     pub(super) layer: CooldownLayer<P, K>,
+    pub(super) credentials: Credentials,
 }
 
 impl<S, P, K> Cooldown<S, P, K> {
@@ -44,14 +45,21 @@ where
     type Future = ResponseFuture<S, P, Req, S::Future>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
-        self.inner.poll_ready(cx).map_err(|error| self.layer.protocol.pass_error(error))
+        let ready;
+        (ready, self.credentials) = match K::KIND {
+            KeyKind::Member => Credentials::beneath(|| self.inner.poll_ready(cx)),
+            _ => (self.inner.poll_ready(cx), Credentials::Sent),
+        };
+        ready.map_err(|error| self.layer.protocol.pass_error(error))
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
         let CooldownLayer { ref protocol, ref key, max_wait, per_model, ref holds } = self.layer;
         let hold = match per_model {
-            true if K::KIND == KeyKind::Member => holds.get(key.model_key_of(&request), K::KIND),
-            true => holds.get(key.model_key_of(&request), KeyKind::Model),
+            true => {
+                let kind = if K::KIND == KeyKind::Member { K::KIND } else { KeyKind::Model };
+                holds.get(key.model_key_of(&request, self.credentials), kind)
+            }
             false => holds.get(key.key_of(&request), K::KIND),
         };
         let terms = Terms { hold, cost: key.cost_of(&request), max_wait };

@@ -3,7 +3,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use tower_keel_core::BoxError;
+use tower_keel_core::{BoxError, internal::scope::Credentials};
 use tower_service::Service;
 
 use super::{
@@ -32,7 +32,11 @@ where
     type Future = ResponseFuture<S::Future>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
+        let ready = self.inner.poll_ready(cx).map_err(Into::into);
+        if !self.target.forwards_credentials {
+            Credentials::Removed.tell();
+        }
+        ready
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {

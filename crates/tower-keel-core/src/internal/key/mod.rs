@@ -10,6 +10,7 @@ use std::{
 pub use text::Key;
 
 use crate::{
+    internal::scope::Credentials,
     key::{Balanced, PerHost, PerKey, Unkeyed, WithCost},
     protocol::{Host, RequestHost},
 };
@@ -24,9 +25,12 @@ pub trait KeyOf<Req> {
     fn key_of(&self, request: &Req) -> Option<Key>;
 
     /// The finer key of a cooldown's `per_model`.
-    fn model_key_of(&self, request: &Req) -> Option<Key> {
+    fn model_key_of(&self, request: &Req, _: Credentials) -> Option<Key> {
         self.key_of(request)
     }
+
+    /// What that has besides the host: the path, the model, and after a `?` a digest of the credential.
+    fn write_model_key(&self, _: &Req, _: &mut String) {}
 
     fn cost_of(&self, _: &Req) -> u64 {
         1
@@ -73,10 +77,15 @@ impl<Req, K: KeyOf<Req>> KeyOf<Req> for OfMember<K> {
         Some(Key::of(&self.0))
     }
 
-    fn model_key_of(&self, request: &Req) -> Option<Key> {
-        let mut key = self.1.model_key_of(request)?;
-        key.put_first(&self.0);
-        Some(key)
+    /// The member's name stands for the host, whichever the request names.
+    fn model_key_of(&self, request: &Req, credentials: Credentials) -> Option<Key> {
+        Some(Key::written_by(|text| {
+            text.extend([&self.0, "?"]);
+            self.1.write_model_key(request, text);
+            if let (Credentials::Removed, Some(digest)) = (credentials, text.rfind('?')) {
+                text.truncate(digest);
+            }
+        }))
     }
 }
 
@@ -88,11 +97,15 @@ impl<Req, P: RequestHost<Req>> KeyOf<Req> for PerHost<P> {
         Some(Key::written_by(|text| write_host(text, host)))
     }
 
-    fn model_key_of(&self, request: &Req) -> Option<Key> {
+    fn model_key_of(&self, request: &Req, _: Credentials) -> Option<Key> {
         Some(Key::written_by(|text| {
             self.0.host(request).inspect(|&host| write_host(text, host));
-            self.0.write_model_key(request, text);
+            self.write_model_key(request, text);
         }))
+    }
+
+    fn write_model_key(&self, request: &Req, key: &mut String) {
+        self.0.write_model_key(request, key);
     }
 }
 
@@ -114,8 +127,8 @@ impl<Req, K: KeyOf<Req>, F: Fn(&Req) -> u64> KeyOf<Req> for WithCost<K, F> {
         self.0.key_of(request)
     }
 
-    fn model_key_of(&self, request: &Req) -> Option<Key> {
-        self.0.model_key_of(request)
+    fn model_key_of(&self, request: &Req, credentials: Credentials) -> Option<Key> {
+        self.0.model_key_of(request, credentials)
     }
 
     fn cost_of(&self, request: &Req) -> u64 {

@@ -37,15 +37,6 @@ impl Key {
         key
     }
 
-    /// Makes it `name?` and the text so far.
-    pub(super) fn put_first(&mut self, name: &str) {
-        self.0.insert(0, '?');
-        self.0.insert_str(0, name);
-        if self.0.len() > MAX_LENGTH {
-            self.shorten();
-        }
-    }
-
     #[cold]
     fn shorten(&mut self) {
         let hash = digest([self.0.as_bytes()]);

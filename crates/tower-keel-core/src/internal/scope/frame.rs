@@ -5,7 +5,10 @@ use std::{
     mem::{self, ManuallyDrop},
 };
 
-use super::layers::{Caller, Layers};
+use super::{
+    Credentials,
+    layers::{Caller, Layers},
+};
 use crate::internal::{route::MemberName, time::Instant};
 
 /// All that the layers know of each other.
@@ -19,6 +22,7 @@ pub struct Frame {
     pub(super) gave_up: bool,
     /// Beneath a hedge, the members of a failover that its attempts have been sent to.
     pub(super) asked: Option<Vec<MemberName>>,
+    pub(super) credentials: Credentials,
 }
 
 /// The limits in time of a call.
@@ -40,6 +44,7 @@ thread_local! {
             discarding: false,
             gave_up: false,
             asked: None,
+            credentials: Credentials::Sent,
         }))
     };
     static CLEANER: Cleaner = const { Cleaner };

@@ -21,6 +21,7 @@
 //! 5. A hook, or a future in `apart`, runs with the whole frame [set aside](set_aside).
 
 mod budget;
+mod credentials;
 mod frame;
 mod layers;
 mod limits;
@@ -30,6 +31,7 @@ mod sender;
 mod signals;
 mod stack;
 
+pub use credentials::Credentials;
 pub use frame::{Frame, Limits, set_aside};
 pub use layers::{
     BudgetScope, Caller, Notice, Pass, Queueing, Resend, Role, SenderScope, Signals, Turn,
