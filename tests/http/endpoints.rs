@@ -29,6 +29,7 @@ async fn the_path_goes_below_the_base_and_the_queries_are_joined() {
             "http://a/v1/x?monkey=3&v=2&key=own",
         ),
         ("http://a", "/x?key=theirs&access_token=theirs", "http://a/x"),
+        ("http://a", "/x?apiKey=theirs&API_KEY=theirs&keys=1&key", "http://a/x?keys=1&key"),
         ("http://a", "//evil.invalid/", "http://a//evil.invalid/"),
         ("http://[::1]", "*", "http://[::1]/*"),
     ] {

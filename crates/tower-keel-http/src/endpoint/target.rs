@@ -48,8 +48,7 @@ impl Target {
     pub(crate) fn url(&self, path: &str, query: Option<&str>) -> String {
         let own = || self.query.split('&').filter(|parameter| !parameter.is_empty());
         let is_kept = |parameter: &&str| {
-            (self.forwards_credentials
-                || !SECRET_PARAMETERS.iter().any(|name| parameter.starts_with(name)))
+            (self.forwards_credentials || !is_secret(parameter))
                 && !own().any(|own| own.split('=').next() == parameter.split('=').next())
         };
         // Without the slash, a path such as `*` would run on from the host's name.
@@ -78,6 +77,13 @@ impl Target {
             let _ = headers.try_insert(name, value.clone());
         }
     }
+}
+
+/// In any letter case, since `apiKey` is as usual as `apikey`.
+fn is_secret(parameter: &str) -> bool {
+    SECRET_PARAMETERS
+        .iter()
+        .any(|name| parameter.get(..name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name)))
 }
 
 // The path, the query and the headers may hold credentials.
