@@ -247,6 +247,30 @@ async fn only_a_get_is_resumed() {
 }
 
 #[tokio::test]
+async fn it_goes_on_at_a_member_with_another_base_path_but_not_at_another_file() {
+    const REST: &str =
+        "206 Partial\r\netag: \"7\"\r\ncontent-range: bytes 4-7/8\r\ncontent-length: 4\r\n\r\n way";
+    const HALF: &str = "200 OK\r\netag: \"7\"\r\ncontent-length: 8\r\n\r\nhalf";
+    const BUSY: &str = "503 Busy\r\ncontent-length: 0\r\n\r\n";
+    const MOVED: &str =
+        "302 Found\r\nlocation: other\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+    let answering = |first: &'static str, then: &'static str| {
+        serve_raw(move |number, mut socket| async move {
+            read_head(&mut socket).await.unwrap();
+            let answer = if number == 1 { first } else { then };
+            socket.write_all(format!("HTTP/1.1 {answer}").as_bytes()).await
+        })
+    };
+    for (second, expected) in [(REST, Some("half way")), (MOVED, None)] {
+        let ((a, _), (b, _)) = (answering(HALF, BUSY).await, answering(second, REST).await);
+        let members = crate::failover::members(&[&format!("{a}/a"), &format!("{b}/mirror/b?v=1")]);
+        let client = layer().layer(presets::client().failover(members).unwrap());
+        let response = send(&client, reqwest_request(Method::GET, "http://any/file")).await;
+        assert_eq!(response.unwrap().text().await.ok().as_deref(), expected);
+    }
+}
+
+#[tokio::test]
 async fn over_reqwest_the_further_request_has_the_first_ones_headers() {
     let heads = Notes::default();
     let notes = heads.clone();

@@ -82,7 +82,8 @@ impl Resumable for Response {
     type Resumed = Self;
 
     fn path(&self) -> Option<String> {
-        Some(self.url().path().into())
+        let (url, sent) = (self.url(), self.extensions().get::<SentTo>());
+        Some(sent.and_then(|sent| sent.path_below_base(url)).unwrap_or(url.path()).into())
     }
 
     fn resumed(response: http::Response<ResumedBody>) -> Self {
@@ -213,21 +214,33 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
 /// The URL that an `EndpointLayer` gave the request, as an extension of the response.
 #[derive(Clone)]
-struct SentTo(Url);
+struct SentTo {
+    url: Url,
+    /// How many bytes of its path are the base URL's.
+    base_length: usize,
+}
 
 impl SentTo {
     fn find(response: &impl HttpResponse) -> Option<&Url> {
-        response.head().extensions.get().map(|Self(url)| url)
+        response.head().extensions.get().map(|Self { url, .. }| url)
+    }
+
+    /// Members with different base paths have one file under the same such path.
+    fn path_below_base<'u>(&self, reached: &'u Url) -> Option<&'u str> {
+        let path = reached.path().strip_prefix(self.url.path().get(..self.base_length)?)?;
+        (reached.origin() == self.url.origin()).then_some(path)
     }
 }
 
 impl Readdress for Request {
     fn readdress(&mut self, target: &Target) -> Result<Extensions, InvalidUrl> {
         let url = target.url(self.url().path(), self.url().query());
-        *self.url_mut() = url.parse().map_err(|_| InvalidUrl)?;
+        let url: Url = url.parse().map_err(|_| InvalidUrl)?;
+        let base_length = url.path().len().saturating_sub(self.url().path().len());
+        *self.url_mut() = url.clone();
         target.set_headers(self.headers_mut());
         let mut extensions = Extensions::new();
-        extensions.insert(SentTo(self.url().clone()));
+        extensions.insert(SentTo { url, base_length });
         Ok(extensions)
     }
 }

@@ -34,7 +34,7 @@ pub trait Resumable:
 {
     type Resumed;
 
-    /// Of its URL, after any redirects.
+    /// Of its URL, after any redirects and without an endpoint's base path.
     fn path(&self) -> Option<String> {
         None
     }
