@@ -137,6 +137,21 @@ async fn a_failovers_members_keep_their_circuits_and_the_programs_deadline_stays
 }
 
 #[tokio::test(start_paused = true)]
+async fn per_host_means_nothing_to_members_so_they_keep_their_state_when_it_changes() {
+    let slow_down = Scripted::new([fail(Verdict::throttled().with_hint(secs(30)))]);
+    let backends = [Scripted::new([OK]), slow_down, Scripted::new([OK])];
+    let members = (0..).zip(backends.clone());
+    let layer = config("").to_layer(as_told());
+    let client =
+        layer.failover(members.map(|(at, it)| Member::new(at.to_string(), it).priority(at)));
+    layer.handle().circuits()[0].circuit().force_open();
+    client.as_ref().unwrap().send(()).await.unwrap();
+    layer.reload(&config("breaker.per_host = false\ncooldown.per_host = false"));
+    client.unwrap().send(()).await.unwrap();
+    assert_eq!(backends.map(|it| it.attempts()), [0, 1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_member_that_cools_down_is_skipped_under_a_file_with_routes() {
     let slow_down = Scripted::new([fail(Verdict::throttled().with_hint(secs(30)))]);
     let members = [Member::new("a", slow_down), Member::new("b", Scripted::new([OK])).priority(1)];

@@ -136,6 +136,7 @@ impl<P, Req: Send + 'static> ConfigLayer<P, Req> {
     where
         P: Stackable<Req, Res, BoxError>,
     {
+        self.running.note_failover();
         FailoverClient::new(
             &self.running.current().name,
             P::clone(&self.protocol),

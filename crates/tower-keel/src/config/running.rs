@@ -28,11 +28,12 @@ pub(super) struct Running {
     wishes: Mutex<Wishes>,
 }
 
-/// What the handle has asked for, which holds for later breakers too.
+/// What the program has asked for, which holds for later settings too.
 #[derive(Default)]
 struct Wishes {
     listeners: Vec<Listener>,
     order: Option<Order>,
+    has_failover: bool,
 }
 
 /// A config, with the state of one layer. Never changed: a call keeps the one that it began with.
@@ -57,6 +58,10 @@ impl Running {
 
     pub(super) fn current(&self) -> Arc<Settings> {
         self.settings.load_full()
+    }
+
+    pub(super) fn note_failover(&self) {
+        lock(&self.wishes).has_failover = true;
     }
 
     pub(super) fn reload(&self, config: &Config) {
@@ -102,6 +107,8 @@ impl Settings {
             FleetSetting::after(old.and_then(|old| old.fleet.as_ref()), config.fleet.as_ref());
         let sharing = fleet.as_ref().map(|fleet| fleet.sharing(&config.name));
         let mut scopes = config.scopes.to_vec();
+        // A member's circuit and pause are kept by its name, with or without `per_host`.
+        let member_keys = if wishes.has_failover { Keys::ByMember } else { Keys::AsSet };
         for at in 0..scopes.len() {
             let (earlier, [(target, sections), ..]) = scopes.split_at_mut(at) else { break };
             let (top, before) =
@@ -110,6 +117,7 @@ impl Settings {
                 top.map(|it| &it.breaker),
                 before.map(|it| &it.breaker),
                 old.is_some(),
+                member_keys,
             );
             if let Some(breaker) = sections.breaker.own() {
                 wishes.apply(breaker, settled);
@@ -122,11 +130,13 @@ impl Settings {
                 top.map(|it| &it.budget),
                 before.map(|it| &it.budget),
                 old.is_some(),
+                Keys::AsSet,
             );
             sections.cooldown.settle(
                 top.map(|it| &it.cooldown),
                 before.map(|it| &it.cooldown),
                 true,
+                member_keys,
             );
         }
         Self {
@@ -168,6 +178,13 @@ enum Settled {
     Fresh,
 }
 
+/// What divides a section's state.
+#[derive(Clone, Copy, PartialEq)]
+enum Keys {
+    AsSet,
+    ByMember,
+}
+
 impl<T: Renew + Clone> Stateful<T> {
     /// Gives a section of its own the state that `shared` makes. A change of fleet is then a change of it.
     fn share(&mut self, sharing: &Sharing, shared: impl FnOnce(&T) -> Option<T>) {
@@ -182,7 +199,13 @@ impl<T: Renew + Clone> Stateful<T> {
     /// Gives the section its state: the `top` level's if it has none of its own, or else what it had `before`.
     ///
     /// Unless it `renews`, it keeps the state that the `Config` has for all its layers.
-    fn settle(&mut self, top: Option<&Self>, before: Option<&Self>, renews: bool) -> Settled {
+    fn settle(
+        &mut self,
+        top: Option<&Self>,
+        before: Option<&Self>,
+        renews: bool,
+        keys: Keys,
+    ) -> Settled {
         match (top.filter(|_| self.text.is_none()), before.filter(|it| it.text.is_some())) {
             (Some(same), _) => self.layer.clone_from(&same.layer),
             (_, Some(same)) if same.text == self.text => self.layer.clone_from(&same.layer),
@@ -193,7 +216,8 @@ impl<T: Renew + Clone> Stateful<T> {
                 // No call would reach the old keys, so an open circuit among them would never close.
                 let before = before
                     .and_then(|it| it.layer.as_ref())
-                    .filter(|it| (it.per_host, it.per_route) == (layer.per_host, layer.per_route));
+                    .filter(|it| it.per_route == layer.per_route)
+                    .filter(|it| it.per_host == layer.per_host || keys == Keys::ByMember);
                 layer.state = layer.state.renew(before.map(|it| &it.state));
                 return before.map_or(Settled::Fresh, |_| Settled::Copied);
             }
