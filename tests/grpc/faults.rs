@@ -146,3 +146,22 @@ async fn the_free_retry_is_not_a_previous_attempt() {
     code_of(&retry(Grpc::client()).layer(connect(&url).map_request(note)), UNARY).await;
     assert_eq!(numbers.all(), [None, None, Some(1.into()), Some(2.into())]);
 }
+
+#[tokio::test]
+async fn the_free_retry_has_no_delay() {
+    let delays = Notes::default();
+    let notes = delays.clone();
+    let policy = quick().on_retry(move |report| _ = notes.add(report.delay())).build().unwrap();
+    let (url, _) = faulty(Fault::Reset(REFUSED_STREAM), 2).await;
+    code_of(&retry(Grpc::client()).policy(policy).layer(connect(&url)), UNARY).await;
+    assert_eq!(delays.all(), [ms(0), ms(1)]);
+}
+
+#[tokio::test]
+async fn an_unseen_stream_does_not_use_up_one_of_a_hedges_attempts() {
+    let config = r#"{ "methodConfig": [{ "name": [{}], "hedgingPolicy": {
+        "maxAttempts": 2, "hedgingDelay": "60s", "nonFatalStatusCodes": ["UNAVAILABLE", "ALREADY_EXISTS"] } }] }"#;
+    let layers = config.parse::<tower_keel::grpc::ServiceConfig>().unwrap().to_layers().unwrap();
+    let (url, seen) = faulty(Fault::Reset(REFUSED_STREAM), 1).await;
+    assert_eq!((code_of(&layers.layer(connect(&url)), UNARY).await, seen.count()), (ANSWERED, 3));
+}

@@ -60,6 +60,11 @@ async fn a_pushback_overrides_neither_the_attempts_nor_the_codes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn with_no_service_config_a_pushback_past_the_longest_hint_ends_the_call() {
+    assert_eq!(delays(&seeded(), vec![pushback(Code::Unavailable, &["3600000"])]).await.0, []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_negative_unparsable_or_repeated_pushback_means_stop() {
     for values in [&["-1"][..], &["soon"], &["1.5"], &[""], &["5", "5"]] {
         assert_eq!(

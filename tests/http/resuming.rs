@@ -413,3 +413,31 @@ async fn an_answer_that_ignored_the_range_is_left_once_the_wanted_part_is_whole(
     assert!(bytes == file(0)[..500] && error.is_none(), "{error:?}");
     assert!(start.elapsed() < secs(1));
 }
+
+#[tokio::test]
+async fn a_short_part_of_a_file_of_unknown_size_is_not_taken_for_its_end() {
+    let answers = &[
+        "200 OK\r\netag: \"7\"\r\ntransfer-encoding: chunked\r\n\r\n4\r\nhalf\r\n",
+        "206 OK\r\netag: \"7\"\r\ncontent-range: bytes 4-5/*\r\nconnection: close\r\ncontent-length: 2\r\n\r\n w",
+        "206 OK\r\netag: \"7\"\r\ncontent-range: bytes 6-7/8\r\ncontent-length: 2\r\n\r\nay",
+    ];
+    assert_eq!(from_raw(answers).await.unwrap(), "half way");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_download_is_one_call_for_a_budget_beneath_however_often_it_is_cut() {
+    let budget = RetryBudget::ratio(1.0).reserve(0).build().unwrap();
+    let (server, asked) = server([cut_after(300)]);
+    let client = (layer(), RetryBudgetLayer::new(budget.clone())).layer(server);
+    let bytes = read(send(&client, Request::new(())).await.unwrap().into_body()).await.0.len();
+    assert_eq!((bytes, asked.count(), budget.balance()), (SIZE, 4, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_hears_once_of_a_download_that_fails_at_its_head() {
+    let bucket = RetryBudget::token_bucket(10.0).retry_cost(0.0).failure_cost(1.0).build().unwrap();
+    let (full, (server, _)) = (bucket.balance(), server([Turn { status: Some(503), ..WHOLE }]));
+    let client = (RetryBudgetLayer::new(bucket.clone()), layer()).layer(server);
+    assert_eq!(send(&client, Request::new(())).await.unwrap().status(), 503);
+    assert_eq!(full - bucket.balance(), 1);
+}

@@ -77,13 +77,17 @@ async fn one_failure_among_slow_probes_does_not_reopen_it() {
 #[tokio::test(start_paused = true)]
 async fn after_a_hang_probes_count_that_succeed_once_it_has_opened_again() {
     let default = CircuitBreaker::builder().consecutive_failures(1);
-    for (builder, state) in [(default.clone(), Closed), (default.probes(3), HalfOpen)] {
+    for (builder, late, state) in [
+        (default.clone(), OK, Closed),
+        (default.clone(), FAIL, HalfOpen),
+        (default.probes(3), OK, HalfOpen),
+    ] {
         let rig = half_open(builder, FAIL.after(secs(100))).await;
-        // The first was sent into the hang. The others reach a backend that is well again.
+        // The first was sent into the hang. The others reach a backend that may be well again.
         rig.start(FAIL.after(secs(50))).await;
         for _ in 0..3 {
             advance(secs(11)).await;
-            assert!(!rig.start(OK.after(secs(60))).await.is_finished());
+            assert!(!rig.start(late.after(secs(60))).await.is_finished());
         }
         sleep(secs(18)).await;
         assert_eq!(rig.breaker.state(), Open);
@@ -196,5 +200,17 @@ async fn a_backend_that_came_back_unwell_takes_more_failures_to_open_it_again() 
         rig.play([FAIL; 30]).await;
         advance(secs(1)).await;
         assert_eq!(rig.breaker.state(), state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sign_of_life_in_one_round_of_probes_counts_in_the_next() {
+    // With one sign of life, it takes 19 failures to make 95%.
+    for (first_round, state) in [(vec![FAIL], Open), ([&[OK][..], &[FAIL; 19]].concat(), HalfOpen)]
+    {
+        let rig = recovering().await;
+        assert_eq!(rig.play(first_round).await, Open);
+        advance(secs(5)).await;
+        assert_eq!(rig.play([FAIL]).await, state);
     }
 }

@@ -75,13 +75,16 @@ async fn retries(budget: RetryBudget, time: Duration) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn there_is_one_reserve_which_one_process_may_spend_alone() {
-    let [a, b, c, d] = fleets(&MemoryStore::new(), 1).each_ref().map(reserve);
-    sleep(secs(5)).await;
-    assert_eq!(retries(a.clone(), secs(10)).await, 40);
-    sleep(secs(2)).await;
-    let others = join_all([b, c, d].map(|budget| retries(budget, secs(10)))).await;
-    // The first call of each comes before it has read the key.
-    within(0..=3, others.iter().sum());
+    // What it has spent counts for the whole window, even once it is idle.
+    for idle in [secs(2), secs(120)] {
+        let [a, b, c, d] = fleets(&MemoryStore::new(), 1).each_ref().map(reserve);
+        sleep(secs(5)).await;
+        assert_eq!(retries(a.clone(), secs(10)).await, 40);
+        sleep(idle).await;
+        let others = join_all([b, c, d].map(|budget| retries(budget, secs(10)))).await;
+        // The first call of each comes before it has read the key.
+        within(0..=3, others.iter().sum());
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -243,4 +246,19 @@ async fn a_failover_shares_each_members_pause_and_no_circuit() {
     assert_eq!(dead.attempts(), probes + 1);
     let paused = handle.pauses().iter().filter_map(|key| key.pause()).max();
     assert!(paused > Some(secs(30)), "{paused:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_that_is_cleared_does_not_come_back_from_the_store() {
+    let [a, b] = fleets(&MemoryStore::new(), 1);
+    let layer = CooldownLayer::new(as_told()).shared(&b, "api");
+    let (told, cleared) = (pausing(&a, "api"), BoxClient::new(layer.layer(puppet())));
+    cleared.send(OK).await.unwrap();
+    told.send(throttled_for(secs(20))).await.unwrap_err();
+    sleep(secs(3)).await;
+    let key = &layer.handle().keys()[0];
+    assert!(key.pause().is_some());
+    key.clear_pause();
+    sleep(secs(3)).await;
+    assert_eq!(wait_of(&cleared).await, ms(0));
 }

@@ -206,3 +206,30 @@ async fn a_wild_hint_is_shared_for_an_hour_at_most() {
     sleep(secs(3)).await;
     assert_eq!(b.0.keys()[0].pause().map(|pause| pause.as_secs().div_ceil(10)), Some(360));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_with_no_new_calls_is_exchanged_for_as_long_as_some_wait() {
+    let pause = throttled_for(secs(90));
+    for (rate, first, waiters, is_exchanged) in [
+        (Some("1/s"), OK, 90, true),
+        (Some("1/s"), OK, 0, false),
+        (None, pause, 1, true),
+        (None, pause, 0, false),
+    ] {
+        let store = MemoryStore::new();
+        let [fleet] = fleets(&store, 1);
+        let layer = CooldownLayer::new(as_told()).max_wait(secs(600));
+        let layer = rate.iter().fold(layer, |layer, rate| layer.rate(rate.parse().unwrap()));
+        let service = layer.shared(&fleet, "api").layer(puppet());
+        _ = send(&service, first).await;
+        for _ in 0..waiters {
+            tokio::spawn(tower::ServiceExt::oneshot(service.clone(), OK));
+        }
+        sleep(secs(40)).await;
+        let before = store.commands();
+        sleep(secs(30)).await;
+        // Ten of them count the processes.
+        let expected = if is_exchanged { 39..=41 } else { 10..=10 };
+        within(expected, (store.commands() - before) as usize);
+    }
+}

@@ -121,7 +121,8 @@ async fn a_copys_409_does_not_beat_the_keyed_request_that_is_still_running() {
 #[tokio::test(start_paused = true)]
 async fn more_copies_go_one_for_each_delay_until_one_is_asked_to_wait() {
     let slow_down = fail(tower_keel::Verdict::throttled().with_hint(secs(5)));
-    for (second, copies) in [(HANG, 3), (FAIL, 3), (slow_down, 1)] {
+    let declined = fail(Verdict::transient().with_retryable(tower_keel::Retryable::Declined));
+    for (second, copies) in [(HANG, 3), (FAIL, 3), (slow_down, 1), (declined, 1)] {
         let backend = Scripted::new([OK.after(secs(10)), second, HANG]);
         let layer = HedgeLayer::new(as_told(), secs(1)).max_attempts(4).unwrap();
         send(&layer.layer(backend.clone()), ()).await.unwrap();

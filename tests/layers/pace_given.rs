@@ -229,3 +229,32 @@ async fn a_file_gives_a_rate_or_says_what_is_wrong_with_it() {
         assert!(error.to_string().contains(key), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_has_used_up_its_burst_outlives_a_flood_of_keys() {
+    let rate = Rate::per_second(10).unwrap().burst(100).unwrap();
+    let layer = CooldownLayer::new(as_told()).rate(rate).max_wait(ms(0)).max_keys(2).unwrap();
+    let service = layer.per_key(u32::clone).layer(Scripted::new([OK]));
+    let burst =
+        async || join_all((0..100).map(|_| send(&service, 0))).await.iter().flatten().count();
+    assert_eq!(burst().await, 100);
+    for key in 1..=10 {
+        send(&service, key).await.unwrap();
+        sleep(ms(200)).await;
+    }
+    assert_eq!(burst().await, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_was_given_before_a_pause_is_not_used_during_it() {
+    let (service, start) = (at("1/s").layer(puppet()), Instant::now());
+    let pause = fail(Verdict::throttled().with_hint(secs(10))).after(ms(1500));
+    let (mut first, mut second) = (pin!(send(&service, pause)), pin!(send(&service, OK)));
+    assert!((&mut first).now_or_never().is_none() && (&mut second).now_or_never().is_none());
+    // A third caller finds the second's turn due, and hands it out.
+    sleep(ms(1100)).await;
+    assert!(send(&service, OK).now_or_never().is_none());
+    first.await.unwrap_err();
+    second.await.unwrap();
+    assert_eq!(start.elapsed(), ms(11_500));
+}

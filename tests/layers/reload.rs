@@ -242,3 +242,17 @@ async fn a_half_open_circuit_and_one_that_is_forced_closed_stay_so() {
     layer.reload(&config(&text(4)));
     assert_eq!(state(), CircuitState::ForcedClosed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_budget_of_each_host_survives() {
+    let text = |reserve| format!("budget = {{ per_host = true, reserve = {reserve} }}");
+    let layer = config(&text(5)).to_layer(tower_keel::http::Http::client());
+    let client = layer.layer(tower::service_fn(async |_: http::Request<()>| {
+        Ok::<_, Failure>(http::Response::new(()))
+    }));
+    for host in ["http://a", "http://b", "http://c"] {
+        send(&client, http::Request::get(host).body(()).unwrap()).await.unwrap();
+    }
+    layer.reload(&config(&text(6)));
+    assert_eq!(layer.handle().budgets().len(), 3);
+}

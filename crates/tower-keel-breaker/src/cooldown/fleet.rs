@@ -301,4 +301,36 @@ mod tests {
         member.cleared();
         assert!(member.own_pause.is_none() && !member.is_news(until));
     }
+
+    fn view_of(processes: f64, demand: f64, sent: f64, throttled: f64) -> View {
+        let others = Some(Counts { demand, sent, throttled, ..Counts::default() }.into());
+        View { processes, others, is_settled: true, pause_ends: None, rank: None }
+    }
+
+    #[test]
+    fn the_fleets_counts_include_this_processs_own() {
+        let now = Instant::now();
+        let mut member = Member::new(now);
+        member.published = Counts { demand: 3.0, sent: 10.0, throttled: 4.0, ..Counts::default() };
+        member.learn(&mut Joint::default(), &view_of(2.0, 5.0, 20.0, 7.0), true, now);
+        let (all, ..) = member.last_read.unwrap();
+        assert_eq!((all.demand, all.sent, all.throttled), (8.0, 30.0, 11.0));
+    }
+
+    #[test]
+    fn counts_that_came_or_went_with_a_process_are_no_reading() {
+        for (processes, sent_before, is_read) in
+            [(2.0, 0.0, true), (3.0, 0.0, false), (2.0, 9000.0, false)]
+        {
+            let (start, mut joint) = (Instant::now(), Joint::default());
+            let mut member = Member::new(start);
+            member.learn(&mut joint, &view_of(2.0, 200.0, sent_before, 0.0), true, start);
+            let (view, now) =
+                (view_of(processes, 200.0, 100.0, 10.0), start + Duration::from_secs(1));
+            member.learn(&mut joint, &view, true, now);
+            // A pace counts as measured only once a reading has shown a 429.
+            joint.adopt(50.0, now);
+            assert_eq!(joint.measured_pace().is_some(), is_read, "{processes} {sent_before}");
+        }
+    }
 }

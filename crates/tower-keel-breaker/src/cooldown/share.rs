@@ -99,3 +99,31 @@ impl Demand {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of an idle process, where the others ask for 100 a second.
+    fn idle_share(limit: Option<f64>, processes: f64) -> Share {
+        let (now, others) = (Instant::now(), Some([100.0, 0.0, 0.0, 0.0, 0.0]));
+        let mut demand = Demand::new(now);
+        demand.measure(Load { asked: 0.0, backlog: 0.0, next: 1.0, limit, is_given: false }, now);
+        demand.share(&View { processes, others, is_settled: true, pause_ends: None, rank: None })
+    }
+
+    #[test]
+    fn an_idle_process_has_a_little_and_could_have_as_much_as_a_full_queue_brings() {
+        // The floor is 4 a second, of which each process has half. A full queue counts as twice the limit.
+        assert_eq!(
+            idle_share(Some(100.0), 2.0),
+            Share { now: 2.0 / 104.0, at_best: 202.0 / 304.0 }
+        );
+        assert_eq!(idle_share(None, 2.0).at_best, 1.0);
+    }
+
+    #[test]
+    fn a_process_that_is_alone_has_it_all_whatever_the_others_left_in_the_store() {
+        assert_eq!(idle_share(Some(100.0), 1.0), Share::WHOLE);
+    }
+}

@@ -78,3 +78,20 @@ impl Probes {
         self.needed = self.needed.saturating_sub(is_new.into());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_that_outlives_its_place_succeeds_whatever_became_of_another() {
+        let (timeout, now) = (Duration::from_secs(10), Instant::now());
+        let mut probes = Probes::new(2, timeout);
+        let [short, long] = [(); 2].map(|()| probes.admit(now));
+        probes.note_head(short);
+        probes.note_head(long);
+        probes.record(short, Health::Healthy);
+        assert!(matches!(probes.finding(now), Finding::Undecided));
+        assert!(matches!(probes.finding(now + timeout), Finding::Well));
+    }
+}

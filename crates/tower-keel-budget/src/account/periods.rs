@@ -64,24 +64,42 @@ mod tests {
 
     use super::*;
 
+    const TERMS: RatioTerms = RatioTerms {
+        ratio: 1.0,
+        window: Duration::from_secs(10),
+        reserve: 0,
+        min_calls: 0,
+        success_earns_retry: false,
+    };
+
+    fn spend(periods: &mut Periods, period: u64) -> usize {
+        std::iter::from_fn(|| periods.withdraw(period, &TERMS)).take(99).count()
+    }
+
     #[test]
     fn a_very_old_call_may_spend_what_the_richest_old_period_left_and_no_more() {
-        let terms = RatioTerms {
-            ratio: 1.0,
-            window: Duration::from_secs(10),
-            reserve: 0,
-            min_calls: 0,
-            success_earns_retry: false,
-        };
         let mut periods = Periods::default();
         for period in 0..1000 {
             periods.add(
                 period,
                 Tally { total: if period == 3 { 7 } else { 2 }, marked: 0 },
-                &terms,
+                &TERMS,
             );
         }
         assert_eq!(periods.0.len(), MAX_PERIODS);
-        assert_eq!(std::iter::from_fn(|| periods.withdraw(0, &terms)).take(99).count(), 7);
+        assert_eq!(spend(&mut periods, 0), 7);
+    }
+
+    #[test]
+    fn a_period_has_what_the_very_next_one_did_not_spend_of_it_and_gains_nothing_from_that_one() {
+        let (retries, calls) = (Tally { total: 0, marked: 3 }, Tally { total: 9, marked: 0 });
+        for (later, tally, left) in [(8, retries, 2), (9, retries, 5), (8, calls, 5)] {
+            let mut periods = Periods::default();
+            periods.add(7, Tally { total: 5, marked: 0 }, &TERMS);
+            periods.add(later, tally, &TERMS);
+            assert_eq!(spend(&mut periods, 7), left);
+            periods.refund(7);
+            assert_eq!(spend(&mut periods, 7), 1);
+        }
     }
 }

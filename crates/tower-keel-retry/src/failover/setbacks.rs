@@ -131,3 +131,41 @@ pub(super) fn is_free_move(verdict: &Verdict) -> bool {
     matches!(verdict.kind(), VerdictKind::Unsent | VerdictKind::Throttled)
         || matches!(verdict.timing(), Timing::Elsewhere | Timing::Refused)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_that_one_member_offered_survives_anothers_failure() {
+        let now = Instant::now();
+        let turn = Turn {
+            at: now + std::time::Duration::from_secs(9),
+            is_moving: true,
+            keeps_place: true,
+        };
+        let notice = Notice { turn: Some(turn), ..Notice::new(now, RejectReason::Cooldown) };
+        let throttled = Judged { outcome: (), verdict: Verdict::throttled(), notice: Some(notice) };
+        let failed = Judged { outcome: (), verdict: Verdict::transient(), notice: None };
+        let mut setbacks = Setbacks::default();
+        setbacks.add_failure(0, throttled, now);
+        setbacks.add_failure(1, failed, now);
+        let told = setbacks.notice(None, Route::DIRECT, now).turn.unwrap();
+        assert_eq!((told.at, told.keeps_place), (now, true));
+    }
+
+    #[test]
+    fn a_member_whose_failure_ends_a_call_is_worth_no_retry() {
+        let now = Instant::now();
+        for (verdict, elsewhere) in [(Verdict::broken(), None), (Verdict::transient(), Some(now))] {
+            let mut setbacks = Setbacks::default();
+            for seat in [0, 1] {
+                setbacks.add_failure(seat, Judged { outcome: (), verdict, notice: None }, now);
+            }
+            assert_eq!(
+                setbacks.notice(None, Route::DIRECT, now).pass.unwrap().elsewhere,
+                elsewhere
+            );
+        }
+    }
+}
