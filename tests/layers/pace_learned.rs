@@ -112,16 +112,43 @@ async fn a_throttled_call_that_waits_its_turn_spends_no_budget_and_no_attempt() 
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_is_throttled_after_its_wait_keeps_its_place_in_a_full_queue() {
-    let cooldown = CooldownLayer::new(as_told()).rate("1/s".parse().unwrap()).max_queue(3);
-    let backend = Scripted::new([OK, THROTTLED.after(ms(200)), OK]);
-    let (service, ended) = ((retry(), cooldown).layer(backend), Notes::default());
-    let call = async |(n, start)| {
-        sleep(ms(start)).await;
-        send(&service, ()).await.unwrap();
-        ended.add(n);
+    assert_eq!(order_of_ends(&[0, 1, 2, 3, 1100]).await, [[0, 1, 2, 3, 4]; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_had_not_waited_goes_to_the_back() {
+    assert_eq!(order_of_ends(&[0, 1000, 1001, 1002]).await, [[0, 2, 3, 1]; 2]);
+}
+
+/// Of calls that start at these milliseconds, if the second attempt is throttled: alone, and in a failover.
+async fn order_of_ends(starts: &[u64]) -> Vec<Vec<u32>> {
+    let paced = || {
+        let cooldown = CooldownLayer::new(as_told()).rate("1/s".parse().unwrap()).max_queue(3);
+        cooldown.layer(Scripted::new([OK, THROTTLED.after(ms(200)), OK]))
     };
-    join_all((0..).zip([0, 1, 2, 3, 1100]).map(call)).await;
-    assert_eq!(ended.all(), [0, 1, 2, 3, 4]);
+    let mut orders = Vec::new();
+    for inner in [stacks::boxed(paced()), stacks::boxed(crate::failover::in_order([paced()]))] {
+        let (service, ended) = (retry().layer(inner), Notes::default());
+        let call = async |(n, &start)| {
+            sleep(ms(start)).await;
+            send(&service, ()).await.unwrap();
+            ended.add(n);
+        };
+        join_all((0..).zip(starts).map(call)).await;
+        orders.push(ended.all());
+    }
+    orders
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_asks_for_a_pause_but_is_no_throttling_gets_no_free_turn() {
+    for (verdict, is_free) in [(Verdict::throttled(), true), (Verdict::transient(), false)] {
+        let cooldown = CooldownLayer::new(as_told()).rate("1/s".parse().unwrap());
+        let backend = Scripted::new([OK, fail(verdict.with_hint(secs(1))), OK]);
+        let service = (retry().budget(crate::failover::reserve(0)), cooldown).layer(backend);
+        send(&service, ()).await.unwrap();
+        assert_eq!(send(&service, ()).await.is_ok(), is_free);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -133,7 +133,7 @@ impl Wait {
         }
         let (hold, is_resent, queueing) =
             (Arc::clone(&self.hold), sender.has_resent(), sender.queueing());
-        self.is_back = is_resent || queueing == Queueing::Front;
+        self.is_back = is_resent || queueing.keeps_place();
         let rejected = |at: Instant| {
             Rejected::new(RejectReason::Cooldown, at.saturating_duration_since(Instant::now()))
         };
@@ -188,7 +188,7 @@ impl Wait {
         if !self.can_wait_until(place.until) || self.hold.settings.is_full(turns.waiters()) {
             return Next::ComeBack(place.until);
         }
-        if queueing == Queueing::Nowhere {
+        if let Queueing::Nowhere { .. } = queueing {
             return Next::CouldWait(place.until);
         }
         turns.pause.join();
@@ -216,7 +216,7 @@ impl Wait {
                 if turns.try_take(moment, self.cost) {
                     return Next::Go;
                 }
-                if queueing != Queueing::Front {
+                if !queueing.keeps_place() {
                     expected = turns.expected_turn(moment, self.cost);
                     if !self.can_wait_until(expected) || self.hold.settings.is_full(turns.waiters())
                     {
@@ -226,7 +226,7 @@ impl Wait {
                 match queueing {
                     Queueing::Back => turns.join(End::Back, waiter(), now),
                     Queueing::Front => turns.join(End::Front, waiter(), now),
-                    Queueing::Nowhere => {
+                    Queueing::Nowhere { .. } => {
                         turns.pace.note_needed(now);
                         return Next::CouldWait(turns.likely_turn(moment, self.cost));
                     }

@@ -127,7 +127,8 @@ where
 
     /// The next member that is ready, or else one that was skipped and is worth a wait.
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Readied<S, Err>>> {
-        let is_hedged = self.sender.above().is(Role::Hedge);
+        let mut above = self.sender.above();
+        let (is_hedged, keeps_place) = (above.is(Role::Hedge), above.queueing().keeps_place());
         while let Some(at) =
             self.order.next(&self.roster, |seat| is_hedged && scope::is_taken(&seat.name))
         {
@@ -142,7 +143,8 @@ where
             if let Poll::Ready(ready) = poll_ready_now(&mut service, cx) {
                 // A request that a cooldown has rejected is gone.
                 let may_skip = self.sender.repeatable() != Repeatable::No;
-                self.attempt.queue_at(if may_skip { Queueing::Nowhere } else { Queueing::Back });
+                let nowhere = Queueing::Nowhere { keeps_place };
+                self.attempt.queue_at(if may_skip { nowhere } else { Queueing::Back });
                 return Poll::Ready(Some((at, ready.map(|()| service))));
             }
             seat.source.emit(Event::Skipped { why: "not ready" });
@@ -150,7 +152,6 @@ where
             setbacks.add(Outlook::hopeful(now, now));
             standby.add_unready(at);
         }
-        let keeps_place = self.sender.above().queueing() == Queueing::Front;
         self.attempt.queue_at(if keeps_place { Queueing::Front } else { Queueing::Back });
         // The call would have waited for such a member for nothing, had there been no other.
         self.attempt.refund();

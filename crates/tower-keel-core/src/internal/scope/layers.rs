@@ -105,7 +105,16 @@ pub enum Queueing {
     /// The attempt before got a [`Turn`] that keeps its place.
     Front,
     /// Another member may be free. The cooldown rejects it, with a [`Turn`] if it could have waited.
-    Nowhere,
+    Nowhere {
+        /// Its wait would have been at the front.
+        keeps_place: bool,
+    },
+}
+
+impl Queueing {
+    pub fn keeps_place(self) -> bool {
+        matches!(self, Self::Front | Self::Nowhere { keeps_place: true })
+    }
 }
 
 /// A layer's word that it will reject every attempt for a while.
