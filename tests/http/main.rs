@@ -20,6 +20,7 @@ mod models;
 mod openai;
 mod repeating;
 mod resuming;
+mod resuming_costs;
 mod server;
 mod tiers;
 mod vendors;

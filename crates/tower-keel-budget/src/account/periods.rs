@@ -60,20 +60,10 @@ impl Periods {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    const TERMS: RatioTerms = RatioTerms {
-        ratio: 1.0,
-        window: Duration::from_secs(10),
-        reserve: 0,
-        min_calls: 0,
-        success_earns_retry: false,
-    };
+    use super::{super::ratio::ONE_FOR_ONE, *};
 
     fn spend(periods: &mut Periods, period: u64) -> usize {
-        std::iter::from_fn(|| periods.withdraw(period, &TERMS)).take(99).count()
+        std::iter::from_fn(|| periods.withdraw(period, &ONE_FOR_ONE)).take(99).count()
     }
 
     #[test]
@@ -83,7 +73,7 @@ mod tests {
             periods.add(
                 period,
                 Tally { total: if period == 3 { 7 } else { 2 }, marked: 0 },
-                &TERMS,
+                &ONE_FOR_ONE,
             );
         }
         assert_eq!(periods.0.len(), MAX_PERIODS);
@@ -95,8 +85,8 @@ mod tests {
         let (retries, calls) = (Tally { total: 0, marked: 3 }, Tally { total: 9, marked: 0 });
         for (later, tally, left) in [(8, retries, 2), (9, retries, 5), (8, calls, 5)] {
             let mut periods = Periods::default();
-            periods.add(7, Tally { total: 5, marked: 0 }, &TERMS);
-            periods.add(later, tally, &TERMS);
+            periods.add(7, Tally { total: 5, marked: 0 }, &ONE_FOR_ONE);
+            periods.add(later, tally, &ONE_FOR_ONE);
             assert_eq!(spend(&mut periods, 7), left);
             periods.refund(7);
             assert_eq!(spend(&mut periods, 7), 1);

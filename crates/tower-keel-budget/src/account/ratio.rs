@@ -231,23 +231,26 @@ impl Participant for RatioAccount {
     }
 }
 
+/// A retry for each call of the last 10 s.
+#[cfg(test)]
+pub(super) const ONE_FOR_ONE: RatioTerms = RatioTerms {
+    ratio: 1.0,
+    window: Duration::from_secs(10),
+    reserve: 0,
+    min_calls: 0,
+    success_earns_retry: false,
+};
+
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
 
     use super::*;
 
-    /// It grants a retry for each call of the last 10 s.
-    fn one_for_one() -> Arc<RatioAccount> {
-        let window = Duration::from_secs(10);
-        let terms =
-            RatioTerms { ratio: 1.0, window, reserve: 0, min_calls: 0, success_earns_retry: false };
-        RatioAccount::new(terms, None)
-    }
-
     #[test]
     fn a_busy_budget_seldom_reads_the_clock_yet_counts_each_call_and_keeps_none_too_long() {
-        let (ratio, start, reads) = (one_for_one(), Instant::now(), Cell::new(0));
+        let (ratio, start, reads) =
+            (RatioAccount::new(ONE_FOR_ONE, None), Instant::now(), Cell::new(0));
         let deposit = |calls, now| {
             for _ in (0..calls).filter(|_| !ratio.deposit_on_credit()) {
                 reads.set(reads.get() + 1);
@@ -276,7 +279,7 @@ mod tests {
 
     #[test]
     fn calls_that_fail_late_are_paid_by_the_period_in_which_they_began() {
-        let (ratio, start) = (one_for_one(), Instant::now());
+        let (ratio, start) = (RatioAccount::new(ONE_FOR_ONE, None), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
         deposit_many(&ratio, 1, at(0));
         let three = deposit_many(&ratio, 3, at(25));
@@ -289,7 +292,7 @@ mod tests {
     #[test]
     fn a_late_retry_also_counts_against_todays_calls_but_leaves_no_debt() {
         for (calls_before, left) in [(0, 3), (3, 2)] {
-            let (ratio, start) = (one_for_one(), Instant::now());
+            let (ratio, start) = (RatioAccount::new(ONE_FOR_ONE, None), Instant::now());
             let (deposit, now) = (deposit_many(&ratio, 1, start), start + Duration::from_secs(60));
             deposit_many(&ratio, calls_before, now);
             ratio.withdraw(now, deposit).unwrap();
