@@ -1,4 +1,4 @@
-use std::{collections::HashSet, env, fs, sync::LazyLock};
+use std::{collections::HashSet, env, fs};
 
 use public_api::PublicItem;
 
@@ -38,19 +38,19 @@ fn features(name: &str) -> String {
 }
 
 /// Each crate's name, and its features and public items as they are now, one on a line.
-pub static LISTINGS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
+fn listings() -> Vec<(String, String)> {
     let mut rustdoc = unstable_cargo(checkout(), "doc --no-deps --all-features");
     rustdoc.args(crates().iter().map(|name| format!("--package={name}")));
     // Only this output format is unstable.
     run(rustdoc.env("RUSTDOCFLAGS", "-Zunstable-options -wjson"));
     crates().into_iter().map(|name| (name.clone(), features(&name) + &items(&name))).collect()
-});
+}
 
 #[test]
 #[ignore = "runs rustdoc"]
 fn the_public_api_is_as_listed() {
     let mut changes = String::new();
-    for (name, actual) in &*LISTINGS {
+    for (name, actual) in &listings() {
         let path = checkout().join(format!("api/{name}.txt"));
         if env::var_os("UPDATE_API").is_some() {
             fs::write(&path, actual).unwrap();
