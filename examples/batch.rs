@@ -42,8 +42,9 @@ async fn run_batch(
     bars: &MultiProgress,
 ) -> Result<String, BoxError> {
     let bucket = Arc::new(Mutex::new(Bucket { left: BURST, as_of: Instant::now(), refused: 0 }));
-    let provider = Router::new().route("/", post(complete)).with_state(Arc::clone(&bucket));
-    let url = loopback::serve(provider).await?;
+    let provider =
+        Router::new().route("/v1/completions", post(complete)).with_state(Arc::clone(&bucket));
+    let url = loopback::serve(provider).await? + "/v1/completions";
     let prompt =
         |n| http.post(&url).body(format!(r#"{{"model": "small", "input": "{n}"}}"#)).build();
     let requests: Vec<_> = (0..CALLS).map(prompt).collect::<Result<_, _>>()?;

@@ -17,12 +17,11 @@ use clap::Parser;
 use reqwest::{
     Method, StatusCode, Url,
     header::{HeaderName, HeaderValue},
-    redirect,
 };
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt};
 use tower_keel::{
     CircuitBreakerLayer, RetryBudgetLayer, RetryLayer,
-    http::{Http, ResumeLayer},
+    http::{Http, ReqwestClient, ResumeLayer},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -65,15 +64,8 @@ async fn main() -> ExitCode {
 async fn fetch(args: Args) -> Result<StatusCode, BoxError> {
     let method =
         args.method.unwrap_or(if args.body.is_some() { Method::POST } else { Method::GET });
-    // A failed connect after a redirect would look as if the POST had never been sent.
-    let redirects =
-        if method.is_idempotent() { redirect::Policy::default() } else { redirect::Policy::none() };
-    // reqwest's own retries would multiply with ours. The read timeout covers the body.
-    let http = reqwest::Client::builder()
-        .retry(reqwest::retry::never())
-        .redirect(redirects)
-        .read_timeout(TIMEOUT)
-        .build()?;
+    // The read timeout covers the body.
+    let http = ReqwestClient::from_builder(reqwest::Client::builder().read_timeout(TIMEOUT))?;
 
     let mut request = http.request(method, args.url).headers(args.headers.into_iter().collect());
     if let Some(body) = args.body {
@@ -99,15 +91,9 @@ async fn fetch(args: Args) -> Result<StatusCode, BoxError> {
     Ok(response.status())
 }
 
-/// The error and its causes, less the URL, whose query may hold a credential.
+/// The error and its causes.
 fn describe(error: BoxError) -> String {
-    let error = match error.downcast::<reqwest::Error>() {
-        Ok(error) => error.without_url().into(),
-        Err(other) => other,
-    };
     let causes = iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
-    let causes = causes
-        .filter(|cause| cause.downcast_ref::<reqwest::Error>().is_none_or(|it| it.url().is_none()));
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 

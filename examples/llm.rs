@@ -2,10 +2,7 @@
 
 mod loopback;
 
-use std::{
-    sync::atomic::{AtomicU32, Ordering},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use axum::{
     Router,
@@ -13,17 +10,14 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, Layer, ServiceExt};
 use tower_keel::{http::summary, presets};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let url = loopback::serve(Router::new().route("/v1/messages", post(provider))).await?;
     let http = loopback::client()?;
-    let client = ServiceBuilder::new()
-        .layer(presets::llm())
-        .timeout(Duration::from_secs(600))
-        .service(http.clone());
+    let client = presets::llm().layer(http.clone());
 
     for prompt in ["Hello", "Hello again"] {
         let request = http.post(format!("{url}/v1/messages")).body(prompt).build()?;

@@ -1,5 +1,7 @@
 //! The server that each short example runs against.
 
+use tower_keel::http::ReqwestClient;
+
 /// Serves `app` on a free loopback port, and returns its URL.
 pub async fn serve(app: axum::Router) -> std::io::Result<String> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -8,7 +10,7 @@ pub async fn serve(app: axum::Router) -> std::io::Result<String> {
     Ok(url)
 }
 
-/// A client for that server. reqwest's own retries would multiply with ours.
-pub fn client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder().no_proxy().retry(reqwest::retry::never()).build()
+/// A client for that server.
+pub fn client() -> reqwest::Result<ReqwestClient> {
+    ReqwestClient::from_builder(reqwest::Client::builder().no_proxy())
 }

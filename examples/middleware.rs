@@ -5,14 +5,13 @@ mod loopback;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use axum::{Router, http::StatusCode};
-use reqwest_middleware::ClientBuilder;
 use tower::BoxError;
 use tower_keel::{KeelMiddleware, http::summary};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let url = loopback::serve(Router::new().fallback(fails_twice)).await?;
-    let client = ClientBuilder::new(loopback::client()?).with(KeelMiddleware::default()).build();
+    let client = KeelMiddleware::default().over(loopback::client()?).build();
 
     let response = client.get(url).send().await?;
     println!("{} on attempt {}", response.status(), summary(&response).attempts());

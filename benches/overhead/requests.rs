@@ -24,7 +24,7 @@ use tower_keel::{
 
 use crate::{
     peers,
-    timing::{Caller, Contestant, contestant, layers, row},
+    timing::{Caller, Contestant, after, contestant, layers, row},
 };
 
 const VALUE: &str = "a value of a usual length";
@@ -34,6 +34,7 @@ pub fn all() {
     of_reqwest();
     hosts();
     grpc();
+    waiting();
     config();
 }
 
@@ -159,6 +160,19 @@ fn grpc() {
         "a gRPC call / the same with no layers",
         kept(layers(Grpc::client()).layer(server).and_then(read), request.clone()),
         kept(server.and_then(read), request),
+    );
+}
+
+/// Only an attempt that waits starts the timer of a preset's limit for the head.
+fn waiting() {
+    let inner = service_fn(async |request| {
+        after(1, ()).await;
+        answer(request).await
+    });
+    row(
+        "8 headers, pending once, presets::client() / the three layers",
+        kept(presets::client().layer(inner), copies(&eight_headers())),
+        kept(layers(Http::client()).layer(inner), copies(&eight_headers())),
     );
 }
 

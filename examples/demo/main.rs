@@ -13,13 +13,17 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
-use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, RetryPolicy, http::Http};
+use tower_keel::{
+    CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, RetryPolicy,
+    http::{Http, ReqwestClient},
+};
 
 const BETWEEN_CALLS: Duration = Duration::from_millis(20);
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let bare = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    let bare =
+        ReqwestClient::from_builder(reqwest::Client::builder().no_proxy().tls_certs_only([]))?;
     let start = Instant::now();
     let timeline = Timeline::new(start);
 

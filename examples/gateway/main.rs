@@ -20,13 +20,13 @@ use tower::{BoxError, Layer};
 use tower_keel::{
     CircuitBreaker, FailoverClient, Member, Rate, Rejected, StackHandle,
     handle::Snapshot,
-    http::{EndpointLayer, rejection_response, summary},
+    http::{EndpointLayer, ReqwestClient, rejection_response, summary},
     presets,
 };
 
 #[derive(Clone)]
 struct Gateway {
-    http: reqwest::Client,
+    http: ReqwestClient,
     providers: FailoverClient<reqwest::Request, reqwest::Response>,
     handle: StackHandle,
 }

@@ -18,7 +18,7 @@ use tower_keel::{
     DeadlineExceeded, Rejected, VerdictKind,
     config::{Config, ConfigLayer},
     http::{Http, rejection_response},
-    presets::ClientPreset,
+    presets::Preset,
     protocol::Classify,
 };
 
@@ -28,12 +28,17 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Layers = ConfigLayer<Http, Request>;
 
+/// hyper's client follows no redirects.
+pub fn protocol() -> Http {
+    Http::client().no_redirects()
+}
+
 pub fn layers(config: Config) -> Layers {
-    config.or_attempt_deadline(ATTEMPT_TIMEOUT).to_layer(Http::client())
+    config.or_attempt_deadline(ATTEMPT_TIMEOUT).to_layer(protocol())
 }
 
 /// With no config file the layers need no boxing.
-pub fn plain(upstream: Upstream, preset: &ClientPreset) -> Result<Router, BoxError> {
+pub fn plain(upstream: Upstream, preset: &Preset<Http>) -> Result<Router, BoxError> {
     let client =
         ServiceBuilder::new().layer(preset).timeout(ATTEMPT_TIMEOUT).service(upstream.client()?);
     Ok(forward(Some(upstream), client))
@@ -50,10 +55,11 @@ pub fn failover(
     layers: &Layers,
 ) -> Result<Router, BoxError> {
     let mut members = Vec::new();
-    for (priority, group) in [(0, equals), (1, fallbacks)] {
-        for upstream in group {
-            members.push(upstream.member(members.len() + 1)?.priority(priority));
-        }
+    for upstream in equals {
+        members.push(upstream.member(members.len() + 1)?.replica_of("upstream"));
+    }
+    for fallback in fallbacks {
+        members.push(fallback.member(members.len() + 1)?.priority(1));
     }
     Ok(forward(None, layers.failover(members)?))
 }
@@ -107,14 +113,17 @@ fn failure(error: BoxError) -> Response {
         return rejection_response(rejected.clone());
     }
     let timed_out = error.is::<Elapsed>() || error.is::<DeadlineExceeded>();
-    match Http::client().classify(&Err::<Response, _>(error)).kind() {
+    match protocol().classify(&Err::<Response, _>(error)).kind() {
         VerdictKind::Local => {
             (StatusCode::BAD_REQUEST, "the request was not valid\n").into_response()
         }
         _ if timed_out => {
             (StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer\n").into_response()
         }
-        _ => (StatusCode::BAD_GATEWAY, "the upstream could not be reached\n").into_response(),
+        VerdictKind::Unsent => {
+            (StatusCode::BAD_GATEWAY, "the upstream could not be reached\n").into_response()
+        }
+        _ => (StatusCode::BAD_GATEWAY, "the upstream failed\n").into_response(),
     }
 }
 

@@ -30,7 +30,7 @@ struct Args {
     /// The address to listen on, such as 127.0.0.1:8080
     #[arg(long, value_name = "ADDR")]
     listen: String,
-    /// The http or https URL to forward to. Several take turns, and stand in for each other
+    /// The http or https URL to forward to. Several are replicas, which take turns and share idempotency keys
     #[arg(long, value_name = "URL", required = true)]
     upstream: Vec<Upstream>,
     /// A URL to forward to only when no upstream can answer. Several take turns. They get the callers'
@@ -74,7 +74,8 @@ async fn run(args: Args) -> Result<(), BoxError> {
         let fleet = RedisStore::new(url).processes(args.processes).fleet();
         config = config.shared(&fleet.map_err(|error| format!("--redis: {error}"))?);
     }
-    let (preset, layers) = (presets::client(), forward::layers(config));
+    let (preset, layers) =
+        (presets::client().protocol(forward::protocol()), forward::layers(config));
     let (app, handle) = match (&args.upstream[..], &args.fallback[..]) {
         ([only], []) if args.bare => (forward::bare(only.clone())?, None),
         ([only], []) if args.config.is_none() && args.redis.is_none() => {

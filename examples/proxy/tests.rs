@@ -4,7 +4,11 @@ use support::{server::*, *};
 use crate::forward::*;
 
 async fn proxy_to(upstream: &str) -> String {
-    serve(plain(upstream.parse().unwrap(), &tower_keel::presets::client()).unwrap()).await
+    serve(
+        plain(upstream.parse().unwrap(), &tower_keel::presets::client().protocol(protocol()))
+            .unwrap(),
+    )
+    .await
 }
 
 #[tokio::test]

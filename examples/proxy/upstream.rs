@@ -20,7 +20,7 @@ use tower_keel::{
     http::{EndpointLayer, endpoint::Endpoint},
 };
 
-/// Its responses have axum's body, which a config file's `[buffer]` and `[resume]` need.
+/// Its responses have axum's body, to be passed on as they are.
 type HttpClient =
     MapResponse<Client<HttpsConnector<HttpConnector>, Body>, fn(Response<Incoming>) -> Response>;
 

@@ -32,7 +32,7 @@ async fn the_front_door_takes_a_generated_client_into_a_task_and_under_a_buffer(
 async fn every_kind_of_call_is_replayed_and_numbered() {
     for kind in KINDS {
         let server = Echo::failing(Code::Unavailable, 2);
-        let channel = stack(Grpc::client(), server.channel().await);
+        let channel = stack(repeating(), server.channel().await);
         assert_eq!(
             echo(&channel, kind, "one two three").await.unwrap(),
             "one two three",
@@ -48,9 +48,9 @@ async fn every_kind_of_call_is_replayed_and_numbered() {
 #[tokio::test]
 async fn a_request_past_the_limit_is_sent_once() {
     for (protocol, length, attempts) in [
-        (Grpc::client(), 1_000_000, 4),
-        (Grpc::client(), 1 << 20, 1),
-        (Grpc::client().replay_limit(9), 9, 1),
+        (repeating(), 1_000_000, 4),
+        (repeating(), 1 << 20, 1),
+        (repeating().replay_limit(9), 9, 1),
     ] {
         for kind in [Kind::Unary, Kind::ClientStreaming] {
             let server = Echo::failing(Code::Unavailable, 9);
@@ -67,7 +67,7 @@ async fn a_request_past_the_limit_is_sent_once() {
 async fn an_open_stream_is_retried_and_its_headers_are_not_held_back() {
     let (server, (words, mut to_send)) =
         (Echo::failing(Code::Unavailable, 1), tokio::sync::mpsc::unbounded_channel());
-    let channel = stack(Grpc::client(), server.channel().await);
+    let channel = stack(repeating(), server.channel().await);
     let requests = stream::poll_fn(move |cx| to_send.poll_recv(cx)).boxed();
     let mut replies =
         soon(streaming(&channel, "/test.Echo/Bidirectional", requests)).await.unwrap();
@@ -81,7 +81,7 @@ async fn an_open_stream_is_retried_and_its_headers_are_not_held_back() {
 #[tokio::test]
 async fn a_failure_after_the_headers_is_not_retried() {
     let server = Echo::failing(Code::Ok, 0);
-    let channel = stack(Grpc::client(), server.channel().await);
+    let channel = stack(repeating(), server.channel().await);
     let replies =
         streaming(&channel, "/test.Echo/FailsLate", stream::iter([String::new()]).boxed())
             .await
@@ -97,11 +97,9 @@ async fn each_code_keeps_its_status_and_has_its_verdict() {
         let server =
             Echo::new(move |_| Step::err(Status::with_details(code, "why", "details".into())));
         let breaker = CircuitBreaker::classic(4, secs(600), 1).unwrap();
-        let channel = (
-            retry(Grpc::client()),
-            CircuitBreakerLayer::new(Grpc::client()).breaker(breaker.clone()),
-        )
-            .layer(server.channel().await);
+        let channel =
+            (retry(repeating()), CircuitBreakerLayer::new(Grpc::client()).breaker(breaker.clone()))
+                .layer(server.channel().await);
         for _ in 0..if code == Unavailable { 1 } else { 4 } {
             let status = echo(&channel, Kind::Unary, "hi").await.unwrap_err();
             assert_eq!(

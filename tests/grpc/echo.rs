@@ -153,6 +153,11 @@ pub fn connect(url: &str) -> Channel {
     Channel::from_shared(url.to_owned()).unwrap().connect_lazy()
 }
 
+/// The protocol for a service whose methods may all be repeated.
+pub fn repeating() -> Grpc {
+    Grpc::client().retry_codes([Code::Unavailable])
+}
+
 type Layers = (RetryBudgetLayer, RetryLayer<Grpc>, CircuitBreakerLayer<Grpc>);
 
 /// The three layers, with delays of 1 ms.

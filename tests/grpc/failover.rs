@@ -12,7 +12,7 @@ async fn every_kind_of_call_moves_to_the_next_channel() {
             (Echo::failing(Code::Unavailable, usize::MAX), Echo::failing(Code::Ok, 0));
         let members =
             [Member::new("bad", bad.channel().await), Member::new("good", good.channel().await)];
-        let channel = presets::client().protocol(Grpc::client()).failover(members).unwrap();
+        let channel = presets::client().protocol(repeating()).failover(members).unwrap();
         let call = tokio::spawn(async move { echo(&channel, kind, "a b").await });
         assert_eq!(call.await.unwrap().unwrap(), "a b");
         assert_eq!(good.header("grpc-previous-rpc-attempts"), [Some("1".into())]);
@@ -36,10 +36,8 @@ async fn the_requests_timeout_covers_all_members_with_no_retry_above() {
     let slow = Echo::new(|_| Step::err(tonic::Status::unavailable("")).after(secs(3)));
     let hanging = Echo::new(|_| Step::hang());
     let members = [Member::new("slow", slow.backend()), Member::new("hanging", hanging.backend())];
-    let (channel, mut request) = (
-        tower_keel::Failover::new(Grpc::client(), members).unwrap(),
-        Request::new("hi".to_owned()),
-    );
+    let (channel, mut request) =
+        (tower_keel::Failover::new(repeating(), members).unwrap(), Request::new("hi".to_owned()));
     request.set_timeout(secs(5));
     let start = tokio::time::Instant::now();
     assert_eq!(unary(&channel, UNARY, request).await.unwrap_err().code(), Code::DeadlineExceeded);

@@ -71,7 +71,7 @@ async fn a_reset_or_lost_stream_keeps_the_status_it_has_without_the_layers() {
         let bare = code_of(&connect(&faulty(fault, 99).await.0), UNARY).await;
         let (url, seen) = faulty(fault, 99).await;
         assert_eq!(
-            (code_of(&stack(Grpc::client(), connect(&url)), UNARY).await, seen.count()),
+            (code_of(&stack(repeating(), connect(&url)), UNARY).await, seen.count()),
             (bare, attempts)
         );
     }
@@ -108,7 +108,7 @@ async fn details_that_are_not_base64_are_no_hint() {
         [("grpc-status", if n == 1 { "14" } else { "5" }), ("grpc-status-details-bin", details)]
     })
     .await;
-    assert_eq!(code_of(&stack(Grpc::client(), connect(&proxy.url)), UNARY).await, Code::NotFound);
+    assert_eq!(code_of(&stack(repeating(), connect(&proxy.url)), UNARY).await, Code::NotFound);
 }
 
 #[tokio::test]

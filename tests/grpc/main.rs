@@ -11,3 +11,4 @@ mod tiers;
 mod timing;
 mod trailers;
 mod wrapped;
+mod writes;

@@ -38,11 +38,11 @@ async fn a_negative_pushback_is_passed_up_through_the_tiers() {
     let (leaf, attempts) = unavailable_leaf();
     let mut channel = serve_grpc(leaf).await;
     for _ in 0..2 {
-        let handler = calling(retry(Grpc::client()).layer(channel));
+        let handler = calling(retry(repeating()).layer(channel));
         channel = serve_grpc(NoRetrySignalLayer::new(Grpc::server()).layer(handler)).await;
     }
     assert_eq!(
-        (code_of(&stack(Grpc::client(), channel), UNARY).await, attempts.count()),
+        (code_of(&stack(repeating(), channel), UNARY).await, attempts.count()),
         (Code::Unavailable, 4)
     );
 }
@@ -51,7 +51,7 @@ async fn a_negative_pushback_is_passed_up_through_the_tiers() {
 async fn a_server_takes_grpc_timeout_and_its_clients_pass_on_what_is_left() {
     let (leaf, attempts) = unavailable_leaf();
     let client =
-        retry(Grpc::client()).policy(quick().fixed_delay(secs(2)).build().unwrap()).layer(leaf);
+        retry(repeating()).policy(quick().fixed_delay(secs(2)).build().unwrap()).layer(leaf);
     let server = DeadlineLayer::new(Grpc::server(), secs(60)).honor_caller().layer(calling(client));
     let mut request = Request::new(String::new());
     request.set_timeout(secs(3));

@@ -34,7 +34,7 @@ pub fn within_a_fifth(delay: Duration, of: Duration) -> bool {
 }
 
 fn seeded() -> RetryLayer<Grpc> {
-    RetryLayer::new(Grpc::client())
+    RetryLayer::new(repeating())
         .policy(RetryPolicy::builder().seed(1).max_attempts(5).build().unwrap())
 }
 
@@ -93,8 +93,7 @@ async fn retry_info_is_a_least_wait() {
 #[tokio::test(start_paused = true)]
 async fn one_deadline_covers_all_attempts_and_each_carries_what_is_left() {
     let (start, server) = (Instant::now(), Echo::new(|_| unavailable().after(secs(3))));
-    let layer =
-        RetryLayer::new(Grpc::client()).policy(quick().fixed_delay(secs(1)).build().unwrap());
+    let layer = RetryLayer::new(repeating()).policy(quick().fixed_delay(secs(1)).build().unwrap());
     let mut request = Request::new(String::new());
     request.set_timeout(secs(10));
 

@@ -67,7 +67,7 @@ async fn a_backend_that_fails_every_call_in_its_trailers_opens_the_circuit_and_s
         (Echo::failing(Code::Ok, 0), RetryStats::new(), CircuitBreaker::default());
     let (policy, reasons) = with_reasons(quick().stats(stats.clone()));
     let layers = (
-        RetryLayer::new(Grpc::client()).policy(policy),
+        RetryLayer::new(repeating()).policy(policy),
         CircuitBreakerLayer::new(Grpc::client()).breaker(breaker.clone()),
     );
     let channel = layers.layer(server.channel().await);
@@ -155,7 +155,7 @@ async fn an_awaited_method_is_retried_if_it_fails_before_its_message_wherever_th
     for (first, code, attempts) in cases {
         let (backend, seen) = late(&[&first, &good]);
         let channel =
-            (retry(Grpc::client()), AwaitMessageLayer::new(["test.Echo"]).unwrap()).layer(backend);
+            (retry(repeating()), AwaitMessageLayer::new(["test.Echo"]).unwrap()).layer(backend);
         let result = unary(&channel, UNARY, tonic::Request::new(String::new())).await;
         assert_eq!(
             (result.map_err(|it| it.code()), seen.count()),
@@ -169,7 +169,7 @@ async fn an_awaited_method_is_retried_if_it_fails_before_its_message_wherever_th
 async fn only_the_methods_named_are_awaited_over_a_socket() {
     for (path, attempts) in [(UNARY, 4), ("/test.Echo/Other", 1)] {
         let (backend, seen) = late(&[&[Wait(ms(1)), End(Code::Unavailable)]]);
-        let channel = (retry(Grpc::client()), AwaitMessageLayer::new([UNARY]).unwrap())
+        let channel = (retry(repeating()), AwaitMessageLayer::new([UNARY]).unwrap())
             .layer(serve_grpc(backend).await);
         let status = unary(&channel, path, tonic::Request::new(String::new())).await.unwrap_err();
         assert_eq!(

@@ -64,7 +64,7 @@ async fn it_keeps_the_deadline_before_and_after_the_response_headers() {
     for (server, path, attempts) in
         [(hangs, UNARY, 2), (Echo::failing(Code::Ok, 0), "/test.Echo/Stalls", 1)]
     {
-        let channel = retry(Wrapper(Grpc::client())).layer(server.channel().await);
+        let channel = retry(Wrapper(repeating())).layer(server.channel().await);
         let mut request = Request::new(String::new());
         request.set_timeout(ms(500));
         let status = soon(unary(&channel, path, request)).await.unwrap_err();

@@ -104,8 +104,8 @@ async fn a_multipart_form_is_sent_again() {
     let file =
         reqwest::multipart::Part::stream(reqwest::Body::wrap_stream(in_pieces(&pattern(50_000))));
     let form = reqwest::multipart::Form::new().text("name", "value").part("file", file);
-    let request = reqwest_client().post(&upstream.url).multipart(form).build().unwrap();
-    retry(Http::client()).layer(reqwest_client()).oneshot(request).await.unwrap();
+    let request = own_client().post(&upstream.url).multipart(form).build().unwrap();
+    retry(Http::client()).layer(own_client()).oneshot(request).await.unwrap();
     let seen = upstream.seen.all();
     assert!(
         seen[0].body.len() > 50_000

@@ -158,8 +158,9 @@ async fn retry_after_in_seconds_or_as_a_date_sets_the_delay() {
 async fn a_refused_post_is_retried_and_its_error_keeps_its_type() {
     let (_port, url) = closed_port();
     let (policy, reasons) = with_reasons(quick());
+    let protocol = Http::client().no_redirects();
     let layers =
-        (RetryLayer::new(Http::client()).policy(policy), CircuitBreakerLayer::new(Http::client()));
+        (RetryLayer::new(protocol.clone()).policy(policy), CircuitBreakerLayer::new(protocol));
 
     let error = layers
         .layer(reqwest_client())

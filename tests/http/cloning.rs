@@ -49,7 +49,7 @@ fn bodies(upstream: &Upstream) -> Vec<Bytes> {
 
 #[tokio::test]
 async fn a_drained_clone_is_not_sent_and_a_whole_one_is() {
-    let layer = retry(Http::client().clone_bodies_checked());
+    let layer = retry(Http::client().clone_bodies());
     let upstream = Upstream::statuses(&[503]).await;
     let put = request(Method::PUT, &upstream.url, shared());
     let response = layer.layer(hyper_client()).oneshot(put).await.unwrap();
@@ -74,17 +74,32 @@ async fn a_shared_cursor_is_replayed_by_recording_it() {
 async fn a_checked_clone_is_hedged_only_if_it_is_empty() {
     for (body, copies) in [("data", 1), ("", 2)] {
         let slow = Scripted::<_, Failure>::from_fn(|_| Step::ok(Response::new(())).after(secs(1)));
-        let hedge = HedgeLayer::new(Http::client().clone_bodies_checked(), ms(10));
+        let hedge = HedgeLayer::new(Http::client().clone_bodies(), ms(10));
         hedge.layer(slow.clone()).oneshot(Request::new(body.to_owned())).await.unwrap();
         assert_eq!(slow.attempts(), copies);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_unchecked_clone_may_be_of_any_type() {
-    let busy = || Step::ok(Response::builder().status(503).body(()).unwrap());
-    let backend = Scripted::<_, Failure>::from_fn(move |_| busy());
-    let client = retry(Http::client().clone_bodies()).layer(backend.clone());
-    client.oneshot(Request::new(("any", 7))).await.unwrap();
-    assert_eq!(backend.attempts(), 4);
+/// The same, but nothing shows how much is left.
+#[derive(Clone)]
+struct Opaque(Shared);
+
+impl Body for Opaque {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Pin::new(&mut self.0).poll_frame(cx)
+    }
+}
+
+#[tokio::test]
+async fn a_clone_that_cannot_be_checked_is_not_sent() {
+    let upstream = Upstream::statuses(&[503]).await;
+    let put = request(Method::PUT, &upstream.url, Opaque(shared()));
+    retry(Http::client().clone_bodies()).layer(hyper_client()).oneshot(put).await.unwrap();
+    assert_eq!(bodies(&upstream), ["data"]);
 }

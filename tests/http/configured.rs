@@ -3,10 +3,10 @@
 use axum::{Router, routing::get};
 use http::Method;
 use support::{log::Log, server::*, *};
-use tower::Layer;
+use tower::{Layer, ServiceExt};
 use tower_keel::{BoxClient, CircuitState, config::Config, http::Http, presets};
 
-fn config(text: &str) -> Config {
+pub fn config(text: &str) -> Config {
     toml::from_str(text).unwrap()
 }
 
@@ -46,7 +46,7 @@ async fn the_llm_preset_of_a_file_acts_as_that_of_the_code() {
         })
         .await;
         let request =
-            reqwest_client().post(&upstream.url).body(r#"{"model": "small"}"#).build().unwrap();
+            reqwest_client().post(upstream.chat()).body(r#"{"model": "small"}"#).build().unwrap();
         assert_eq!(
             (client.send(request).await.unwrap().status().as_u16(), upstream.seen.count()),
             (429, 3)
@@ -78,7 +78,8 @@ async fn a_file_resumes_downloads() {
 #[tokio::test]
 async fn a_section_that_does_not_fit_the_services_types_is_warned_of_once() {
     let (log, upstream) = (Log::capture(), Upstream::statuses(&[200]).await);
-    let client = config("buffer.limit = '1 KiB'").to_layer(Http::client()).layer(hyper_client());
+    let bodiless = hyper_client().map_response(|response| response.map(drop));
+    let client = config("buffer.limit = '1 KiB'").to_layer(Http::client()).layer(bodiless);
     for _ in 0..2 {
         send(&client, request(Method::GET, &upstream.url, String::new())).await.unwrap();
     }
@@ -110,7 +111,7 @@ async fn each_route_has_its_own_circuit_on_a_server_and_on_a_client() {
     };
     assert_eq!(
         states(on_server.handle()),
-        [("/users/{user}".into(), false), ("/users/{user}/report".into(), true)]
+        [("GET /users/{user}".into(), false), ("GET /users/{user}/report".into(), true)]
     );
     assert_eq!(
         states(on_client.handle()),
@@ -141,14 +142,7 @@ async fn a_file_turns_off_the_programs_llm_rules() {
         let text = format!("retry = {{ fixed_delay = '1ms', max_attempts = 2 }}\nhttp.llm = {llm}");
         let client = config(&text).to_layer(Http::llm()).layer(reqwest_client());
         let upstream = Upstream::statuses(&[500]).await;
-        send(&client, reqwest_request(Method::POST, &upstream.url)).await.unwrap();
+        send(&client, reqwest_request(Method::POST, &upstream.chat())).await.unwrap();
         assert_eq!(upstream.seen.all().len(), attempts);
     }
-}
-
-#[test]
-fn a_route_with_a_colon_for_a_parameter_is_warned_of() {
-    let log = Log::capture();
-    config("[routes.'/users/:id']\n[routes.'/models/a:generate']");
-    assert_eq!(log.lines().iter().filter(|line| line.contains("matches only itself")).count(), 1);
 }

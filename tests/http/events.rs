@@ -58,7 +58,7 @@ fn server(streams: Vec<Vec<Beat>>) -> (BoxClient<Request<()>, Response<Body>>, N
 }
 
 fn post() -> Request<()> {
-    request(Method::POST, "http://llm/", ())
+    request(Method::POST, "http://llm/v1/messages", ())
 }
 
 /// The bytes up to the body's end, and its error if it has one.
@@ -194,7 +194,8 @@ async fn an_error_before_the_output_is_retried_over_a_socket_and_the_last_one_re
         let upstream =
             Upstream::start(move |n| ([("content-type", "text/event-stream")], stream(n))).await;
         let client = presets::llm().policy(quick().build().unwrap()).layer(reqwest_client());
-        let response = send(&client, reqwest_request(Method::POST, &upstream.url)).await.unwrap();
+        let response =
+            send(&client, reqwest_request(Method::POST, &upstream.chat())).await.unwrap();
         assert_eq!((response.status().as_u16(), summary(&response).attempts()), (200, attempts));
         assert_eq!(response.text().await.unwrap(), format!("{START}{expected}"));
     }

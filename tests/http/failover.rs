@@ -6,15 +6,15 @@ use tower::Layer;
 use tower_keel::{
     BoxClient, Failover, FailoverClient, Member, StopReason,
     config::Config,
-    http::{EndpointLayer, Http, RetryOptions, endpoint::Endpoint, summary},
+    http::{EndpointLayer, Http, ReqwestClient, RetryOptions, endpoint::Endpoint, summary},
     presets,
 };
 
 type Client = FailoverClient<reqwest::Request, reqwest::Response>;
 
 /// Each of a lower priority than the one before, and named by its number.
-pub fn members(urls: &[&str]) -> Vec<Member<Endpoint<reqwest::Client>>> {
-    let endpoint = |url| EndpointLayer::new(url).unwrap().layer(reqwest_client());
+pub fn members(urls: &[&str]) -> Vec<Member<Endpoint<ReqwestClient>>> {
+    let endpoint = |url| EndpointLayer::new(url).unwrap().layer(own_client());
     (0..)
         .zip(urls)
         .map(|(at, url)| Member::new(at.to_string(), endpoint(url)).priority(at))
@@ -147,7 +147,7 @@ async fn a_members_pause_is_divided_only_by_credentials_that_reach_it() {
 #[tokio::test]
 async fn a_canned_answer_is_the_last_resort_also_with_no_retry_above() {
     let (_port, closed) = closed_port();
-    let live = EndpointLayer::new(&closed).unwrap().layer(reqwest_client());
+    let live = EndpointLayer::new(&closed).unwrap().layer(own_client());
     let canned =
         tower::service_fn(async |_| Ok::<_, std::io::Error>(http::Response::new("later").into()));
     let members = [

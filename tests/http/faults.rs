@@ -36,7 +36,7 @@ where
             .http2_only(version == Version::Http2)
             .build_http();
         let (url, _) = serve_raw(script.clone()).await;
-        let call = retry(Http::client()).layer(hypers).oneshot(request(
+        let call = retry(Http::client().no_redirects()).layer(hypers).oneshot(request(
             method.clone(),
             &url,
             String::new(),
@@ -50,7 +50,7 @@ where
         };
         let (url, _) = serve_raw(script.clone()).await;
         let call = retry(Http::client())
-            .layer(reqwests.build().unwrap())
+            .layer(tower_keel::http::ReqwestClient::from_builder(reqwests).unwrap())
             .oneshot(reqwest_request(method, &url));
         assert_eq!(soon(call).await.is_ok(), *survived);
     }
@@ -106,7 +106,7 @@ async fn a_request_that_was_never_dispatched_is_unsent() {
     drop(connection);
     let outcome = sender.send_request(request(Method::POST, "/", String::new())).await;
     assert_eq!(
-        Failure(Http::client().classify(&outcome)),
+        Failure(Http::client().no_redirects().classify(&outcome)),
         Failure(Verdict::unsent().with_cause("closed before dispatch"))
     );
 }
@@ -191,4 +191,18 @@ async fn a_hook_finds_the_clients_own_error() {
     let client = retry(Http::client()).policy(policy.build().unwrap()).layer(reqwest_client());
     send(&client, reqwest_request(Method::GET, &url)).await.unwrap_err();
     assert_eq!(found.all(), [Some(true)]);
+}
+
+#[tokio::test]
+async fn the_read_timeout_of_our_client_ends_a_body_that_stalls() {
+    let (url, _) = serve_raw(|_, mut socket| async move {
+        answer(&mut socket, "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf").await.unwrap();
+        std::future::pending::<()>().await
+    })
+    .await;
+    let client =
+        tower_keel::http::ReqwestClient::from_builder(reqwest_builder().read_timeout(ms(200)));
+    let call =
+        retry(Http::client()).layer(client.unwrap()).oneshot(reqwest_request(Method::GET, &url));
+    assert!(soon(call.await.unwrap().text()).await.unwrap_err().is_timeout());
 }

@@ -161,7 +161,8 @@ async fn the_llm_preset_repeats_a_post_but_not_for_an_exhausted_quota() {
     {
         let upstream = Upstream::start(move |_| (status(code), body)).await;
         let client = presets::llm().policy(quick().build().unwrap()).layer(reqwest_client());
-        let response = client.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap();
+        let response =
+            client.oneshot(reqwest_request(Method::POST, &upstream.chat())).await.unwrap();
         assert_eq!(
             (response.text().await.unwrap().as_str(), upstream.seen.count()),
             (body, attempts)
@@ -175,7 +176,11 @@ async fn the_llm_preset_waits_between_1_and_30_seconds() {
     let backend = tower_keel_sim::Scripted::<_, Failure>::from_fn(move |_| {
         tower_keel_sim::Step::ok(overloaded())
     });
-    presets::llm().layer(backend.clone()).oneshot(request(Method::POST, "/", ())).await.unwrap();
+    presets::llm()
+        .layer(backend.clone())
+        .oneshot(request(Method::POST, "/v1/messages", ()))
+        .await
+        .unwrap();
     assert_eq!(
         backend.gaps().into_iter().filter(|gap| (secs(1)..=secs(30)).contains(gap)).count(),
         3
@@ -202,7 +207,7 @@ async fn a_query_signed_beneath_the_retry_is_no_redirect() {
         request.url_mut().set_query(Some("signature"));
         request
     };
-    let client = retry(Http::client()).layer(reqwest_client().map_request(sign));
+    let client = retry(Http::client()).layer(own_client().map_request(sign));
     assert_eq!(
         client.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap().status(),
         200

@@ -89,16 +89,18 @@ async fn only_a_failure_after_a_call_that_gave_up_carries_the_signal() {
 }
 
 #[tokio::test]
-async fn only_an_idempotent_request_is_hedged_once_its_body_has_gone_out() {
+async fn only_a_safe_request_is_hedged_once_its_body_has_gone_out() {
     let slow_body = || {
         let late = stream::once(async { tokio::time::sleep(ms(400)).await })
             .map(|()| Ok::<_, Infallible>("ta"));
         Body::from_stream(stream::iter([Ok("da")]).chain(late))
     };
     for (method, body, requests) in [
-        (Method::PUT, Body::from("data"), 2),
+        (Method::QUERY, Body::from("data"), 2),
+        (Method::PUT, Body::from("data"), 1),
+        (Method::DELETE, Body::from("data"), 1),
         (Method::POST, Body::from("data"), 1),
-        (Method::PUT, slow_body(), 2),
+        (Method::QUERY, slow_body(), 2),
     ] {
         let bodies = Notes::default();
         let notes = bodies.clone();

@@ -22,11 +22,11 @@ async fn llm_attempts(code: u16, headers: Headers, body: &str) -> usize {
     let upstream = answering(code, headers, body).await;
     let preset = || presets::llm().policy(quick().build().unwrap());
     let call =
-        preset().layer(reqwest_client()).oneshot(reqwest_request(Method::POST, &upstream.url));
+        preset().layer(reqwest_client()).oneshot(reqwest_request(Method::POST, &upstream.chat()));
     assert_eq!(call.await.unwrap().text().await.unwrap(), body);
     let attempts = upstream.seen.count();
 
-    let hypers = request(Method::POST, &upstream.url, String::new());
+    let hypers = request(Method::POST, &upstream.chat(), String::new());
     assert_eq!(preset().layer(hyper_client()).oneshot(hypers).await.unwrap().status(), code);
     assert_eq!(upstream.seen.count(), 2 * attempts);
     attempts
@@ -34,7 +34,8 @@ async fn llm_attempts(code: u16, headers: Headers, body: &str) -> usize {
 
 #[tokio::test]
 async fn the_llm_preset_retries_the_statuses_that_the_official_sdks_do() {
-    for code in [408, 409, 429, 500, 501, 505, 507, 520, 525, 529, 599] {
+    assert_eq!(llm_attempts(408, &[], "").await, 2, "a timeout");
+    for code in [409, 429, 500, 501, 505, 507, 520, 525, 529, 599] {
         assert_eq!(llm_attempts(code, &[], "").await, 4, "{code}");
     }
     for code in [400, 401, 402, 403, 404, 413, 422] {
@@ -43,7 +44,7 @@ async fn the_llm_preset_retries_the_statuses_that_the_official_sdks_do() {
 
     let upstream = Upstream::statuses(&[507]).await;
     let chosen = retry(Http::llm().retry_statuses([status(503)])).layer(reqwest_client());
-    chosen.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap();
+    chosen.oneshot(reqwest_request(Method::POST, &upstream.chat())).await.unwrap();
     assert_eq!(upstream.seen.count(), 1);
 }
 
@@ -118,7 +119,7 @@ async fn stripe_should_retry_overrides_the_status() {
     for (code, headers, attempts) in cases {
         let upstream = answering(code, headers, "").await;
         let client = retry(Http::client()).layer(reqwest_client());
-        client.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap();
+        client.oneshot(reqwest_request(Method::POST, &upstream.chat())).await.unwrap();
         assert_eq!(upstream.seen.count(), attempts, "{headers:?}");
     }
 }
@@ -152,7 +153,7 @@ async fn a_classifier_finds_githubs_secondary_rate_limit_in_the_body() {
             BufferResponseLayer::new(16 << 10).only(|status| status == 403 || status == 429),
         )
             .layer(reqwest_client());
-        tokio::spawn(client.oneshot(reqwest_request(Method::POST, &upstream.url)));
+        tokio::spawn(client.oneshot(reqwest_request(Method::POST, &upstream.chat())));
         assert_eq!(soon(planned.recv()).await, wait);
     }
 }

@@ -47,7 +47,7 @@ fn a_hint_is_read_where_something_may_wait_for_it_and_a_classifiers_own_wins() {
 #[test]
 fn a_handlers_refused_connection_does_not_make_its_request_unsent() {
     let refused = || Err::<Response<()>, _>(io::Error::from(io::ErrorKind::ConnectionRefused));
-    assert_eq!(Http::client().classify(&refused()).retryable(), Retryable::Always);
+    assert_eq!(Http::client().no_redirects().classify(&refused()).retryable(), Retryable::Always);
     assert_eq!(Http::server().classify(&refused()).retryable(), Retryable::IfIdempotent);
 }
 

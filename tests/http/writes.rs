@@ -20,7 +20,6 @@ use tower_keel::{
     presets,
     protocol::Classify,
 };
-use tower_keel_sim::{Scripted, Step};
 
 #[tokio::test]
 async fn a_handler_that_commits_and_then_times_out_takes_one_order() {
@@ -102,14 +101,36 @@ async fn a_conditional_write_is_repeated_if_it_was_not_processed_or_is_declared_
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_conditional_write_is_not_hedged() {
-    for (header, copies) in [(PRECONDITIONS[0], 1), (("accept", "*/*"), 2)] {
-        let slow =
-            Scripted::<_, Failure>::from_fn(|_| Step::ok(http::Response::new(())).after(secs(1)));
-        let client = HedgeLayer::new(Http::client(), ms(10)).layer(slow.clone());
-        client.oneshot(conditional(Method::PUT, "/", header)).await.unwrap();
-        assert_eq!(slow.attempts(), copies);
+#[tokio::test]
+async fn a_write_is_hedged_only_if_it_is_declared_idempotent() {
+    let keyed: fn(&mut Request<String>) =
+        |it| _ = it.headers_mut().insert("idempotency-key", 7.into());
+    let declared: fn(&mut Request<String>) =
+        |it| _ = it.extensions_mut().insert(RetryOptions::new().idempotent());
+    let plain: fn(&mut Request<String>) = |_| ();
+    for (protocol, method, change, expected) in [
+        (Http::client(), Method::DELETE, plain, (204, 1)),
+        (Http::client(), Method::PUT, plain, (204, 1)),
+        (Http::client(), Method::POST, keyed, (204, 1)),
+        (Http::llm(), Method::POST, plain, (204, 1)),
+        (Http::client(), Method::POST, declared, (404, 2)),
+        (Http::llm().repeat_any_method(), Method::POST, plain, (404, 2)),
+        (Http::client(), Method::GET, plain, (404, 2)),
+    ] {
+        let seen = Notes::default();
+        let notes = seen.clone();
+        let is_copied = expected.1 > 1;
+        let slow_at_first = async move || match notes.add(()) {
+            1 if is_copied => pending().await,
+            1 => tokio::time::sleep(ms(60)).map(|()| status(204)).await,
+            _ => status(404),
+        };
+        let url = serve(Router::new().fallback(slow_at_first)).await + "/v1/messages";
+        let mut request = request(method.clone(), &url, String::new());
+        change(&mut request);
+        let response =
+            soon(HedgeLayer::new(protocol, ms(10)).layer(hyper_client()).oneshot(request)).await;
+        assert_eq!((response.unwrap().status().as_u16(), seen.count()), expected, "{method}");
     }
 }
 
@@ -120,6 +141,7 @@ async fn a_post_that_was_redirected_to_another_query_is_not_repeated() {
         ("/orders?shop=1", "/orders?shop=1&created=7"),
         ("/orders?shop=1", "/orders?shop=2"),
         ("/orders?shop=1", "/orders"),
+        ("/orders", "/orders?signature=a"),
         ("/orders?shop=1", "/orders?created=7&signature=a"),
         ("/orders?signature=a", "/orders?signature=a&created=7"),
     ] {
@@ -160,5 +182,8 @@ async fn a_request_that_hyper_cancels_at_the_stream_limit_may_have_been_seen() {
     let outcome = response.await;
     assert!(outcome.as_ref().is_err_and(hyper::Error::is_canceled), "{outcome:?}");
     assert_eq!(seen.all(), [1]);
-    assert_eq!(Http::client().classify(&outcome).retryable(), Retryable::IfIdempotent);
+    assert_eq!(
+        Http::client().no_redirects().classify(&outcome).retryable(),
+        Retryable::IfIdempotent
+    );
 }

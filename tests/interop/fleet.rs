@@ -35,7 +35,7 @@ async fn twenty_proxies_keep_to_one_budget_and_one_rate_while_the_store_fails() 
     fs::write(&settings, SETTINGS).unwrap();
     let mut proxies = Vec::new();
     for _ in 0..PROXIES {
-        let (address, mut proxy) = (free_address().await, example("proxy"));
+        let (address, mut proxy) = (reserved_address(), example("proxy"));
         proxy.args(["--listen", &address.to_string(), "--upstream", &upstream]);
         proxy.args(["--redis", &store.url(), "--config"]).arg(settings.path());
         proxies.push((address, proxy.stderr(Stdio::piped()).spawn().unwrap()));

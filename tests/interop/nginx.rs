@@ -27,7 +27,7 @@ struct Nginx {
 
 impl Nginx {
     async fn configure() -> Self {
-        let (home, address) = (TempDir::new().unwrap(), free_address().await);
+        let (home, address) = (TempDir::new().unwrap(), reserved_address());
         let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path .;"))
             .concat();

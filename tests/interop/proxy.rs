@@ -14,7 +14,7 @@ async fn a_64_mib_upload_passes_the_proxy_in_under_40_mb() {
             .unwrap()
             .to_string()
     };
-    let (upstream, address) = (serve(Router::new().fallback(count)).await, free_address().await);
+    let (upstream, address) = (serve(Router::new().fallback(count)).await, reserved_address());
     let proxy = example("proxy")
         .args(["--listen", &address.to_string(), "--upstream", &upstream])
         .spawn()
@@ -55,7 +55,7 @@ async fn promtool_accepts_the_proxys_metrics_after_an_outage() {
         "retry.fixed_delay = '1ms'\nbreaker = { preset = 'classic', label_keys = 5 }\nbudget.reserve = 3",
     );
     let (upstream, address, metrics) =
-        (Upstream::statuses(&[200, 503]).await, free_address().await, free_address().await);
+        (Upstream::statuses(&[200, 503]).await, reserved_address(), reserved_address());
     let mut proxy = example("proxy");
     proxy.args([
         "--listen",
@@ -118,8 +118,7 @@ async fn sighup_reloads_the_file_and_keeps_an_open_circuit_which_is_listed() {
         )
     };
     let (config, upstream) = (file(&settings("1")), Upstream::statuses(&[503]).await);
-    let (address, pages, mut proxy) =
-        (free_address().await, free_address().await, example("proxy"));
+    let (address, pages, mut proxy) = (reserved_address(), reserved_address(), example("proxy"));
     proxy.args([
         "--listen",
         &address.to_string(),

@@ -38,7 +38,7 @@ pub struct Server {
 impl Server {
     /// One with the [`PASSWORD`], and these further lines of `settings`.
     pub async fn start(tls: Option<&Tls>, settings: &str) -> Self {
-        let (address, folder) = (free_address().await, TempDir::new().unwrap());
+        let (address, folder) = (reserved_address(), TempDir::new().unwrap());
         let port = address.port();
         let mut text = format!(
             "bind 127.0.0.1\nsave ''\nrequirepass '{PASSWORD}'\nmasterauth '{PASSWORD}'\n{settings}\n"
@@ -64,7 +64,7 @@ impl Server {
     pub async fn cluster(tls: Option<&Tls>) -> Vec<Self> {
         let mut nodes = Vec::new();
         for _ in 0..3 {
-            let bus = free_address().await.port();
+            let bus = reserved_address().port();
             let settings = format!("cluster-enabled yes\ncluster-port {bus}");
             nodes.push(Self::start(tls, &settings).await);
         }

@@ -67,7 +67,7 @@ impl Fleet {
     async fn start() -> Self {
         let mut fleet = Self { replicas: Vec::new(), journal: NamedTempFile::new().unwrap() };
         for _ in 0..3 {
-            let address = free_address().await;
+            let address = reserved_address();
             fleet.replicas.push((address, fleet.spawn(address).await));
         }
         fleet
@@ -123,8 +123,7 @@ impl Fleet {
 #[tokio::test]
 #[ignore = "needs the built examples"]
 async fn through_the_proxy_no_get_fails_and_no_post_is_processed_twice() {
-    let (fleet, address, mut proxy) =
-        (Fleet::start().await, free_address().await, example("proxy"));
+    let (fleet, address, mut proxy) = (Fleet::start().await, reserved_address(), example("proxy"));
     fleet.urls().iter().for_each(|url| _ = proxy.args(["--upstream", url]));
     let _running = proxy.args(["--listen", &address.to_string()]).spawn().unwrap();
     until_listening(address).await;
@@ -144,7 +143,7 @@ async fn over_tonic_channels_no_read_fails_and_no_write_is_processed_twice() {
     let fleet = Fleet::start().await;
     let member =
         |url: String| Member::new(&url, Channel::from_shared(url.clone()).unwrap().connect_lazy());
-    let protocol = Grpc::client().retry_codes_for("test.Store/Write", []);
+    let protocol = Grpc::client().idempotent("test.Store/Read");
     let channel = presets::client()
         .protocol(protocol)
         .failover(fleet.urls().into_iter().map(member))

@@ -2,10 +2,10 @@ use std::{future::ready, io, rc::Rc};
 
 use support::*;
 use tokio::time::{Instant, timeout};
-use tower::{ServiceBuilder, ServiceExt};
+use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_keel::{
     AnyError, CircuitBreaker, CircuitState, Rejected, Retrier, RetryBudget, RetryBudgetLayer,
-    RetryPolicy, StopReason, on_error,
+    RetryPolicy, StopReason, Verdict, on_error,
 };
 use tower_keel_sim::Fault;
 
@@ -150,4 +150,35 @@ async fn a_hook_sees_the_error_that_caused_a_retry_of_a_closure_or_a_service() {
 
     let known = ("the order failed".to_owned(), true, Some(Deadlock));
     assert_eq!(seen.all(), [known.clone(), known, ("error".into(), true, None)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_error_sees_into_an_anyhow_error_also_above_a_breaker() {
+    let errors: [fn() -> anyhow::Error; 3] = [
+        || anyhow::anyhow!(tower::BoxError::from(Failure(Verdict::transient()))),
+        || Failure(Verdict::transient()).into(),
+        || anyhow::Error::from(Failure(Verdict::transient())).context("while saving"),
+    ];
+    for error in errors {
+        let attempts = Notes::default();
+        let fail = || std::future::ready(Err::<(), _>((attempts.add(()), error()).1));
+        _ = Retrier::new(as_told()).run(fail).await;
+        let layers = (
+            tower_keel::RetryLayer::new(as_told()),
+            tower_keel::CircuitBreakerLayer::new(as_told()),
+        );
+        _ = layers.layer(tower::service_fn(|()| fail())).oneshot(()).await;
+        assert_eq!(attempts.count(), 8);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closure_that_may_have_been_processed_does_not_end_in_unsent() {
+    for (first, expected) in [(Verdict::transient(), true), (Verdict::unsent(), false)] {
+        let mut verdicts = [first].into_iter().chain(std::iter::repeat(Verdict::unsent()));
+        let fail = || std::future::ready(Err::<(), _>(Failure(verdicts.next().unwrap())));
+        let error = Retrier::new(as_told()).detailed_errors().run(fail).await.unwrap_err();
+        assert_eq!(error.summary().may_have_been_processed(), expected);
+        assert_eq!(error.into_source().downcast_ref(), Some(&Failure(first)));
+    }
 }

@@ -112,7 +112,7 @@ async fn the_most_specific_override_applies_on_top_of_the_rest() {
         ("https://api.test/", 4),
         ("https://api.test/v1?q", 5),
         ("http://other.test/v1/a", 5),
-        ("http://other.test/v1/slow", 2),
+        ("http://other.test/v1/slow", 5),
     ] {
         assert_eq!(attempts(&layer, url).await, expected, "{url}");
     }
@@ -204,7 +204,6 @@ fn an_error_names_the_key_and_what_is_allowed() {
         ("routes.'/a'.max_attempts = 1", "`routes.\"/a\".max_attempts` is not a setting"),
         ("[routes.'/a/*']", "with no wildcard"),
         ("[routes.'/a/{}']", "with no wildcard"),
-        (&format!("[routes.'{}']", "/{a}".repeat(17)), "at most 16 parameters"),
         ("[hosts.'*.a.test']", "with no scheme or wildcard"),
         ("[routes.'/a/{id}.json']", "/users/{id}/report"),
         ("[routes.'/a/{x}']\n[routes.'/a/{y}']", "listed only once"),
@@ -357,10 +356,4 @@ async fn a_file_sets_more_copies_and_a_breaker_for_a_balancer() {
     );
     let text = "retry.fixed_delay = '1s'\nbreaker = { not_ready_while_open = true, consecutive_failures = 1, open_for = '9s' }";
     assert_eq!(delays(&config(text), [FAIL, OK]).await, [secs(9)]);
-}
-
-#[test]
-fn a_route_may_have_sixteen_parameters() {
-    let route: String = (0..16).map(|at| format!("/{{p{at}}}")).collect();
-    assert!(toml::from_str::<Config>(&format!("[routes.'{route}']")).is_ok());
 }

@@ -111,7 +111,7 @@ async fn a_copys_409_does_not_beat_the_keyed_request_that_is_still_running() {
         if n == 1 { answer(201).after(secs(5)) } else { answer(409) }
     });
     let request = http::Request::post("/").header("idempotency-key", "k").body(()).unwrap();
-    let response = HedgeLayer::new(tower_keel::http::Http::client(), secs(1))
+    let response = HedgeLayer::new(tower_keel::http::Http::client().repeat_any_method(), secs(1))
         .layer(backend.clone())
         .oneshot(request)
         .await;

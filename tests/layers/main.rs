@@ -19,6 +19,7 @@ mod fleet;
 mod fleet_config;
 mod fleet_store;
 mod handles;
+mod head_limit;
 mod hedge;
 mod models;
 mod nesting;

@@ -32,7 +32,7 @@ struct Arrival {
 }
 
 fn http() -> Http {
-    Http::client().deadline_header(LEFT).attempt_header(ATTEMPT)
+    Http::client().repeat_any_method().deadline_header(LEFT).attempt_header(ATTEMPT)
 }
 
 fn retry(attempts: u32) -> RetryLayer<Http> {

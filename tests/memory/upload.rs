@@ -30,7 +30,7 @@ pub fn put(
 }
 
 pub fn hedge() -> HedgeLayer<Http> {
-    HedgeLayer::new(Http::client(), ms(500))
+    HedgeLayer::new(Http::client().repeat_any_method(), ms(500))
 }
 
 /// Takes a second to answer, and fails the attempts that begin in its first second.

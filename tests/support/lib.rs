@@ -162,3 +162,8 @@ mod manual {
     #[doc = include_str!("../../docs/migrating.md")]
     struct Migrating;
 }
+
+/// The snippets of the last release's manual, which `tests/release/compatibility.rs` collects.
+#[cfg(all(doctest, keel_released))]
+#[doc = include_str!(env!("RELEASED_MANUAL"))]
+struct ReleasedManual;

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -18,7 +18,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpSocket, TcpStream},
 };
-use tower_keel::RetryLayer;
+use tower_keel::{RetryLayer, http::ReqwestClient};
 
 use crate::{Notes, quick, secs};
 
@@ -47,6 +47,7 @@ pub fn closed_port() -> (TcpSocket, String) {
 #[derive(Clone, Debug)]
 pub struct Seen {
     pub method: Method,
+    pub uri: Uri,
     pub headers: HeaderMap,
     pub body: Bytes,
     pub trailers: Option<HeaderMap>,
@@ -73,6 +74,7 @@ impl Upstream {
             let trailers = body.trailers().cloned();
             let seen = Seen {
                 method: head.method,
+                uri: head.uri,
                 headers: head.headers,
                 body: body.to_bytes(),
                 trailers,
@@ -80,6 +82,11 @@ impl Upstream {
             script(notes.add(seen)).into_response()
         };
         Self { url: serve(Router::new().fallback(handler)).await, seen }
+    }
+
+    /// The URL of an LLM API's chat.
+    pub fn chat(&self) -> String {
+        format!("{}/v1/chat/completions", self.url)
     }
 
     /// Answers with these statuses in order, then with the last one.
@@ -100,6 +107,11 @@ pub fn reqwest_builder() -> reqwest::ClientBuilder {
 
 pub fn reqwest_client() -> reqwest::Client {
     reqwest_builder().build().unwrap()
+}
+
+/// Our own, whose redirects the layers know of.
+pub fn own_client() -> ReqwestClient {
+    ReqwestClient::from_builder(reqwest_builder()).unwrap()
 }
 
 pub fn reqwest_request(method: Method, url: &str) -> reqwest::Request {

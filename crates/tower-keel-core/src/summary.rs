@@ -9,6 +9,7 @@ pub struct Summary {
     pub(crate) waited: Duration,
     pub(crate) reason: StopReason,
     pub(crate) route: Route,
+    pub(crate) may_have_been_processed: bool,
 }
 
 impl Summary {
@@ -26,6 +27,12 @@ impl Summary {
     /// Why there was no further attempt.
     pub fn reason(&self) -> StopReason {
         self.reason
+    }
+
+    /// Whether a backend may have acted on any attempt, whatever the last one's outcome says. `false`
+    /// means that none has, so the call can be made anew.
+    pub fn may_have_been_processed(&self) -> bool {
+        self.may_have_been_processed
     }
 
     /// The member of a `Failover` whose outcome the caller got. `None` if all rejected the call.

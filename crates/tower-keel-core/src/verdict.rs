@@ -1,6 +1,10 @@
 use std::time::Duration;
 
-use crate::{Cause, RejectReason, Rejected, internal::protocol::Timing, rejected::Outlook};
+use crate::{
+    Cause, RejectReason, Rejected,
+    internal::protocol::{Reach, Timing},
+    rejected::Outlook,
+};
 
 /// What one attempt's outcome means, to the retry, the breaker and the budget.
 ///
@@ -37,6 +41,7 @@ pub struct Verdict {
     pub(crate) refusal: Option<RejectReason>,
     cause: Cause,
     pub(crate) timing: Timing,
+    pub(crate) reach: Reach,
     pub(crate) note: u16,
 }
 
@@ -102,6 +107,12 @@ impl Verdict {
             wait: None,
             refusal: None,
             timing: Timing::Backoff,
+            reach: match kind {
+                VerdictKind::Throttled | VerdictKind::Unsent | VerdictKind::Refused => {
+                    Reach::Unprocessed
+                }
+                _ => Reach::Unknown,
+            },
             note: 0,
             cause: Cause::new(label),
         }
@@ -123,6 +134,7 @@ impl Verdict {
     pub const fn quota_spent() -> Self {
         Self::new(VerdictKind::Permanent, Retryable::Never, Health::Healthy, "quota exhausted")
             .with_timing(Timing::Elsewhere)
+            .with_reach(Reach::Unprocessed)
     }
 
     /// The fault is on the caller's side.
@@ -202,6 +214,11 @@ impl Verdict {
     /// Whether the outcome calls for another attempt.
     pub const fn retryable(&self) -> Retryable {
         self.retryable
+    }
+
+    /// Whether the backend may have acted on the request. `false` means that it surely has not.
+    pub const fn may_have_been_processed(&self) -> bool {
+        !matches!(self.reach, Reach::Unprocessed)
     }
 
     /// What a breaker counts.

@@ -11,8 +11,8 @@ use tonic_types::pb;
 use tower_keel_core::{
     Rejected, Retryable, Summary, Verdict, VerdictKind,
     internal::{
-        chain::{self, DynError, Exposed},
-        protocol::Timing,
+        chain::{self, DynError, ErasedError, Exposed},
+        protocol::{Reach, Timing},
         scope,
     },
     protocol::{Classify, EndListener},
@@ -32,6 +32,8 @@ const STATUS_DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-
 pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 /// gRPC's own limit on metadata. Decoded, details can take many times their size.
 const MAX_DETAILS_LENGTH: usize = 16 << 10;
+/// Beside the code in a verdict's note: the server has asked for a retry.
+const INVITED: u16 = 1 << 8;
 
 impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
     fn classify(&self, outcome: &Result<Response<B>, Err>) -> Verdict {
@@ -47,6 +49,11 @@ impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
             _ => judge(outcome),
         };
         decide(verdict, self.settings.other_methods.codes)
+    }
+
+    fn erase(&self, error: Err) -> Option<ErasedError> {
+        let erased = transport::erase(error).or_else(chain::erase_as::<tonic::transport::Error, _>);
+        erased.or_else(chain::erase_as::<Status, _>).ok()
     }
 
     fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
@@ -90,6 +97,17 @@ impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
     }
 }
 
+impl Grpc {
+    /// Whether a server may have acted on any attempt of the call that ended in `status`. `false` means that
+    /// none has, so it can be made anew.
+    pub fn may_have_been_processed(status: &Status) -> bool {
+        let cause = |link: &DynError| chain::refusal(link).or_else(|| judge_link(link));
+        let cause = status.source().and_then(|source| chain::links(source).find_map(cause));
+        // A stream that is lost to a GOAWAY looks the same before and after its headers.
+        !cause.is_some_and(|cause| cause.looks_unsent() && cause.timing() != Timing::InPlace)
+    }
+}
+
 impl<B, Err: 'static> Classify<Response<B>, Err> for Grpc<Server> {
     fn classify(&self, outcome: &Result<Response<B>, Err>) -> Verdict {
         decide(judge(outcome), CodeSet::DEFAULT)
@@ -102,17 +120,25 @@ pub(crate) fn decide(verdict: Verdict, codes: CodeSet) -> Verdict {
         Retryable::Declined => verdict,
         _ if verdict.kind() == VerdictKind::Refused => verdict,
         _ if verdict.is_provisional() => verdict.with_note(codes.to_note()),
-        _ => verdict.with_retryable(codes.retryable(noted_code(&verdict))),
+        _ => {
+            let is_safe = verdict.looks_unsent() || verdict.note() & INVITED != 0;
+            let codes = if is_safe { codes.given() } else { codes };
+            verdict.with_retryable(codes.retryable(noted_code(&verdict)))
+        }
     }
 }
 
 pub(crate) fn noted_code(verdict: &Verdict) -> Code {
-    Code::from_i32(verdict.note().into())
+    Code::from_i32((verdict.note() & !INVITED).into())
 }
 
 /// A verdict with no code noted is `OK` to `decide`, and so is never retried.
 fn counting_as(code: Code, verdict: Verdict) -> Verdict {
     verdict.with_note(code as u16)
+}
+
+fn invited(verdict: Verdict) -> Verdict {
+    verdict.with_note(verdict.note() | INVITED)
 }
 
 fn judge<B, Err: 'static>(outcome: &Result<Response<B>, Err>) -> Verdict {
@@ -131,6 +157,10 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
     };
     match (code != Code::Ok).then(|| response.extensions().get::<Rejected>()).flatten() {
         Some(rejected) => Verdict::refused(rejected),
+        // A proxy has turned the call away.
+        None if response.status() == StatusCode::TOO_MANY_REQUESTS => {
+            invited(judge_status(code, headers)).with_reach(Reach::Unprocessed)
+        }
         None => judge_status(code, headers),
     }
 }
@@ -178,11 +208,13 @@ fn judge_status(code: Code, headers: &HeaderMap) -> Verdict {
         counting_as(code, code::verdict(if timed_out { Code::DeadlineExceeded } else { code }));
     let mut pushbacks = headers.get_all(PUSHBACK).iter();
     let Some(pushback) = pushbacks.next() else {
-        return retry_info(headers).map_or(verdict, |wait| verdict.with_hint(wait));
+        return retry_info(headers).map_or(verdict, |wait| invited(verdict).with_hint(wait));
     };
     let millis = pushback.to_str().ok().and_then(|text| text.parse().ok());
     match millis.filter(|_| pushbacks.next().is_none()) {
-        Some(millis) => verdict.with_hint(Duration::from_millis(millis)).with_timing(Timing::Exact),
+        Some(millis) => {
+            invited(verdict).with_hint(Duration::from_millis(millis)).with_timing(Timing::Exact)
+        }
         None => verdict.with_retryable(Retryable::Declined),
     }
 }

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use tonic::Code;
-use tower_keel_core::{Retryable, Verdict};
+use tower_keel_core::{Retryable, Verdict, internal::protocol::Reach};
 
 /// By number.
 const NAMES: [&str; 17] = [
@@ -66,7 +66,8 @@ pub(crate) fn verdict(code: Code) -> Verdict {
     let verdict = match code {
         Code::Ok => Verdict::success(),
         Code::Cancelled => Verdict::local(),
-        Code::ResourceExhausted => Verdict::throttled(),
+        // A response that is too large gets this code too.
+        Code::ResourceExhausted => Verdict::throttled().with_reach(Reach::Unknown),
         Code::Unavailable | Code::DeadlineExceeded => Verdict::transient(),
         Code::Unknown | Code::Internal | Code::DataLoss => Verdict::broken(),
         Code::InvalidArgument
@@ -83,30 +84,44 @@ pub(crate) fn verdict(code: Code) -> Verdict {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct CodeSet(u32);
+pub(crate) struct CodeSet {
+    bits: u32,
+    /// The user chose the codes, and so says that they are safe to retry on the method.
+    is_given: bool,
+}
 
 impl CodeSet {
-    pub(crate) const DEFAULT: Self = Self(1 << Code::Unavailable as u32);
+    pub(crate) const DEFAULT: Self = Self { bits: 1 << Code::Unavailable as u32, is_given: false };
 
     /// As the note of a provisional verdict, by which the status in the trailers is then judged. `OK` is
     /// never retried, and the other 16 codes fit.
     pub(crate) fn to_note(self) -> u16 {
-        (self.0 >> 1) as u16
+        (self.bits >> 1) as u16
     }
 
     pub(crate) fn from_note(note: u16) -> Self {
-        Self(u32::from(note) << 1)
+        Self { bits: u32::from(note) << 1, is_given: false }
     }
 
-    /// A configured code is retried on any method.
+    pub(crate) fn given(self) -> Self {
+        Self { is_given: true, ..self }
+    }
+
+    pub(crate) fn not_given(self) -> Self {
+        Self { is_given: false, ..self }
+    }
+
     pub(crate) fn retryable(self, code: Code) -> Retryable {
-        let listed = code != Code::Ok && self.0 & (1 << code as u32) != 0;
-        if listed { Retryable::Always } else { Retryable::Never }
+        match code != Code::Ok && self.bits & (1 << code as u32) != 0 {
+            true if self.is_given => Retryable::Always,
+            true => Retryable::IfIdempotent,
+            false => Retryable::Never,
+        }
     }
 }
 
 impl FromIterator<Code> for CodeSet {
     fn from_iter<I: IntoIterator<Item = Code>>(codes: I) -> Self {
-        Self(codes.into_iter().fold(0, |set, code| set | 1 << code as u32))
+        Self { bits: codes.into_iter().fold(0, |set, code| set | 1 << code as u32), is_given: true }
     }
 }

@@ -15,14 +15,15 @@ use crate::{
 ///
 /// | Code | Retried by default | Breaker counts |
 /// |---|---|---|
-/// | `UNAVAILABLE` | yes | failure |
+/// | `UNAVAILABLE` | if that is safe | failure |
 /// | `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `DATA_LOSS` | no | failure |
 /// | `CANCELLED`, `RESOURCE_EXHAUSTED` | no | nothing |
 /// | `OK`, `INVALID_ARGUMENT`, `NOT_FOUND`, `ALREADY_EXISTS`, `PERMISSION_DENIED`, `FAILED_PRECONDITION`, `ABORTED`, `OUT_OF_RANGE`, `UNIMPLEMENTED`, `UNAUTHENTICATED` | no | healthy |
 ///
-/// A failed connect and a lost connection count as `UNAVAILABLE`. A retryable code is
-/// retried on any method. A stream that the server refused unseen is retried once for
-/// free, whatever the codes.
+/// A failed connect and a lost connection count as `UNAVAILABLE`. A retry is safe if the call was not
+/// processed, if the server invites it with a pushback or a `RetryInfo`, or if the method is a health check or is
+/// named [`idempotent`](Self::idempotent). Codes that you [give](Self::retry_codes_for) are retried whatever the
+/// server may have done. A stream that it refused unseen is retried once for free, whatever the codes.
 ///
 /// A call is committed once its response headers arrive, so a failure in later trailers is not
 /// retried, unless an [`AwaitMessageLayer`](crate::AwaitMessageLayer) is beneath. On a client it still
@@ -36,8 +37,8 @@ use crate::{
 /// use tower_keel::{RetryLayer, grpc::Grpc};
 ///
 /// let protocol = Grpc::client()
-///     .retry_codes([Code::Unavailable, Code::Aborted])
-///     .retry_codes_for("shop.Orders/Create", [])
+///     .idempotent("shop.Prices")
+///     .retry_codes_for("shop.Orders/Update", [Code::Aborted])
 ///     .checked()?;
 /// let layer = RetryLayer::new(protocol);
 /// # Ok::<(), tower_keel::ConfigError>(())
@@ -56,16 +57,21 @@ pub(crate) struct Settings {
     pub(crate) idempotent: ByMethod<()>,
     pub(crate) replay_limit: usize,
     first_wrong_name: Option<ConfigError>,
+    /// Codes were given under a wrong name, so any method may be the one that they were to protect.
+    pub(crate) has_lost_opt_out: bool,
 }
 
 impl<S> Grpc<S> {
     fn new() -> Self {
+        let mut idempotent = ByMethod::default();
+        idempotent.insert("grpc.health.v1.Health", ());
         let settings = Settings {
             methods: ByMethod::default(),
             other_methods: MethodRules { codes: CodeSet::DEFAULT, ..MethodRules::default() },
-            idempotent: ByMethod::default(),
+            idempotent,
             replay_limit: 1 << 20,
             first_wrong_name: None,
+            has_lost_opt_out: false,
         };
         Self { settings: Arc::new(settings), side: PhantomData }
     }
@@ -85,7 +91,7 @@ impl Grpc<Client> {
         Self::new()
     }
 
-    /// Retries these codes, and no others.
+    /// Retries these codes, and no others, **on every method**, even if the server may have processed the call.
     pub fn retry_codes(mut self, codes: impl IntoIterator<Item = Code>) -> Self {
         self.settings_mut().other_methods.codes = codes.into_iter().collect();
         self
@@ -93,15 +99,19 @@ impl Grpc<Client> {
 
     /// Retries these codes, and no others, for one service (`shop.Orders`) or one method
     /// (`shop.Orders/Create`). The most specific name wins.
+    ///
+    /// After a name that [can never match](Self::checked), no call is repeated that may have been processed,
+    /// unless the server invites it.
     pub fn retry_codes_for(mut self, name: &str, codes: impl IntoIterator<Item = Code>) -> Self {
         let rules = MethodRules { codes: codes.into_iter().collect(), ..MethodRules::default() };
         self.note_name("retry_codes_for", name);
+        self.settings_mut().has_lost_opt_out |= check_name("", name).is_err();
         self.settings_mut().methods.insert(name, rules);
         self
     }
 
     /// Declares one service (`shop.Orders`) or one method (`shop.Orders/Get`) safe to run
-    /// twice at once. A `HedgeLayer` copies no others.
+    /// twice, also at once. It is retried even if it may have been processed, and a `HedgeLayer` copies it.
     pub fn idempotent(mut self, name: &str) -> Self {
         self.note_name("idempotent", name);
         self.settings_mut().idempotent.insert(name, ());

@@ -1,12 +1,12 @@
 //! Saving a call and sending it again.
 
-use std::{fmt, mem, task::Waker, time::Duration};
+use std::{borrow::Cow, fmt, mem, task::Waker, time::Duration};
 
 use http::{HeaderName, Request};
 use tonic::body::Body;
 use tower_keel_core::{
     Retryable, Verdict, VerdictKind,
-    internal::protocol::{DefaultJitter, Locate, Timing},
+    internal::protocol::{DefaultJitter, Effect, Locate, Timing},
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay},
 };
 use tower_keel_http::internal::{FlatHeaders, Head, SavedBody, attempt_number};
@@ -46,7 +46,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         }
         limits.own.timeout =
             timeout::read(request.headers()).into_iter().chain(rules.timeout).min();
-        limits.own.carries_deadline = true;
+        (limits.own.carries_deadline, limits.own.effect) = (true, Effect::Write);
         limits.own.hedging_delay = rules.hedging_delay;
         limits.own.backoff = rules.backoff.clone();
         limits.own.default_jitter = DefaultJitter::Grpc;
@@ -57,7 +57,11 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
             head: Head::of(request),
             headers: FlatHeaders::of(request.headers()),
             body,
-            codes: rules.codes,
+            codes: if self.settings.has_lost_opt_out {
+                rules.codes.not_given()
+            } else {
+                rules.codes
+            },
             has_service_config: rules.backoff.is_some(),
             has_members: limits.own.has_members,
             is_hedged: rules.hedging_delay.is_some(),
@@ -98,8 +102,8 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
     fn repeatable(&self, saved: &SavedCall) -> Repeatable {
         match self.settings.idempotent.find(saved.head.uri.path()) {
             _ if !saved.body.is_intact() => Repeatable::No,
-            Some(()) => Repeatable::Idempotent,
-            None => Repeatable::IfUnprocessed,
+            Some(()) if !self.settings.has_lost_opt_out => Repeatable::Idempotent,
+            _ => Repeatable::IfUnprocessed,
         }
     }
 
@@ -124,8 +128,8 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
 }
 
 impl<B> Locate<Request<B>> for Grpc {
-    fn route<'r>(&self, request: &'r Request<B>) -> Option<&'r str> {
-        Some(request.uri().path())
+    fn route<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
+        Some(request.uri().path().into())
     }
 
     fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {

@@ -1,13 +1,13 @@
 //! From an outcome to a verdict.
 
-use std::{any::Any, time::Duration};
+use std::{any::Any, error::Error, fmt, time::Duration};
 
 use http::{HeaderMap, StatusCode};
 use tower_keel_core::{
-    Cause, Health, Rejected, Retryable, Summary, Verdict,
+    BoxError, Cause, Health, Rejected, RetryError, Retryable, Summary, Verdict,
     internal::{
-        chain::{self, Exposed},
-        protocol::Allowances,
+        chain::{self, ErasedError, Exposed},
+        protocol::{Allowances, Reach},
     },
     protocol::{Classify, Side},
 };
@@ -18,6 +18,7 @@ use crate::{
     hint,
     message::HttpResponse,
     protocol::{Dialect, Role, Settings},
+    redirects::{self, Hops, Unsent},
     transport,
     vendor::{self, ErrorBody},
 };
@@ -33,7 +34,7 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
                 {
                     Verdict::success().with_cause(status_cause(status))
                 }
-                _ => self.settings().judge_response(&response.head()),
+                _ => self.settings().judge_whole_exchange(response),
             },
             Err(error) => self.settings().judge_error(error, S::SIDE),
         }
@@ -45,6 +46,14 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
         }
     }
 
+    fn stand_in(&self, verdict: Verdict) -> Option<Err> {
+        chain::cast(BoxError::from(EarlierAttempt(verdict))).ok()
+    }
+
+    fn erase(&self, error: Err) -> Option<ErasedError> {
+        transport::erase(error).ok()
+    }
+
     fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
         Some(Exposed { value: error, error: transport::view(error) })
     }
@@ -54,7 +63,70 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
     }
 }
 
+impl<S: Role, B> Http<S, B> {
+    /// Whether a server may have acted on any attempt of the write that ended in `result`. `false` means
+    /// that none has, so it can be sent anew.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tower_keel::{BoxError, RejectReason, Rejected, http::Http};
+    ///
+    /// let open = Rejected::new(RejectReason::CircuitOpen, Duration::from_secs(1));
+    /// let result: Result<http::Response<()>, BoxError> = Err(open.into());
+    /// assert!(!Http::client().may_have_been_processed(&result));
+    /// ```
+    pub fn may_have_been_processed<Res: HttpResponse, Err: 'static>(
+        &self,
+        result: &Result<Res, Err>,
+    ) -> bool {
+        let summary = match result {
+            Ok(response) => response.head().extensions.get().copied(),
+            // `error_for_status` has dropped the response, and what that said of earlier attempts.
+            Err(error) if transport::view(error).and_then(transport::status_of).is_some() => {
+                return true;
+            }
+            Err(error) => transport::view(error).and_then(chain::find).map(RetryError::summary),
+        };
+        summary.map_or_else(
+            || self.classify(result).may_have_been_processed(),
+            |it| it.may_have_been_processed(),
+        )
+    }
+}
+
+/// Stands for the failed response of an attempt, when the attempts after it were not sent.
+#[derive(Debug)]
+struct EarlierAttempt(Verdict);
+
+impl fmt::Display for EarlierAttempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the request failed with {}, and may have been processed", self.0.cause())
+    }
+}
+
+impl Error for EarlierAttempt {}
+
 impl Settings {
+    /// The verdict on `response`, in the light of any redirects and attempts that led to it.
+    fn judge_whole_exchange(&self, response: &impl HttpResponse) -> Verdict {
+        let verdict = self.judge_response(&response.head());
+        if verdict.may_have_been_processed() && verdict.retryable() != Retryable::Always {
+            return verdict;
+        }
+        let beneath = response.head().extensions.get::<Summary>();
+        let is_unprocessed = !verdict.may_have_been_processed();
+        match redirects::hops_of_response(response) {
+            _ if is_unprocessed && beneath.is_some_and(Summary::may_have_been_processed) => {
+                verdict.of_last_step()
+            }
+            Some(Hops::Several) => verdict.of_last_step(),
+            None if !self.no_redirects && redirects::has_passed_follower(response) => {
+                verdict.of_last_step()
+            }
+            _ => verdict,
+        }
+    }
+
     fn judge_response(&self, response: &ResponseHead<'_>) -> Verdict {
         let ResponseHead { mut status, headers, extensions } = *response;
         let (verdict, stated_wait) = if let Some(error) = stream_error(response) {
@@ -92,9 +164,7 @@ impl Settings {
     ) -> (Verdict, Option<Duration>) {
         let (mut verdict, wait) = self.judge_failure(error.status, headers, || error.body);
         // Whatever the error says, the server had taken the request.
-        if verdict.retryable() == Retryable::Always {
-            verdict = verdict.with_retryable(Retryable::IfIdempotent);
-        }
+        verdict = verdict.of_last_step();
         if verdict.rest().is_none() {
             verdict =
                 verdict.with_cause(Cause::new("stream error").with_code(error.status.as_u16()));
@@ -139,6 +209,7 @@ impl Settings {
             408 | 500 | 502..=504 => Verdict::transient(),
             425 => Verdict::unsent().with_health(Health::Unknown),
             429 => Verdict::throttled(),
+            409 => Verdict::permanent().with_reach(Reach::Conflict),
             400..500 | 501 | 505 => Verdict::permanent(),
             _ if vendor::TRANSIENT_STATUSES.iter().any(|range| range.contains(&status)) => {
                 Verdict::transient()
@@ -169,13 +240,20 @@ impl Settings {
         if let Some(refused) = chain::refusal(error) {
             return refused;
         }
+        if let Some(EarlierAttempt(verdict)) = chain::find(error) {
+            return *verdict;
+        }
         let mut verdict = match transport::status_of(error) {
             Some(status) => self.judge_status(status),
             None => transport::judge(error),
         };
+        if !verdict.looks_unsent() && transport::is_timeout(error) {
+            verdict = verdict.with_note(StatusCode::GATEWAY_TIMEOUT.as_u16());
+        }
+        let is_first_hop = self.no_redirects || chain::find::<Unsent>(error).is_some();
         // A handler may have done much before one of its own connections failed.
-        if side == Side::Server && verdict.retryable() == Retryable::Always {
-            verdict = verdict.with_retryable(Retryable::IfIdempotent);
+        if (side == Side::Server || !is_first_hop) && chain::shed(error).is_none() {
+            verdict = verdict.of_last_step();
         }
         self.error_judges.iter().fold(verdict, |verdict, judge| judge(error, verdict))
     }

@@ -11,7 +11,7 @@ pub struct Head {
     /// The target.
     pub uri: Uri,
     version: Version,
-    extensions: Extensions,
+    pub(crate) extensions: Extensions,
 }
 
 impl Head {

@@ -32,49 +32,54 @@ pub mod resume;
 mod axum;
 mod body;
 mod classify;
+mod credentials;
 mod deadline;
 mod flat_headers;
 mod head;
 mod hint;
+mod incoming;
+mod ledger;
 mod locate;
 mod message;
 mod model_key;
 mod numbering;
 mod options;
 mod protocol;
+mod redirects;
 mod reject;
 mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
+#[cfg(feature = "reqwest")]
+mod reqwest_client;
 mod saved;
 mod silence;
 mod transport;
 mod vendor;
 
-/// What tower-keel-grpc builds on. No part of the public API.
+/// What the sibling crates build on. No part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    #[cfg(feature = "hyper")]
-    pub use crate::transport::hyper::judge_connect;
     pub use crate::{
         body::SavedBody,
         flat_headers::FlatHeaders,
         head::Head,
+        incoming::{Incoming, into_incoming},
         numbering::attempt_number,
         reject::OnAnAxumRouteUseHttpServerNotHttpClient,
-        transport::{Fault, judge_link, unknown, view},
+        transport::{Fault, erase, hyper::judge_connect, judge_link, unknown, view},
     };
 }
 
-pub use body::{
-    CheckedClones, CloneBodies, KnownBodies, ReplayBody, Replayable, set_total_replay_limit,
-};
+pub use body::{CloneBodies, KnownBodies, ReplayBody, Replayable, set_total_replay_limit};
 pub use buffer::layer::BufferResponseLayer;
 pub use endpoint::layer::EndpointLayer;
 pub use message::{ResponseHead, summary};
 pub use options::RetryOptions;
 pub use protocol::{Client, Http, Server};
 pub use reject::rejection_response;
+#[cfg(feature = "reqwest")]
+pub use reqwest_client::ReqwestClient;
 pub use resume::layer::ResumeLayer;
 
 #[cfg(feature = "axum")]

@@ -1,5 +1,7 @@
 //! Where a request is going.
 
+use std::borrow::Cow;
+
 use http::Request;
 use tower_keel_core::{
     internal::protocol::Locate,
@@ -45,8 +47,29 @@ impl<B, Bodies> Locate<Request<B>> for Http<Server, Bodies> {
         (None, request.uri().path())
     }
 
-    #[cfg(feature = "axum")]
-    fn route<'r>(&self, request: &'r Request<B>) -> Option<&'r str> {
-        request.extensions().get().map(axum::extract::MatchedPath::as_str)
+    /// The method and the route: axum's, or else the file's if that is the whole path, or else a guess.
+    /// That may hold a secret, so it comes after a `?`, where logs and labels cut a key off.
+    fn route<'r>(&self, request: &'r Request<B>, listed: Option<&'r str>) -> Option<Cow<'r, str>> {
+        let path = request.uri().path();
+        let known = listed.filter(|route| route.matches('/').count() == path.matches('/').count());
+        #[cfg(feature = "axum")]
+        let known = request.extensions().get().map(axum::extract::MatchedPath::as_str).or(known);
+        let route = known.map_or_else(|| format!("?{}", guess_route(path)).into(), Cow::Borrowed);
+        Some(format!("{} {route}", request.method()).into())
     }
+}
+
+/// `path` with `{id}` for each segment that does not look like a word or a version.
+fn guess_route(path: &str) -> String {
+    const LONGEST_WORD: usize = 20;
+    let is_word = |segment: &str| {
+        let is_version =
+            segment.strip_prefix('v').is_some_and(|number| number.parse::<u8>().is_ok());
+        let is_letter = |byte: u8| byte.is_ascii_alphabetic() || b"-_.".contains(&byte);
+        is_version || segment.len() <= LONGEST_WORD && segment.bytes().all(is_letter)
+    };
+    path.split('/')
+        .map(|segment| if is_word(segment) { segment } else { "{id}" })
+        .collect::<Vec<_>>()
+        .join("/")
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use tower_keel_core::Summary;
 
-use crate::buffer::BufferedBytes;
+use crate::{buffer::BufferedBytes, endpoint::Target};
 
 /// A response, as a classifier sees it.
 #[derive(Clone, Copy)]
@@ -51,6 +51,8 @@ impl fmt::Debug for ResponseHead<'_> {
 pub trait HttpRequest {
     fn method(&self) -> &Method;
 
+    fn path(&self) -> &str;
+
     fn headers_mut(&mut self) -> &mut HeaderMap;
 
     fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R;
@@ -59,6 +61,10 @@ pub trait HttpRequest {
 impl<B> HttpRequest for http::Request<B> {
     fn method(&self) -> &Method {
         self.method()
+    }
+
+    fn path(&self) -> &str {
+        self.uri().path()
     }
 
     fn headers_mut(&mut self) -> &mut HeaderMap {
@@ -74,12 +80,17 @@ impl<B> HttpRequest for http::Request<B> {
     message = "`Http` does not know the response type `{Self}`",
     note = "it knows `http::Response`, and `reqwest::Response` with tower-keel's `reqwest` feature"
 )]
-pub trait HttpResponse {
+pub trait HttpResponse: Sized {
     fn head(&self) -> ResponseHead<'_>;
 
     fn extensions_mut(&mut self) -> &mut Extensions;
 
-    /// Where it came from, after any redirects.
+    /// The same, where any URL that it shows lacks the query of the base URL.
+    fn without_query_of(self, _: &Target) -> Self {
+        self
+    }
+
+    /// Where it came from, after any redirects, if it says.
     #[cfg(feature = "reqwest")]
     fn url(&self) -> Option<&reqwest::Url> {
         None

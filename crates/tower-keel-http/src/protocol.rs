@@ -5,7 +5,7 @@ use std::{error::Error, fmt, marker::PhantomData, sync::Arc};
 use http::{HeaderName, StatusCode};
 use tower_keel_core::{Verdict, protocol::Side};
 
-use crate::{CheckedClones, CloneBodies, KnownBodies, ResponseHead};
+use crate::{CloneBodies, KnownBodies, ResponseHead};
 
 /// The HTTP protocol, for a [client](Self::client) or a [server](Self::server).
 ///
@@ -23,9 +23,11 @@ use crate::{CheckedClones, CloneBodies, KnownBodies, ResponseHead};
 /// override the status. A wait is read from `Retry-After`, its millisecond forms, and the reset
 /// headers of a rate limit.
 ///
-/// The errors of hyper and reqwest are understood with the cargo features of those
-/// names. The sources of an error type of your own can't be seen: box it beneath the
-/// layers, with `.map_err(BoxError::from)`.
+/// After a redirect, "unsent" and "throttled" say nothing of the request before it. So an error counts as
+/// unsent only if it is `ReqwestClient`'s, or after [`no_redirects`](Self::no_redirects).
+///
+/// hyper's errors are understood, and reqwest's with the cargo feature of that name. The sources of
+/// an error type of your own can't be seen: box it beneath the layers, with `.map_err(BoxError::from)`.
 ///
 /// ```
 /// use http::StatusCode;
@@ -75,13 +77,22 @@ pub(crate) enum Dialect {
     Llm,
 }
 
+/// The requests that are repeated even if they may have been processed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Repeats {
+    Idempotent,
+    AlsoGenerations,
+    All,
+}
+
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) dialect: Dialect,
     pub(crate) retries_usual_statuses: bool,
     /// Besides the usual ones.
     pub(crate) retry_statuses: Vec<u16>,
-    pub(crate) repeat_any_method: bool,
+    pub(crate) repeats: Repeats,
+    pub(crate) no_redirects: bool,
     pub(crate) generate_keys: bool,
     pub(crate) attempt_header: Option<HeaderName>,
     pub(crate) deadline_header: Option<HeaderName>,
@@ -96,7 +107,8 @@ static DEFAULTS: Settings = Settings {
     dialect: Dialect::Plain,
     retries_usual_statuses: true,
     retry_statuses: Vec::new(),
-    repeat_any_method: false,
+    repeats: Repeats::Idempotent,
+    no_redirects: false,
     generate_keys: false,
     attempt_header: None,
     deadline_header: None,
@@ -112,14 +124,25 @@ impl Http<Client> {
         Self { custom: None, kind: PhantomData }
     }
 
-    /// For LLM APIs such as OpenAI's, Anthropic's and Gemini's. Like their SDKs, it repeats POST,
-    /// and retries 408, 409, 429 and every 5xx.
+    /// For LLM APIs such as OpenAI's, Anthropic's and Gemini's. Like their SDKs, it retries 408,
+    /// 409, 429 and every 5xx.
+    ///
+    /// A POST that generates, such as a chat or an embedding, is repeated as if it were idempotent, but only
+    /// once after a timeout. One that creates something, such as a file or a batch, is an ordinary POST.
     ///
     /// A spent quota is not retried, unless the response states a wait. Only the body tells that
     /// from another 429, and Gemini's wait is there too, so it takes a
     /// [`BufferResponseLayer`](crate::BufferResponseLayer) beneath.
     pub fn llm() -> Self {
         Self::client().with_llm(true)
+    }
+}
+
+impl<B> Http<Client, B> {
+    /// Promises that nothing beneath the layers follows redirects, as hyper's client does not. A POST whose
+    /// connection was refused is then known to be unsent, and is retried. `ReqwestClient` needs no promise.
+    pub fn no_redirects(self) -> Self {
+        self.with(|settings| settings.no_redirects = true)
     }
 }
 
@@ -146,7 +169,7 @@ impl<S, B> Http<S, B> {
         self.with(|settings| settings.retry_statuses.push(status.into()))
     }
 
-    /// Takes every request to be idempotent, POST and PATCH included.
+    /// Takes every request to be idempotent, POST and PATCH included. A hedge copies them too.
     ///
     /// Use it only where processing a request twice does no harm.
     pub fn repeat_any_method(self) -> Self {
@@ -155,15 +178,21 @@ impl<S, B> Http<S, B> {
 
     #[doc(hidden)]
     pub fn with_any_method(self, repeats: bool) -> Self {
-        self.with(|settings| settings.repeat_any_method = repeats)
+        self.with(|settings| {
+            settings.repeats = if repeats { Repeats::All } else { Repeats::Idempotent }
+        })
     }
 
     #[doc(hidden)]
     pub fn with_llm(self, is_llm: bool) -> Self {
-        let dialect = if is_llm { Dialect::Llm } else { Dialect::Plain };
+        let (dialect, repeats) = match is_llm {
+            true => (Dialect::Llm, Repeats::AlsoGenerations),
+            false => (Dialect::Plain, Repeats::Idempotent),
+        };
         self.with(|settings| {
-            if settings.dialect != dialect {
-                (settings.dialect, settings.repeat_any_method) = (dialect, is_llm);
+            settings.dialect = dialect;
+            if settings.repeats != Repeats::All {
+                settings.repeats = repeats;
             }
         })
     }
@@ -199,19 +228,9 @@ impl<S, B> Http<S, B> {
 
     /// Replays a `Clone` body of your own by cloning it, and checks each clone.
     ///
-    /// The clones of some bodies share one cursor, so that a sent one drains the rest. If that shows
-    /// in `size_hint` or `is_end_stream`, the request is not repeated. Only an empty one is hedged,
-    /// since a copy could be drained halfway. A body that shows nothing needs a
-    /// [`ReplayBody`](crate::ReplayBody), which is always safe.
-    pub fn clone_bodies_checked(self) -> Http<S, CheckedClones> {
-        Http { custom: self.custom, kind: PhantomData }
-    }
-
-    /// Replays request bodies by cloning them, unchecked. The type need not be an `http_body::Body`.
-    ///
-    /// **Each clone must yield the whole body, whatever the others have yielded.** The clones of
-    /// some bodies, such as octocrab's, share one cursor, and the retry would go out empty. For a
-    /// `Body`, prefer [`clone_bodies_checked`](Self::clone_bodies_checked).
+    /// The clones of some bodies share one cursor, so that a sent one drains the rest. So a request is
+    /// repeated only if its body knows its exact size, and the clone still has that size. Only an empty one is
+    /// hedged, since a copy could be drained halfway. Any other needs a [`ReplayBody`](crate::ReplayBody).
     pub fn clone_bodies(self) -> Http<S, CloneBodies> {
         Http { custom: self.custom, kind: PhantomData }
     }
@@ -257,11 +276,11 @@ impl<S, B> Http<S, B> {
 
 impl<S, B> fmt::Debug for Http<S, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { dialect, retry_statuses, repeat_any_method, .. } = self.settings();
+        let Settings { dialect, retry_statuses, repeats, .. } = self.settings();
         f.debug_struct("Http")
             .field("dialect", dialect)
             .field("retry_statuses", retry_statuses)
-            .field("repeat_any_method", repeat_any_method)
+            .field("repeats", repeats)
             .finish_non_exhaustive()
     }
 }

@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use http::{HeaderValue, Response, StatusCode, header::RETRY_AFTER};
 use tower_keel_core::{
     BoxError, DeadlineExceeded, Rejected,
-    internal::protocol::Decline,
+    internal::{chain, protocol::Decline},
     protocol::{Reject, Side},
 };
 
 use crate::{Client, Http, Server, hint::SHOULD_RETRY};
 
-impl<Res, Err: Into<BoxError>, Bodies> Reject<Res, Err> for Http<Client, Bodies> {
+impl<Res, Err: Into<BoxError> + 'static, Bodies> Reject<Res, Err> for Http<Client, Bodies> {
     type Error = BoxError;
 
     fn reject(&self, rejected: Rejected) -> Result<Res, BoxError> {
@@ -23,7 +23,7 @@ impl<Res, Err: Into<BoxError>, Bodies> Reject<Res, Err> for Http<Client, Bodies>
     }
 
     fn pass_error(&self, error: Err) -> BoxError {
-        error.into()
+        chain::boxed(error)
     }
 }
 

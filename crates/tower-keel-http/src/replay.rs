@@ -2,47 +2,105 @@
 
 use std::{task::Waker, time::Duration};
 
-use http::{HeaderMap, HeaderValue, Method, Request};
+use http::{HeaderValue, Method, Request};
 use tower_keel_core::{
     Verdict,
-    internal::scope,
+    internal::{
+        protocol::{Effect, Terms},
+        scope,
+    },
     protocol::{CallLimits, NextAttempt, Repeatable, Replay},
 };
 
 use crate::{
     Http, RetryOptions,
     body::BodyReplay,
+    endpoint::OwnHeaders,
     head::Head,
+    ledger::Ledger,
     message::HttpRequest,
     model_key::Model,
     numbering::attempt_number,
-    protocol::{Dialect, Settings},
-    saved::{IDEMPOTENCY_KEY, Idempotent, SavedRequest, has_key},
+    protocol::{Dialect, Repeats, Settings},
+    saved::{IDEMPOTENCY_KEY, Safety, SavedRequest, has_key},
     vendor,
 };
 
 impl Settings {
+    /// Gives `request` the extensions that all its copies are to have.
+    #[inline]
+    pub(crate) fn mark(&self, request: &mut impl HttpRequest) -> Option<Ledger> {
+        self.number_attempt(request, None);
+        for name in [&self.attempt_header, &self.deadline_header].into_iter().flatten() {
+            request.with_extensions(|extensions| OwnHeaders::add(extensions, name));
+        }
+        let needs_ledger = !request.method().is_safe()
+            && (self.generate_keys
+                || has_key(request.headers_mut())
+                || self.is_generation(request));
+        needs_ledger
+            .then(|| request.with_extensions(|it| it.get_or_insert_default::<Ledger>().clone()))
+    }
+
     /// Readies a request for its first attempt. `None` if there will be no other.
     #[inline]
     pub(crate) fn prepare(
         &self,
-        method: &Method,
-        headers: &mut HeaderMap,
+        request: &mut impl HttpRequest,
+        ledger: Option<Ledger>,
         options: RetryOptions,
         limits: &mut CallLimits,
-    ) -> Option<Idempotent> {
-        let idempotent = options.idempotent || is_idempotent(method, headers);
-        if self.generate_keys && !idempotent && !has_key(headers) {
-            let key = HeaderValue::try_from(format!("\"{}\"", uuid::Uuid::new_v4()));
-            // With no room for it, the request is simply not repeated.
-            let _ = key.map(|key| headers.try_insert(&IDEMPOTENCY_KEY, key));
-        }
+    ) -> Option<Safety> {
+        let safety = if request.method().is_safe() {
+            limits.own.effect = Effect::Read;
+            Safety::Idempotent
+        } else {
+            self.prepare_write(request, ledger, &options, &mut limits.own)
+        };
         if let Some(attempts) = options.max_attempts {
             limits.set_max_attempts(attempts);
         }
         limits.own.carries_deadline = self.deadline_header.is_some() && scope::expiry().is_some();
         (limits.max_attempts() > 1 || limits.own.carries_deadline || limits.own.has_members)
-            .then_some(Idempotent(idempotent || self.repeat_any_method))
+            .then_some(safety)
+    }
+
+    fn prepare_write(
+        &self,
+        request: &mut impl HttpRequest,
+        ledger: Option<Ledger>,
+        options: &RetryOptions,
+        terms: &mut Terms,
+    ) -> Safety {
+        let is_generation = self.is_generation(request);
+        let replaces = matches!(*request.method(), Method::PUT | Method::DELETE);
+        let headers = request.headers_mut();
+        let is_idempotent =
+            replaces && !headers.keys().any(|name| vendor::PRECONDITIONS.contains(&name.as_str()));
+        if self.generate_keys && !is_idempotent && !options.idempotent && !has_key(headers) {
+            let key = HeaderValue::try_from(format!("\"{}\"", uuid::Uuid::new_v4()));
+            // With no room for it, the request is simply not repeated.
+            let _ = key.map(|key| headers.try_insert(&IDEMPOTENCY_KEY, key));
+        }
+        let (has_key, is_declared) =
+            (has_key(headers), options.idempotent || self.repeats == Repeats::All);
+        terms.effect = if has_key && !is_idempotent { Effect::KeyedWrite } else { Effect::Write };
+        terms.forbids_hedging = !is_declared;
+        terms.affinity = ledger.as_ref().map(|ledger| ledger.affinity.clone());
+        match ledger {
+            Some(Ledger { bill, .. }) if is_generation && !is_declared => {
+                bill.begin_attempt();
+                Safety::Generation
+            }
+            _ if is_idempotent || is_declared || has_key => Safety::Idempotent,
+            _ => Safety::IfUnprocessed,
+        }
+    }
+
+    fn is_generation(&self, request: &impl HttpRequest) -> bool {
+        self.repeats == Repeats::AlsoGenerations
+            && request.method() == Method::POST
+            && vendor::generates(request.path())
     }
 
     /// Writes the `attempt_header`, if there is one.
@@ -56,33 +114,22 @@ impl Settings {
     }
 }
 
-#[inline]
-fn is_idempotent(method: &Method, headers: &HeaderMap) -> bool {
-    match *method {
-        Method::GET | Method::HEAD | Method::OPTIONS | Method::TRACE => true,
-        Method::PUT | Method::DELETE => {
-            !headers.keys().any(|name| vendor::PRECONDITIONS.contains(&name.as_str()))
-        }
-        _ => method == "QUERY",
-    }
-}
-
 impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodies> {
     type Saved = SavedRequest<Head, Bodies::Saved>;
 
     #[inline]
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
-        let (settings, method) = (self.settings(), request.method().clone());
+        let settings = self.settings();
         let options = request.extensions().get().cloned().unwrap_or_default();
-        settings.number_attempt(request, None);
+        let ledger = settings.mark(request);
         if settings.dialect == Dialect::Llm
             && let Some(model) = Bodies::in_memory(request.body()).and_then(Model::of)
         {
             request.extensions_mut().insert(model);
         }
-        let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
+        let safety = settings.prepare(request, ledger, options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
-        Some(SavedRequest::new(Head::of(request), request.headers(), body, idempotent))
+        Some(SavedRequest::new(Head::of(request), request.headers(), body, safety))
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {
@@ -106,7 +153,7 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {
-        let (head, headers) = saved.head_for(next)?;
+        let (head, headers) = saved.next_head()?;
         let mut request = head.into_request(headers, Bodies::replay(&saved.body)?);
         self.settings().number_attempt(&mut request, Some(next));
         Some(request)

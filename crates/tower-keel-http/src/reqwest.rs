@@ -1,7 +1,6 @@
 //! reqwest's own types. A round trip through the `http` crate's would lose the response's URL.
 
 use std::{
-    collections::HashSet,
     mem,
     ops::ControlFlow,
     pin::Pin,
@@ -11,11 +10,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Extensions, HeaderMap, StatusCode};
+use http::{Extensions, HeaderMap, HeaderName, StatusCode};
 use http_body::Body as _;
 use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
 use tower_keel_core::{
-    Retryable, Verdict,
+    BoxError, Verdict,
     internal::protocol::Locate,
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, RequestHost},
 };
@@ -25,8 +24,10 @@ use crate::{
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
     endpoint::{InvalidUrl, Readdress, Target},
+    ledger::Ledger,
     message::{HttpRequest, HttpResponse},
     model_key::{Model, ModelKey},
+    redirects,
     resume::{Resumable, ResumedBody},
     saved::{SavedHead, SavedRequest},
 };
@@ -44,8 +45,15 @@ impl HttpResponse for Response {
         self.extensions_mut()
     }
 
+    fn without_query_of(self, target: &Target) -> Self {
+        let mut url = self.url().clone();
+        remove_own_query(&mut url, target);
+        open_at(self, url).into()
+    }
+
     fn url(&self) -> Option<&Url> {
-        Some(self.url())
+        // A response that a layer has rebuilt has this in place of its URL.
+        Some(self.url()).filter(|url| url.host_str() != Some("no.url.provided.local"))
     }
 }
 
@@ -65,17 +73,23 @@ impl Bufferable for Response {
         }
     }
 
-    fn open(mut self) -> http::Response<Body> {
-        // The builder alone can make the extension that carries a URL back into reqwest.
-        if let Ok(carrier) = http::Response::builder().url(self.url().clone()).body(()) {
-            self.extensions_mut().extend(carrier.into_parts().0.extensions);
-        }
-        self.into()
+    fn open(self) -> http::Response<Body> {
+        let url = self.url().clone();
+        open_at(self, url)
     }
 
     fn close(response: http::Response<BufferedBody<Body>>) -> Self {
         response.map(Body::wrap).into()
     }
+}
+
+/// `response` in a form that has `url` when it is converted back.
+fn open_at(mut response: Response, url: Url) -> http::Response<Body> {
+    // The builder alone can make the extension that carries a URL back into reqwest.
+    if let Ok(carrier) = http::Response::builder().url(url).body(()) {
+        response.extensions_mut().extend(carrier.into_parts().0.extensions);
+    }
+    response.into()
 }
 
 impl Resumable for Response {
@@ -150,14 +164,18 @@ impl SavedHead for Request {
     fn copy(&self) -> Option<Self> {
         self.try_clone()
     }
+
+    fn ledger(&mut self) -> Option<Ledger> {
+        self.with_extensions(|extensions| extensions.get().cloned())
+    }
 }
 
 impl<Res: HttpResponse> Replay<Request, Res> for Http {
-    type Saved = SavedRequest<Request, Option<SavedReqwestBody>>;
+    type Saved = Saved;
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
-        let (settings, method) = (self.settings(), request.method().clone());
-        settings.number_attempt(request, None);
+        let settings = self.settings();
+        let ledger = settings.mark(request);
         // The headers have a cheaper copy, and `try_clone` gives up on a streamed body.
         let (headers, body) = (mem::take(request.headers_mut()), request.body_mut().take());
         let (head, may_have_options) = RetryOptions::are_cloned_by(|| request.try_clone());
@@ -165,12 +183,14 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
         let read = || request.with_extensions(|extensions| extensions.get().cloned());
         let options = may_have_options.then(read).flatten().unwrap_or_default();
-        let idempotent = settings.prepare(&method, request.headers_mut(), options, limits)?;
+        let safety = settings.prepare(request, ledger, options, limits)?;
         let body = match request.body_mut() {
             Some(body) => Some(body.save(settings.replay_limit)?),
             None => None,
         };
-        Some(SavedRequest::new(head?, request.headers(), body, idempotent))
+        let saved = SavedRequest::new(head?, request.headers(), body, safety);
+        self.watch_body(&saved, request);
+        Some(saved)
     }
 
     fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {
@@ -186,15 +206,20 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     }
 
     fn review(&self, saved: &mut Self::Saved, response: Option<&Res>, verdict: Verdict) -> Verdict {
-        // After a redirect, "not processed" speaks of the last hop and not of the first.
-        if verdict.retryable() == Retryable::Always
-            && let (Some(request), Some(response)) = (saved.head(), response)
-            && let Some(reached) = response.url()
-            && was_redirected(SentTo::find(response).unwrap_or(request.url()), reached)
-        {
-            return verdict.with_retryable(Retryable::IfIdempotent);
-        }
-        saved.review(verdict)
+        // Another's client does not say whether it was redirected, but the response has its last URL. A
+        // redirect to the same one shows only in a body that is watched, which a stream can't be.
+        let is_streamed = matches!(saved.body, Some(SavedReqwestBody::Streamed(_)));
+        let is_redirected = |response: &Res| {
+            let asked = SentTo::find(response).unwrap_or(saved.head.url());
+            !self.settings().no_redirects
+                && redirects::hops_of_response(response).is_none()
+                && response.url().is_some_and(|reached| is_streamed || differ(asked, reached))
+        };
+        saved.review(if response.is_some_and(is_redirected) {
+            verdict.of_last_step()
+        } else {
+            verdict
+        })
     }
 
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
@@ -202,17 +227,35 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request> {
-        let (mut request, headers) = saved.head_for(next)?;
+        let (mut request, headers) = saved.next_head()?;
         *request.headers_mut() = headers;
         self.settings().number_attempt(&mut request, Some(next));
         if let Some(body) = &saved.body {
             *request.body_mut() = Some(Body::replay(body)?);
         }
+        self.watch_body(saved, &mut request);
         Some(request)
     }
 }
 
-/// The URL that an `EndpointLayer` gave the request, as an extension of the response.
+type Saved = SavedRequest<Request, Option<SavedReqwestBody>>;
+
+impl Http {
+    /// Lets the layers see if the client follows a redirect of a write.
+    fn watch_body(&self, saved: &Saved, request: &mut Request) {
+        if self.settings().no_redirects || request.method().is_safe() {
+            return;
+        }
+        let bytes = match &saved.body {
+            Some(SavedReqwestBody::Streamed(_)) => return,
+            Some(SavedReqwestBody::InMemory(bytes)) => bytes.clone(),
+            None => Bytes::new(),
+        };
+        *request.body_mut() = Some(redirects::watched(bytes).into());
+    }
+}
+
+/// The URL that an `EndpointLayer` gave the request, less the base's query, as an extension of the response.
 #[derive(Clone)]
 struct SentTo {
     url: Url,
@@ -232,35 +275,43 @@ impl SentTo {
     }
 }
 
+/// On a request whose credentials an `EndpointLayer` has removed, the headers that it was told to pass.
+#[derive(Clone)]
+pub(crate) struct Forwarded(pub(crate) Vec<HeaderName>);
+
 impl Readdress for Request {
     fn readdress(&mut self, target: &Target) -> Result<Extensions, InvalidUrl> {
         let url = target.url(self.url().path(), self.url().query());
-        let url: Url = url.parse().map_err(|_| InvalidUrl)?;
+        let mut url: Url = url.parse().map_err(|_| InvalidUrl)?;
         let base_length = url.path().len().saturating_sub(self.url().path().len());
         *self.url_mut() = url.clone();
-        target.set_headers(self.headers_mut());
+        remove_own_query(&mut url, target);
+        target.set_headers(self);
+        if let Some(names) = target.forwarded_headers() {
+            self.with_extensions(|extensions| extensions.insert(Forwarded(names.into())));
+        }
         let mut extensions = Extensions::new();
         extensions.insert(SentTo { url, base_length });
         Ok(extensions)
     }
 }
 
-/// A layer beneath may have signed the query, or rebuilt the response without its URL.
-fn was_redirected(asked: &Url, reached: &Url) -> bool {
-    let is_elsewhere = asked.origin() != reached.origin()
-        || asked.path() != reached.path()
-        || asked.query() != reached.query() && !is_signed_form(asked, reached);
-    is_elsewhere && reached.host_str() != Some("no.url.provided.local")
+fn differ(asked: &Url, reached: &Url) -> bool {
+    (asked.origin(), asked.path(), asked.query())
+        != (reached.origin(), reached.path(), reached.query())
 }
 
-/// Whether `reached` has all the parameters of `asked`, and has gained a signature.
-fn is_signed_form(asked: &Url, reached: &Url) -> bool {
-    let is_signed = |url: &Url| {
-        let mut names = url.query_pairs().map(|(name, _)| name.to_ascii_lowercase());
-        names.any(|name| name == "sig" || name.ends_with("signature"))
-    };
-    let kept: HashSet<_> = reached.query_pairs().collect();
-    !is_signed(asked) && is_signed(reached) && asked.query_pairs().all(|pair| kept.contains(&pair))
+fn remove_own_query(url: &mut Url, target: &Target) {
+    let kept = url.query().map(|query| target.without_own(query).collect::<Vec<_>>().join("&"));
+    url.set_query(kept.as_deref().filter(|kept| !kept.is_empty()));
+}
+
+/// Takes the query out of the URL that reqwest's `error` shows, since it may hold a credential.
+pub(crate) fn hide_query(error: &mut BoxError) {
+    if let Some(url) = error.downcast_mut().and_then(reqwest::Error::url_mut) {
+        url.set_query(None);
+        url.set_fragment(None);
+    }
 }
 
 impl RequestHost<Request> for Http {
@@ -299,6 +350,10 @@ impl RetryOptions {
 impl HttpRequest for Request {
     fn method(&self) -> &Method {
         self.method()
+    }
+
+    fn path(&self) -> &str {
+        self.url().path()
     }
 
     fn headers_mut(&mut self) -> &mut HeaderMap {

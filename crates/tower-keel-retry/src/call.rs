@@ -8,7 +8,7 @@ use tower_keel_core::{
     internal::{
         backoff::Backoff,
         chain::Exposed,
-        protocol::DefaultJitter,
+        protocol::{DefaultJitter, Effect},
         route::Route,
         scope::{self, Notice, Pass, Queueing, Returned, Turn},
         telemetry::{self, Event, Stopwatch},
@@ -19,28 +19,30 @@ use tower_keel_core::{
 
 use crate::{
     RetryPolicy,
-    attempt::{Attempt, Judged, Sender},
+    attempt::{Attempt, Earlier, Judged, Sender},
     decision::{self, Plan, Situation},
     hooks::PlannedRetry,
     journal::Journal,
     policy::Rules,
 };
 
-#[derive(Debug)]
-pub(crate) struct Call {
+/// `Out` is the form in which it keeps an [`Earlier`] outcome.
+pub(crate) struct Call<Out> {
     policy: RetryPolicy,
     /// The one that is out, or was last.
     pub(crate) attempt: Attempt,
     max_attempts: u32,
     default_jitter: DefaultJitter,
+    effect: Effect,
+    /// Over the attempts that have ended.
+    pub(crate) may_have_been_processed: bool,
     finished: bool,
     stopwatch: Stopwatch,
     /// Most calls succeed at once, and never need this.
-    history: Option<Box<History>>,
+    history: Option<Box<History<Out>>>,
 }
 
-#[derive(Debug, Default)]
-struct History {
+struct History<Out> {
     own_backoff: Option<Arc<Backoff>>,
     waited: Duration,
     /// The retry that is being slept for, or was sent last.
@@ -52,6 +54,7 @@ struct History {
     /// The protocol was told that the attempt that is out is the last.
     is_last: bool,
     route: Route,
+    earlier: Earlier<Out>,
 }
 
 const FIRST_ATTEMPT: Event<'_> = Event::AttemptBegan { after_delay: None };
@@ -62,7 +65,7 @@ const MAX_TURNS: u32 = 32;
 /// The request of a retry, and the delay before it.
 pub(crate) type Next<Req> = (Req, Duration);
 
-impl Call {
+impl<Out> Call<Out> {
     /// Begins a call whose request has been saved with these `limits`.
     #[inline(always)]
     pub(crate) fn start(policy: RetryPolicy, limits: &CallLimits) -> Self {
@@ -77,6 +80,8 @@ impl Call {
             attempt: Attempt::first(limits),
             max_attempts: limits.max_attempts(),
             default_jitter: limits.own.default_jitter,
+            effect: limits.own.effect,
+            may_have_been_processed: false,
             finished: false,
             stopwatch: Stopwatch::start(),
         }
@@ -127,6 +132,7 @@ impl Call {
             // The next attempt takes this one's place, and what was paid for it.
             self.max_attempts = self.max_attempts.saturating_add(1);
         }
+        self.may_have_been_processed |= judged.may_have_been_processed();
         self.note_attempt(*verdict);
 
         let _limits = sender.impose_limits();
@@ -163,15 +169,29 @@ impl Call {
 
     /// Leaves the call's end to whoever reads its response, whose head was `judged` good. Returns the
     /// summary so far.
-    pub(crate) fn finish_later<Out>(&mut self, judged: &Judged<Out>) -> (Summary, EndListener) {
+    pub(crate) fn finish_later(&mut self, judged: &Judged<impl Sized>) -> (Summary, EndListener) {
         let head = judged.verdict;
         if let Some(pass) = judged.notice.and_then(|notice| notice.pass) {
             _ = self.note_pass(pass, head);
         }
         self.attempt.settle(&head);
+        self.may_have_been_processed = true;
         let (summary, policy) = (self.summary(StopReason::Succeeded), mem::take(&mut self.policy));
-        let mut call =
-            Self { policy, attempt: self.attempt.twin(), history: self.history.take(), ..*self };
+        let history = self.history.take().map(|history| {
+            let History { waited, journal, route, .. } = *history;
+            Box::new(History::<()> { waited, journal, route, ..History::default() })
+        });
+        let mut call = Call {
+            policy,
+            attempt: self.attempt.twin(),
+            max_attempts: self.max_attempts,
+            default_jitter: self.default_jitter,
+            effect: self.effect,
+            may_have_been_processed: true,
+            finished: self.finished,
+            stopwatch: self.stopwatch,
+            history,
+        };
         self.finished = true;
         let listener = EndListener::new(head, move |end| {
             // The reader may be at work for any other call.
@@ -250,6 +270,16 @@ impl Call {
         Ok((request, plan.delay))
     }
 
+    /// Takes the outcome of an attempt that is being retried, if the caller may have to be given it.
+    pub(crate) fn keep(&mut self, verdict: &Verdict, outcome: impl FnOnce() -> Option<Out>) {
+        self.history.get_or_insert_default().earlier.keep(self.effect, verdict, outcome);
+    }
+
+    /// The outcome to return in place of the `last`, if that would mislead.
+    pub(crate) fn instead_of<Res, Err>(&mut self, last: &Judged<Result<Res, Err>>) -> Option<Out> {
+        self.history.as_mut()?.earlier.instead_of(self.effect, last)
+    }
+
     /// Begins the attempt that was slept for.
     pub(crate) fn resume(&mut self) {
         let history = self.history.get_or_insert_default();
@@ -287,11 +317,14 @@ impl Call {
     fn summary(&self, reason: StopReason) -> Summary {
         let (waited, route) =
             self.history.as_ref().map(|it| (it.waited, it.route)).unwrap_or_default();
-        Summary::new(self.attempt.number(), waited, reason).with_route(route)
+        Summary::new(self.attempt.number(), waited, reason, self.may_have_been_processed)
+            .with_route(route)
     }
 
     #[cold]
     fn abandon(&mut self) {
+        // An attempt may be out.
+        self.may_have_been_processed = true;
         // A `DeadlineLayer` above drops its call within the scope.
         if is_expired() {
             self.finish(StopReason::Deadline, Some(&Verdict::timeout()));
@@ -321,7 +354,22 @@ fn is_expired() -> bool {
     scope::time_left() == Some(Duration::ZERO)
 }
 
-impl History {
+impl<Out> Default for History<Out> {
+    fn default() -> Self {
+        Self {
+            own_backoff: None,
+            waited: Duration::ZERO,
+            plan: None,
+            journal: None,
+            turns: 0,
+            is_last: false,
+            route: Route::DIRECT,
+            earlier: Earlier::default(),
+        }
+    }
+}
+
+impl<Out> History<Out> {
     /// For a call that has hooks or a backoff of its own, and so needs one from the start.
     fn begin(rules: &Rules, limits: &CallLimits) -> Box<Self> {
         let observers = &rules.settings.observers;
@@ -331,7 +379,7 @@ impl History {
     }
 }
 
-impl Drop for Call {
+impl<Out> Drop for Call<Out> {
     #[inline]
     fn drop(&mut self) {
         // A second panic, from a hook, would abort the process.

@@ -100,7 +100,7 @@ impl<P, B, M> Retrier<P, B, M> {
     ///
     /// # Errors
     ///
-    /// The last attempt's.
+    /// The last attempt's, or an earlier one's if that may have been processed and the last was not sent.
     // Every type has a parameter of its own. With associated types in their place, or
     // with `AsyncFnMut`, the compiler can't prove the future `Send` in a spawned task.
     pub async fn run<T, E, Fut, Pass, Guarded, Out>(
@@ -139,7 +139,7 @@ impl<P, B, M> Retrier<P, B, M> {
     ///
     /// # Errors
     ///
-    /// The last attempt's.
+    /// The last attempt's, or an earlier one's if that may have been processed and the last was not sent.
     pub async fn run_with<S, T, E, Fut, Pass, Guarded, Out>(
         &self,
         mut state: S,
@@ -185,7 +185,7 @@ impl<P, B, M> Retrier<P, B, M> {
     ///
     /// # Errors
     ///
-    /// The last attempt's.
+    /// The last attempt's, or an earlier one's if that may have been processed and the last was not sent.
     pub fn run_blocking<T, E>(
         &self,
         mut operation: impl FnMut() -> Result<T, E>,
@@ -211,7 +211,7 @@ impl<P, B, M> Retrier<P, B, M> {
         }
     }
 
-    fn start(&self) -> (BudgetScope, Call, Rerun) {
+    fn start<Out>(&self) -> (BudgetScope, Call<Out>, Rerun) {
         let budget = BudgetScope::new(self.budget.clone(), Caller::current());
         let caller = if self.budget.is_some() { Caller::Layer } else { Caller::current() };
         let mut limits = self.policy.limits();
@@ -232,7 +232,7 @@ impl<P, B, M> Retrier<P, B, M> {
     /// The delay before the next attempt, or else the call's result.
     fn conclude<T, E>(
         &self,
-        call: &mut Call,
+        call: &mut Call<Result<T, E>>,
         sender: &mut Rerun,
         (verdict, outcome): Ran<T, E, B::Error>,
     ) -> ControlFlow<Result<T, M::Error>, Duration>
@@ -245,10 +245,15 @@ impl<P, B, M> Retrier<P, B, M> {
         let error =
             if let Ok(Err(error)) = &judged.outcome { self.protocol.expose(error) } else { None };
         match call.conclude::<AnyError, (), T>(sender, &judged, error) {
-            Continue(((), delay)) => Continue(delay),
+            Continue(((), delay)) => {
+                if let Ok(own) = judged.outcome {
+                    call.keep(&verdict, || Some(own));
+                }
+                Continue(delay)
+            }
             Break(summary) => {
                 sender.pass_up(&judged);
-                let result = match judged.outcome {
+                let result = match call.instead_of(&judged).map_or(judged.outcome, Ok) {
                     Ok(own) => own.map_err(|error| B::pass_error(&self.protocol, error)),
                     Err(rejection) => rejection,
                 };

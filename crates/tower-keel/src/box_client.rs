@@ -6,6 +6,8 @@ use std::{
 
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
+use tower_keel_core::internal::chain;
+
 use crate::BoxError;
 
 pub(crate) type BoxFuture<Res> = Pin<Box<dyn Future<Output = Result<Res, BoxError>> + Send>>;
@@ -45,7 +47,7 @@ impl<Req, Res> BoxClient<Req, Res> {
             + Sync
             + 'static,
     {
-        Self(BoxCloneSyncService::new(service.map_err(Into::into)))
+        Self(BoxCloneSyncService::new(service.map_err(chain::boxed)))
     }
 }
 

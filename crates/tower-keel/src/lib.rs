@@ -52,12 +52,11 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `http` (default) | the `http` module |
+//! | `http` (default), or `hyper` | the `http` module, which knows the errors of hyper 1 and hyper-util's client |
 //! | `tracing` (default) | an event for each retry, give-up and transition |
 //! | `metrics` | counters, gauges and histograms through `metrics` 0.25 |
 //! | `serde` | the `config` module: a whole stack from TOML, JSON or YAML |
-//! | `hyper` | the errors of hyper 1 and hyper-util's client |
-//! | `reqwest` | reqwest 0.13's requests, responses and errors |
+//! | `reqwest` | reqwest 0.13's requests, responses and errors, and `http::ReqwestClient` |
 //! | `reqwest-middleware` | `KeelMiddleware`, which runs a stack inside reqwest-middleware 0.5's client |
 //! | `grpc` | the `grpc` module, for tonic 0.14 |
 //! | `axum` | axum 0.8's request body, and a key for each matched route |
@@ -72,6 +71,9 @@ pub mod config;
 mod failover_client;
 #[cfg(any(feature = "http", feature = "serde"))]
 pub mod handle;
+#[cfg(any(feature = "http", feature = "serde"))]
+#[cfg_attr(not(feature = "http"), allow(unreachable_pub))] // The presets' types name it.
+mod head_limit;
 #[cfg(any(feature = "http", feature = "serde"))]
 mod hosts;
 #[cfg(feature = "reqwest-middleware")]

@@ -11,14 +11,14 @@ use std::{
 
 use http::Extensions;
 use reqwest::{Request, Response};
-use reqwest_middleware::{Middleware, Next};
+use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use tower_keel_core::internal::sync::{Mutex, lock};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
     BoxError, Rejected, RetryError,
-    http::RetryOptions,
+    http::{ReqwestClient, RetryOptions},
     presets::{self, ClientPreset},
 };
 
@@ -28,11 +28,10 @@ type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<Response, BoxError>> + S
 /// `client.get(url).send()` goes through it.
 ///
 /// ```no_run
-/// use tower_keel::KeelMiddleware;
+/// use tower_keel::{KeelMiddleware, http::ReqwestClient};
 ///
-/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new())
-///     .with(KeelMiddleware::default())
-///     .build();
+/// let client = KeelMiddleware::default().over(ReqwestClient::new()?).build();
+/// # Ok::<(), reqwest::Error>(())
 /// ```
 ///
 /// Middleware that is added after this runs once for each attempt. reqwest's errors come
@@ -42,20 +41,34 @@ type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<Response, BoxError>> + S
 /// The layers are applied anew for each request. Ours keep their state in the layer, but
 /// one that makes it in `Layer::layer`, such as Tower's rate limit, would start afresh.
 #[derive(Clone, Debug)]
-pub struct KeelMiddleware<L = ClientPreset>(L);
+pub struct KeelMiddleware<L = ClientPreset> {
+    layers: L,
+    /// Follows the redirects, if the chain ends in it.
+    client: Option<ReqwestClient>,
+}
 
 impl<L> KeelMiddleware<L> {
     /// Runs `layers`: a preset, a `ServiceBuilder` or any other layer that does not need
     /// a `'static` service.
     pub fn new(layers: L) -> Self {
-        Self(layers)
+        Self { layers, client: None }
+    }
+
+    /// A builder that begins with this middleware and ends in `client`. The middleware that is added to it
+    /// does not see a redirect to another origin.
+    pub fn over(self, client: ReqwestClient) -> ClientBuilder
+    where
+        Self: Middleware,
+    {
+        ClientBuilder::new(reqwest::Client::clone(&client))
+            .with(Self { client: Some(client), ..self })
     }
 }
 
 /// Runs [`presets::client`].
 impl Default for KeelMiddleware {
     fn default() -> Self {
-        Self(presets::client())
+        Self::new(presets::client())
     }
 }
 
@@ -74,7 +87,8 @@ where
             options.clone().attach(&mut request);
         }
         let latest = Mutex::new(None);
-        let result = self.0.run(Rest { next, extensions, latest: &latest }, request).await;
+        let rest = Rest { next, client: self.client.as_ref(), extensions, latest: &latest };
+        let result = self.layers.run(rest, request).await;
         if let Some(latest) = lock(&latest).take() {
             *extensions = latest;
         }
@@ -109,6 +123,7 @@ where
 #[derive(Clone)]
 pub struct Rest<'a> {
     next: Next<'a>,
+    client: Option<&'a ReqwestClient>,
     /// Each attempt starts from a copy of these.
     extensions: &'a Extensions,
     /// As the last attempt left them, for the middleware before ours.
@@ -125,7 +140,15 @@ impl<'a> Service<Request> for Rest<'a> {
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let Self { next, extensions, latest } = self.clone();
+        let Some(client) = self.client else { return self.run(request) };
+        let rest = self.clone();
+        Box::pin(client.follow(request, move |request| rest.run(request)))
+    }
+}
+
+impl<'a> Rest<'a> {
+    fn run(&self, request: Request) -> BoxFuture<'a> {
+        let Self { next, extensions, latest, .. } = self.clone();
         Box::pin(async move {
             let mut extensions = extensions.clone();
             let result = next.run(request, &mut extensions).await;

@@ -80,7 +80,7 @@ async fn no_post_is_processed_twice_no_body_is_altered_and_nothing_grows() {
     if upstream::serves().await {
         return;
     }
-    let (address, behind) = (free_address().await, free_address().await);
+    let (address, behind) = (reserved_address(), reserved_address());
     let (ledger, progress) =
         (tempfile::NamedTempFile::new().unwrap(), Arc::new(Progress::default()));
     let mut upstream = upstream::start(behind, ledger.path());

@@ -81,12 +81,12 @@ async fn no_post_is_processed_twice_no_body_is_altered_and_nothing_grows() {
     let (mut store, mut upstreams, mut proxies) = (Server::start(None, "").await, vec![], vec![]);
     fs::write(&file, settings(0)).unwrap();
     for _ in 0..3 {
-        let address = free_address().await;
+        let address = reserved_address();
         upstreams.push((address, upstream::start(address, ledger.path())));
         until_listening(address).await;
     }
     for _ in 0..2 {
-        let (address, mut proxy) = (free_address().await, example("proxy"));
+        let (address, mut proxy) = (reserved_address(), example("proxy"));
         for (flag, (upstream, _)) in
             ["--upstream", "--upstream", "--fallback"].iter().zip(&upstreams)
         {

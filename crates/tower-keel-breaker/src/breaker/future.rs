@@ -7,6 +7,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_keel_core::{
     Rejected,
+    internal::scope::Caller,
     protocol::{Classify, Reject},
 };
 
@@ -35,6 +36,8 @@ impl<P, F> ResponseFuture<P, F> {
     }
 
     pub(super) fn rejected(rejected: Rejected, protocol: P) -> Self {
+        // So that a sender above knows if this call is not its attempt's first.
+        Caller::current();
         Self { state: State::Rejected { rejected }, protocol }
     }
 }

@@ -8,11 +8,15 @@ use std::{any::Any, error::Error, io, iter, sync::Arc};
 use tower::load_shed::error::Overloaded;
 
 use crate::{
-    BoxError, DeadlineExceeded, Rejected, RetryError, Verdict, internal::protocol::Timing,
+    BoxError, DeadlineExceeded, Rejected, RetryError, Verdict,
+    internal::protocol::{Reach, Timing},
 };
 
 /// An error that can be downcast.
 pub type DynError = dyn Error + 'static;
+
+/// An error that is known to be `Send`, to be downcast to its own type again.
+pub type ErasedError = Box<dyn Any + Send + Sync>;
 
 /// An error of any type, and the same as an `Error` if its protocol knows it for one.
 #[derive(Clone, Copy, Debug)]
@@ -37,12 +41,43 @@ pub fn view(value: &dyn Any) -> Option<&DynError> {
     if let Some(shared) = value.downcast_ref::<Arc<dyn Error + Send + Sync>>() {
         return Some(&**shared);
     }
+    if let Some(report) = value.downcast_ref::<anyhow::Error>() {
+        // One that was made from a box hides the type in it from its sources.
+        return Some(report.downcast_ref::<BoxError>().map_or(&**report, |boxed| &**boxed));
+    }
     view_as::<io::Error>(value)
         .or_else(|| view_as::<Rejected>(value))
         .or_else(|| view_as::<RetryError>(value))
         .or_else(|| view_as::<tokio::time::error::Elapsed>(value))
         .or_else(|| view_as::<tower::timeout::error::Elapsed>(value))
         .or_else(|| view_as::<Overloaded>(value))
+}
+
+/// `error.into()`, except that anyhow's own box, which hides the type of its error, is left behind.
+pub fn boxed<E: Into<BoxError> + 'static>(error: E) -> BoxError {
+    cast::<E, anyhow::Error>(error)
+        .map_or_else(Into::into, anyhow::Error::reallocate_into_boxed_dyn_error_without_backtrace)
+}
+
+/// Erases `error` if it is an `E`, or else gives it back.
+pub fn erase_as<E: Send + Sync + 'static, Err: 'static>(error: Err) -> Result<ErasedError, Err> {
+    cast::<Err, E>(error).map(|error| Box::new(error) as _)
+}
+
+/// The same for the types that this crate knows.
+pub fn erase<Err: 'static>(error: Err) -> Result<ErasedError, Err> {
+    erase_as::<BoxError, _>(error)
+        .or_else(erase_as::<io::Error, _>)
+        .or_else(erase_as::<anyhow::Error, _>)
+}
+
+/// `value` as a `To` if that is its type, or else as it was.
+pub fn cast<From: 'static, To: 'static>(value: From) -> Result<To, From> {
+    let mut place = Some(value);
+    match <dyn Any>::downcast_mut::<Option<To>>(&mut place).and_then(Option::take) {
+        Some(same) => Ok(same),
+        None => Err(place.expect("only a cast takes it")),
+    }
 }
 
 /// `error` and its sources, outermost first.
@@ -66,8 +101,8 @@ pub fn refusal(error: &DynError) -> Option<Verdict> {
 
 /// The verdict on `error` if Tower's `load_shed` made it, before the backend was asked.
 pub fn shed(error: &DynError) -> Option<Verdict> {
-    find::<Overloaded>(error)
-        .map(|_| Verdict::local().with_cause("overloaded").with_timing(Timing::Refused))
+    let shed = Verdict::local().with_cause("overloaded").with_timing(Timing::Refused);
+    find::<Overloaded>(error).map(|_| shed.with_reach(Reach::Unprocessed))
 }
 
 /// The verdict on `error` if it comes from our deadline, or Tower's or tokio's timeout.

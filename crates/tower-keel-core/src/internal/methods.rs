@@ -6,7 +6,7 @@ use crate::{
     BoxError, ConfigError, RejectReason, Rejected, RetryError, Retryable, StopReason, Summary,
     Verdict, VerdictKind,
     internal::{
-        protocol::{Terms, Timing},
+        protocol::{Reach, Terms, Timing},
         route::Route,
     },
     protocol::{CallLimits, Host, NextAttempt, default_port},
@@ -91,10 +91,16 @@ impl Summary {
         waited: Duration::ZERO,
         reason: StopReason::Succeeded,
         route: Route::DIRECT,
+        may_have_been_processed: true,
     };
 
-    pub fn new(attempts: u32, waited: Duration, reason: StopReason) -> Self {
-        Self { attempts, waited, reason, route: Route::DIRECT }
+    pub fn new(
+        attempts: u32,
+        waited: Duration,
+        reason: StopReason,
+        may_have_been_processed: bool,
+    ) -> Self {
+        Self { attempts, waited, reason, route: Route::DIRECT, may_have_been_processed }
     }
 
     pub fn with_route(self, route: Route) -> Self {
@@ -116,6 +122,31 @@ impl Verdict {
     pub const fn with_timing(mut self, timing: Timing) -> Self {
         self.timing = timing;
         self
+    }
+
+    pub const fn with_reach(mut self, reach: Reach) -> Self {
+        self.reach = reach;
+        self
+    }
+
+    pub const fn reach(&self) -> Reach {
+        self.reach
+    }
+
+    /// The same outcome, where it speaks only of the attempt's last step. An earlier step, such as the
+    /// request before a redirect, may have been processed.
+    pub fn of_last_step(self) -> Self {
+        let retryable = match self.retryable {
+            Retryable::Always => Retryable::IfIdempotent,
+            other => other,
+        };
+        self.with_retryable(retryable).with_reach(self.reach.max(Reach::Unknown))
+    }
+
+    /// Whether a caller would take the outcome to mean that the request never left.
+    pub fn looks_unsent(&self) -> bool {
+        matches!(self.kind, VerdictKind::Unsent | VerdictKind::Refused)
+            || self.timing == Timing::Refused
     }
 
     pub const fn with_horizon(self, time: Duration) -> Self {
@@ -173,7 +204,12 @@ impl Verdict {
         match (self.retryable, self.kind) {
             (Retryable::Never, VerdictKind::Broken) => self.with_retryable(Retryable::IfIdempotent),
             (Retryable::Never, _) if matches!(self.timing, Timing::Elsewhere | Timing::Refused) => {
-                self.with_retryable(Retryable::Always)
+                let unprocessed = self.with_retryable(Retryable::Always);
+                if self.may_have_been_processed() {
+                    unprocessed.of_last_step()
+                } else {
+                    unprocessed
+                }
             }
             _ => self,
         }

@@ -1,5 +1,6 @@
 //! What the sibling crates share. They pin this crate's exact version, so none of it is public API.
 
+pub mod affinity;
 pub mod backoff;
 pub mod breaker;
 pub mod budget;

@@ -1,8 +1,12 @@
 //! What only our own protocols can tell the layers.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use crate::{Jitter, internal::backoff::Backoff, protocol::Host};
+use crate::{
+    Jitter,
+    internal::{affinity::Affinity, backoff::Backoff},
+    protocol::Host,
+};
 
 /// Reads the deadline that a caller sent.
 #[diagnostic::on_unimplemented(
@@ -36,9 +40,9 @@ pub trait Locate<Req> {
     /// The request's host, if it has one, and its path, which may be empty.
     fn locate<'r>(&self, request: &'r Req) -> (Option<Host<'r>>, &'r str);
 
-    /// The route that the request is known to have: axum's, or a gRPC method.
-    fn route<'r>(&self, _: &'r Req) -> Option<&'r str> {
-        None
+    /// What tells the request's circuit from others of its host, given the file's route that it is under.
+    fn route<'r>(&self, _: &'r Req, listed: Option<&'r str>) -> Option<Cow<'r, str>> {
+        listed.map(Cow::Borrowed)
     }
 
     /// As in `RequestHost`.
@@ -90,6 +94,36 @@ pub struct Terms {
     /// The request is hedged by gRPC's rules, with this delay. A failure that may be retried then brings
     /// the next copy forward, and any other ends the call.
     pub hedging_delay: Option<Duration>,
+    pub effect: Effect,
+    /// It may be repeated once an attempt has ended, but two at once would disturb each other.
+    pub forbids_hedging: bool,
+    /// The operator has turned retries off, and no request can turn them on.
+    pub is_sent_once: bool,
+    /// There if the request may come to depend on one member of a failover.
+    pub affinity: Option<Affinity>,
+}
+
+/// What processing a request does at the backend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effect {
+    /// The protocol can't tell.
+    #[default]
+    Unknown,
+    /// Nothing that the caller has to know of.
+    Read,
+    Write,
+    /// A write with an idempotency key. Only a backend that has seen the key can tell a repeat.
+    KeyedWrite,
+}
+
+/// How far an attempt got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// The backend surely did not act on it.
+    Unprocessed,
+    Unknown,
+    /// This backend says that the request conflicts with its state, of which no other can speak.
+    Conflict,
 }
 
 /// The jitter of a policy that was given none, nor a delay of its own kind. Every call carries this, and

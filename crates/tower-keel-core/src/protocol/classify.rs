@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::EndListener;
 use crate::{
     Summary, Verdict,
-    internal::{chain::Exposed, protocol::Allowances},
+    internal::{
+        chain::{self, ErasedError, Exposed},
+        protocol::Allowances,
+    },
 };
 
 /// Judges the outcome of an attempt.
@@ -47,6 +50,24 @@ pub trait Classify<Res, Err> {
     /// provisional, as only `Grpc`'s are: the status is in the trailers.
     fn on_end(&self, response: &mut Res, listener: EndListener) {
         let _ = (response, listener);
+    }
+
+    /// An error that stands for a failed response with this `verdict`, and is judged the same.
+    ///
+    /// If an attempt may have been processed and the last one is not sent, the caller gets the earlier
+    /// outcome. With `None` the response itself is kept until then, along with any connection that it holds.
+    fn stand_in(&self, verdict: Verdict) -> Option<Err> {
+        let _ = verdict;
+        None
+    }
+
+    /// `error` in a form that a retry can keep through its next attempts, if it is of a known type.
+    #[doc(hidden)]
+    fn erase(&self, error: Err) -> Option<ErasedError>
+    where
+        Err: 'static,
+    {
+        chain::erase(error).ok()
     }
 
     /// Shows `error` to a hook.

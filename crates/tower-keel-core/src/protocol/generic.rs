@@ -55,7 +55,7 @@ fn any_error(error: &dyn Any) -> Verdict {
 
 /// The protocol that judges errors of the type `E`, with a predicate or a [`Verdict`].
 ///
-/// `E` is found as the error itself or in the source chain of a boxed one, so one
+/// `E` is found as the error itself, or among the sources of a boxed one or an `anyhow::Error`, so one
 /// value serves a retry and the breaker beneath it. Among other errors, a timeout
 /// of Tower's or tokio's is transient and the rest are [broken](Verdict::broken).
 ///
@@ -271,7 +271,7 @@ macro_rules! clone_requests_and_box_errors {
             }
         }
 
-        impl<Res, Err: Into<BoxError> $($(, $param)+)?> Reject<Res, Err>
+        impl<Res, Err: Into<BoxError> + 'static $($(, $param)+)?> Reject<Res, Err>
             for $protocol $(<$($param),+>)?
         {
             type Error = BoxError;
@@ -285,7 +285,7 @@ macro_rules! clone_requests_and_box_errors {
             }
 
             fn pass_error(&self, error: Err) -> BoxError {
-                error.into()
+                chain::boxed(error)
             }
         }
     };

@@ -69,9 +69,11 @@ impl CallLimits {
         self.max_attempts
     }
 
-    /// Gives this call its own number of attempts.
+    /// Gives this call its own number of attempts, unless a config file has turned retries off.
     pub fn set_max_attempts(&mut self, attempts: NonZeroU32) {
-        self.max_attempts = attempts.get();
+        if !self.own.is_sent_once {
+            self.max_attempts = attempts.get();
+        }
     }
 }
 

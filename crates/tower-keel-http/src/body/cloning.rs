@@ -4,56 +4,32 @@ use http_body::Body;
 
 use super::BodyReplay;
 
-/// After [`clone_bodies`](crate::Http::clone_bodies), `Http` replays any `Clone` body.
+/// After [`clone_bodies`](crate::Http::clone_bodies), `Http` replays a `Clone` body for as long as its
+/// clones are whole.
 #[derive(Clone, Copy, Debug)]
 pub enum CloneBodies {}
 
-/// After [`clone_bodies_checked`](crate::Http::clone_bodies_checked), `Http` replays a `Clone` body
-/// for as long as its clones look whole.
-#[derive(Clone, Copy, Debug)]
-pub enum CheckedClones {}
-
-impl<B: Clone> BodyReplay<B> for CloneBodies {
-    type Saved = B;
-
-    fn save(body: &mut B, _: usize) -> Option<B> {
-        Some(body.clone())
-    }
-
-    fn replay(saved: &B) -> Option<B> {
-        Some(saved.clone())
-    }
+/// The bytes that `body` has left, if it knows.
+fn size(body: &impl Body) -> Option<u64> {
+    if body.is_end_stream() { Some(0) } else { body.size_hint().exact() }
 }
 
-/// What a body says of the data that it has left.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Extent {
-    least: u64,
-    most: Option<u64>,
-    has_ended: bool,
-}
+impl<B: Body + Clone> BodyReplay<B> for CloneBodies {
+    /// With its size before it was sent.
+    type Saved = (B, u64);
 
-impl Extent {
-    fn of(body: &impl Body) -> Self {
-        let size = body.size_hint();
-        Self { least: size.lower(), most: size.upper(), has_ended: body.is_end_stream() }
-    }
-}
-
-impl<B: Body + Clone> BodyReplay<B> for CheckedClones {
-    type Saved = (B, Extent);
-
+    // With no size, nothing would show that a clone has been drained.
     fn save(body: &mut B, _: usize) -> Option<Self::Saved> {
-        Some((body.clone(), Extent::of(body)))
+        size(body).map(|whole| (body.clone(), whole))
     }
 
     fn is_intact((body, whole): &Self::Saved) -> bool {
-        Extent::of(body) == *whole
+        size(body) == Some(*whole)
     }
 
     /// A shared cursor shows only once it has moved, which is too late for two copies in flight.
     fn can_overlap((_, whole): &Self::Saved) -> bool {
-        whole.has_ended
+        *whole == 0
     }
 
     fn replay(saved: &Self::Saved) -> Option<B> {

@@ -13,7 +13,7 @@ use std::task::Waker;
 
 pub use allowance::set_total_replay_limit;
 use bytes::Bytes;
-pub use cloning::{CheckedClones, CloneBodies};
+pub use cloning::CloneBodies;
 pub(crate) use erased::Erased;
 use http_body_util::{
     Empty, Full,
@@ -29,7 +29,7 @@ use tower_keel_core::BoxError;
 #[diagnostic::on_unimplemented(
     message = "a request body of the type `{Self}` can't be sent again",
     note = "axum's and reqwest's bodies need tower-keel's feature of that name",
-    note = "for a `Clone` body whose clones share no cursor, use `Http::client().clone_bodies_checked()`",
+    note = "for a `Clone` body whose clones share no cursor, use `Http::client().clone_bodies()`",
     note = "for any other, such as hyper's `Incoming`, use `request.map(ReplayBody::new)`"
 )]
 pub trait Replayable: Sized {

@@ -7,9 +7,9 @@ use std::{
 
 use http_body::Body;
 use pin_project_lite::pin_project;
-use tower_keel_core::BoxError;
+use tower_keel_core::{BoxError, internal::scope::BodyCopy};
 
-use super::{Bufferable, is_event_stream, reading::Reading};
+use super::{Bufferable, reading::Reading};
 use crate::BufferResponseLayer;
 
 pin_project! {
@@ -43,12 +43,12 @@ where
             Some(reading) => reading,
             None => {
                 let response = ready!(this.inner.poll(cx)).map_err(Into::into)?;
-                let response = match response.pass_if(|status, headers| {
-                    !this.layer.reads(status) && !is_event_stream(headers)
-                }) {
-                    Continue(response) => response.open(),
-                    Break(response) => return Poll::Ready(Ok(response)),
-                };
+                BodyCopy::note_response();
+                let response =
+                    match response.pass_if(|status, headers| this.layer.ignores(status, headers)) {
+                        Continue(response) => response.open(),
+                        Break(response) => return Poll::Ready(Ok(response)),
+                    };
                 match Reading::start(response, this.layer) {
                     Continue(reading) => reading,
                     Break(response) => return Poll::Ready(Ok(Res::close(response))),

@@ -1,9 +1,9 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use tower_layer::Layer;
 
-use super::{BufferResponse, Event, EventKind, events::Judge};
+use super::{BufferResponse, Event, EventKind, events::Judge, is_event_stream};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(3);
 
@@ -120,6 +120,12 @@ impl BufferResponseLayer {
         self.events.hold.get_or_insert(Hold::ThenPass(DEFAULT_HOLD));
         self.events.judge = Some(Arc::new(judge));
         self
+    }
+
+    /// Whether a response with this head passes untouched.
+    #[doc(hidden)]
+    pub fn ignores(&self, status: StatusCode, headers: &HeaderMap) -> bool {
+        !self.reads(status) && !is_event_stream(headers)
     }
 
     pub(super) fn reads(&self, status: StatusCode) -> bool {

@@ -1,6 +1,7 @@
 use std::{
     fmt, mem,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -8,7 +9,7 @@ use http::Extensions;
 use pin_project_lite::pin_project;
 use tower_keel_core::BoxError;
 
-use super::InvalidUrl;
+use super::{InvalidUrl, Target};
 use crate::message::HttpResponse;
 
 pin_project! {
@@ -18,6 +19,8 @@ pin_project! {
         #[pin]
         pub(super) inner: Option<F>,
         pub(super) extensions: Extensions,
+        // There if it has a query to keep out of the outcome.
+        pub(super) target: Option<Arc<Target>>,
     }
 }
 
@@ -30,7 +33,15 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let inner = this.inner.as_pin_mut().ok_or(InvalidUrl)?;
-        let mut response = ready!(inner.poll(cx)).map_err(Into::into)?;
+        let mut response = match (ready!(inner.poll(cx)).map_err(Into::into), this.target) {
+            (Ok(response), Some(target)) => response.without_query_of(target),
+            #[cfg(feature = "reqwest")]
+            (Err(mut error), Some(_)) => {
+                crate::reqwest::hide_query(&mut error);
+                return Poll::Ready(Err(error));
+            }
+            (outcome, _) => outcome?,
+        };
         response.extensions_mut().extend(mem::take(this.extensions));
         Poll::Ready(Ok(response))
     }

@@ -10,10 +10,10 @@ use super::{Endpoint, target::Target};
 ///
 /// The request's path goes below that of the base URL, and its scheme and host are ignored.
 ///
-/// **The request's usual credentials are removed**, since they may be another member's: its user name,
-/// `Authorization`, `Cookie`, the LLM vendors' headers, parameters such as `key` and `access_token`, and
-/// any header value that is [marked sensitive](HeaderValue::set_sensitive).
-/// Replicas of one service, which share them, need
+/// **The request's credentials are removed**, since they may be another member's. Only headers that are known
+/// to be harmless pass, such as `Content-Type`, `Accept`, `Range`, `traceparent` and `anthropic-version`, and
+/// those that you [name](Self::forward_header). The URL loses its user name, and each parameter whose name looks
+/// like that of a key, a token or a signature. Replicas of one service, which share their credentials, need
 /// [`forward_credentials`](Self::forward_credentials).
 ///
 /// ```
@@ -32,7 +32,8 @@ use super::{Endpoint, target::Target};
 pub struct EndpointLayer(Arc<Target>);
 
 impl EndpointLayer {
-    /// Sends requests below `base_url`. Its query, if it has one, is added to theirs.
+    /// Sends requests below `base_url`. Its query, if it has one, is added to theirs, and is kept out of
+    /// the URL of reqwest's responses and errors.
     ///
     /// # Errors
     ///
@@ -47,9 +48,7 @@ impl EndpointLayer {
     ///
     /// If the name or the value has a character that a header can't. The error repeats neither.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
-        let name = HeaderName::try_from(name.trim()).map_err(|_| {
-            ConfigError::secret("header", "a name such as `x-api-key`, and then its value")
-        })?;
+        let name = header_name("header", name)?;
         let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
             ConfigError::secret("header", "free of line breaks and control characters")
         })?;
@@ -70,11 +69,34 @@ impl EndpointLayer {
         self.header("authorization", &format!("Bearer {}", token.trim()))
     }
 
-    /// Leaves the request's own credentials on it.
+    /// Lets the request's header of this `name` pass.
+    ///
+    /// # Errors
+    ///
+    /// If the name has a character that a header can't.
+    pub fn forward_header(mut self, name: &str) -> Result<Self, ConfigError> {
+        Arc::make_mut(&mut self.0).forwarded_headers.push(header_name("forward_header", name)?);
+        Ok(self)
+    }
+
+    /// Lets the request's parameter of this `name` pass, although it looks like a credential.
+    pub fn forward_parameter(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.0).forwarded_parameters.push(name.trim().into());
+        self
+    }
+
+    /// Lets all the request's headers and parameters pass, its credentials among them.
     pub fn forward_credentials(mut self) -> Self {
         Arc::make_mut(&mut self.0).forwards_credentials = true;
         self
     }
+}
+
+// The error does not repeat the name, which may be a value in the wrong place.
+fn header_name(setting: &'static str, name: &str) -> Result<HeaderName, ConfigError> {
+    name.trim()
+        .parse()
+        .map_err(|_| ConfigError::secret(setting, "given a name such as `x-api-key`"))
 }
 
 impl<S> Layer<S> for EndpointLayer {

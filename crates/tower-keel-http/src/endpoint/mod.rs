@@ -8,6 +8,6 @@ mod target;
 
 pub use future::ResponseFuture;
 pub use service::Endpoint;
-pub(crate) use target::InvalidUrl;
 #[cfg(feature = "reqwest")]
-pub(crate) use target::{Readdress, Target};
+pub(crate) use target::Readdress;
+pub(crate) use target::{InvalidUrl, OwnHeaders, Target};

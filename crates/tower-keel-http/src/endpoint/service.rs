@@ -33,16 +33,16 @@ where
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         let ready = self.inner.poll_ready(cx).map_err(Into::into);
-        if !self.target.forwards_credentials {
+        if self.target.removes_credentials() {
             Credentials::Removed.tell();
         }
         ready
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
-        match request.readdress(&self.target) {
-            Ok(extensions) => ResponseFuture { inner: Some(self.inner.call(request)), extensions },
-            Err(_) => ResponseFuture { inner: None, extensions: Default::default() },
-        }
+        let target = self.target.has_query().then(|| Arc::clone(&self.target));
+        let extensions = request.readdress(&self.target).ok();
+        let inner = extensions.is_some().then(|| self.inner.call(request));
+        ResponseFuture { inner, extensions: extensions.unwrap_or_default(), target }
     }
 }

@@ -2,10 +2,14 @@
 
 use std::{error::Error, fmt};
 
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Uri, header::HOST};
+use http::{Extensions, HeaderName, HeaderValue, Request, Uri, header::HOST};
 use tower_keel_core::ConfigError;
 
-use crate::vendor::{CREDENTIAL_HEADERS, OTHER_SECRET_HEADERS, SECRET_PARAMETERS};
+use crate::{
+    credentials::{is_harmless, looks_secret, name_of},
+    message::HttpRequest,
+    vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER},
+};
 
 #[derive(Clone)]
 pub struct Target {
@@ -14,6 +18,18 @@ pub struct Target {
     query: String,
     pub(super) headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) forwards_credentials: bool,
+    pub(super) forwarded_headers: Vec<HeaderName>,
+    pub(super) forwarded_parameters: Vec<String>,
+}
+
+/// The headers that the layers above write into a request, as an extension of it. They hold no secret.
+#[derive(Clone, Default)]
+pub(crate) struct OwnHeaders(Vec<HeaderName>);
+
+impl OwnHeaders {
+    pub(crate) fn add(extensions: &mut Extensions, name: &HeaderName) {
+        extensions.get_or_insert_default::<Self>().0.push(name.clone());
+    }
 }
 
 impl Target {
@@ -41,49 +57,76 @@ impl Target {
             query: uri.query().unwrap_or_default().into(),
             headers: Vec::new(),
             forwards_credentials: false,
+            forwarded_headers: Vec::new(),
+            forwarded_parameters: Vec::new(),
         })
     }
 
     /// The URL for a request with this `path` and `query`.
     pub(crate) fn url(&self, path: &str, query: Option<&str>) -> String {
-        let own = || self.query.split('&').filter(|parameter| !parameter.is_empty());
-        let is_kept = |parameter: &&str| {
-            (self.forwards_credentials || !is_secret(parameter))
-                && !own().any(|own| own.split('=').next() == parameter.split('=').next())
+        let may_pass = |parameter: &&str| {
+            self.forwards_credentials || !parameter.contains('=') || {
+                let name = name_of(parameter);
+                self.forwarded_parameters.contains(&name) || !looks_secret(&name)
+            }
         };
         // Without the slash, a path such as `*` would run on from the host's name.
         let mut url = [&self.base, "/", path.strip_prefix('/').unwrap_or(path)].concat();
-        let kept = query.into_iter().flat_map(|query| query.split('&')).filter(is_kept);
-        for (at, parameter) in kept.chain(own()).enumerate() {
+        let kept = query.into_iter().flat_map(|query| self.without_own(query)).filter(may_pass);
+        for (at, parameter) in kept.chain(self.own_parameters()).enumerate() {
             url.extend([if at == 0 { "?" } else { "&" }, parameter]);
         }
         url
     }
 
-    pub(crate) fn set_headers(&self, headers: &mut HeaderMap) {
-        headers.remove(HOST);
-        if !self.forwards_credentials {
-            let is_credential = |(name, value): &(&HeaderName, &HeaderValue)| {
-                value.is_sensitive()
-                    || OTHER_SECRET_HEADERS.contains(&name.as_str())
-                    || CREDENTIAL_HEADERS.contains(&name.as_str())
-            };
-            let names: Vec<_> =
-                headers.iter().filter(is_credential).map(|(name, _)| name.clone()).collect();
-            names.iter().for_each(|name| _ = headers.remove(name));
+    /// The parameters of `query` whose names the base URL does not have.
+    pub(crate) fn without_own<'q>(&self, query: &'q str) -> impl Iterator<Item = &'q str> {
+        query.split('&').filter(|it| !self.own_parameters().any(|own| name_of(own) == name_of(it)))
+    }
+
+    fn own_parameters(&self) -> impl Iterator<Item = &str> {
+        self.query.split('&').filter(|parameter| !parameter.is_empty())
+    }
+
+    /// The names that pass besides the harmless ones. `None` if all do.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn forwarded_headers(&self) -> Option<&[HeaderName]> {
+        (!self.forwards_credentials).then_some(&self.forwarded_headers)
+    }
+
+    pub(super) fn has_query(&self) -> bool {
+        !self.query.is_empty()
+    }
+
+    /// Whether none of the credentials that a rate limit is kept for reaches the member.
+    pub(super) fn removes_credentials(&self) -> bool {
+        !self.forwards_credentials
+            && !self
+                .forwarded_headers
+                .iter()
+                .any(|name| CREDENTIAL_HEADERS.contains(&name.as_str()))
+            && !self
+                .forwarded_parameters
+                .iter()
+                .any(|name| CREDENTIAL_PARAMETER.strip_suffix('=') == Some(name))
+    }
+
+    pub(crate) fn set_headers(&self, request: &mut impl HttpRequest) {
+        request.headers_mut().remove(HOST);
+        let may_pass =
+            |name: &_, value: &_| is_harmless(name, value) || self.forwarded_headers.contains(name);
+        if !self.forwards_credentials
+            && request.headers_mut().iter().any(|(name, value)| !may_pass(name, value))
+        {
+            let OwnHeaders(own) =
+                request.with_extensions(|it| it.get().cloned()).unwrap_or_default();
+            request.headers_mut().retain(|name, value| may_pass(name, value) || own.contains(name));
         }
         for (name, value) in &self.headers {
             // `insert` would panic on a map that is full.
-            let _ = headers.try_insert(name, value.clone());
+            let _ = request.headers_mut().try_insert(name, value.clone());
         }
     }
-}
-
-/// In any letter case, since `apiKey` is as usual as `apikey`.
-fn is_secret(parameter: &str) -> bool {
-    SECRET_PARAMETERS
-        .iter()
-        .any(|name| parameter.get(..name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name)))
 }
 
 // The path, the query and the headers may hold credentials.
@@ -117,7 +160,7 @@ impl<B> Readdress for Request<B> {
         }
         let url = target.url(self.uri().path(), self.uri().query());
         *self.uri_mut() = url.try_into().map_err(|_| InvalidUrl)?;
-        target.set_headers(self.headers_mut());
+        target.set_headers(self);
         Ok(Extensions::new())
     }
 }

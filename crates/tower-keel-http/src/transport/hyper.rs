@@ -5,7 +5,7 @@ use std::{any::Any, error::Error, io};
 use hyper_util::client::legacy::Error as ClientError;
 use tower_keel_core::{
     Cause, Verdict,
-    internal::chain::{self, DynError},
+    internal::chain::{self, DynError, ErasedError},
 };
 
 use super::{Fault, connection_lost};
@@ -21,6 +21,10 @@ const CERTIFICATE_ALERTS: [&str; 3] = ["certificate", "unknownca", "accessdenied
 
 pub(super) fn view(value: &dyn Any) -> Option<&DynError> {
     chain::view_as::<ClientError>(value).or_else(|| chain::view_as::<hyper::Error>(value))
+}
+
+pub(super) fn erase<Err: 'static>(error: Err) -> Result<ErasedError, Err> {
+    chain::erase_as::<ClientError, _>(error).or_else(chain::erase_as::<hyper::Error, _>)
 }
 
 /// Whether hyper has no say in `error`.

@@ -1,6 +1,5 @@
 //! What a transport error says about the attempt: above all, whether the server saw it.
 
-#[cfg(feature = "hyper")]
 pub(crate) mod hyper;
 
 use std::{any::Any, io};
@@ -8,10 +7,10 @@ use std::{any::Any, io};
 use http::StatusCode;
 use tower_keel_core::{
     Cause, Verdict,
-    internal::chain::{self, DynError},
+    internal::chain::{self, DynError, ErasedError},
 };
 
-use crate::{buffer::BodyCut, endpoint::InvalidUrl};
+use crate::{buffer::BodyCut, endpoint::InvalidUrl, redirects::RedirectFailed};
 
 /// What a transport error comes to. gRPC has rules of its own for the first three.
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +41,23 @@ impl Fault {
 
 /// `value` as an error, if it is boxed or of a known type.
 pub fn view(value: &dyn Any) -> Option<&DynError> {
-    let error = chain::view(value);
-    #[cfg(feature = "hyper")]
-    let error = error.or_else(|| hyper::view(value));
+    let error = chain::view(value).or_else(|| hyper::view(value));
     #[cfg(feature = "reqwest")]
     let error = error.or_else(|| chain::view_as::<reqwest::Error>(value));
+    #[cfg(feature = "reqwest-middleware")]
+    let error = error.or_else(|| match value.downcast_ref()? {
+        reqwest_middleware::Error::Reqwest(error) => Some(error as _),
+        reqwest_middleware::Error::Middleware(error) => chain::view(error),
+    });
     error
+}
+
+/// Erases `error` if it is of one of those types, or else gives it back.
+pub fn erase<Err: 'static>(error: Err) -> Result<ErasedError, Err> {
+    let erased = chain::erase(error).or_else(hyper::erase);
+    #[cfg(feature = "reqwest")]
+    let erased = erased.or_else(chain::erase_as::<reqwest::Error, _>);
+    erased
 }
 
 /// The status behind an error of reqwest's `error_for_status`.
@@ -71,6 +81,19 @@ pub(crate) fn judge(error: &DynError) -> Verdict {
         .unwrap_or_else(unknown)
 }
 
+/// Whether a time limit of any kind ended the attempt.
+pub(crate) fn is_timeout(error: &DynError) -> bool {
+    let is_timeout = |link: &DynError| {
+        #[cfg(feature = "reqwest")]
+        if link.downcast_ref().is_some_and(reqwest::Error::is_timeout) {
+            return true;
+        }
+        link.downcast_ref().is_some_and(::hyper::Error::is_timeout)
+            || link.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::TimedOut)
+    };
+    chain::links(error).any(is_timeout) || chain::timeout(error).is_some()
+}
+
 /// The verdict on an error that says nothing known.
 pub fn unknown() -> Verdict {
     Verdict::broken().with_cause("unknown error")
@@ -82,6 +105,9 @@ pub fn judge_link(link: &DynError) -> Option<Fault> {
     if link.is::<BodyCut>() {
         return Some(Fault::Other(Verdict::transient().with_cause("response body cut")));
     }
+    if let Some(RedirectFailed { verdict, .. }) = link.downcast_ref() {
+        return Some(Fault::Other(verdict.with_cause("redirect")));
+    }
     if link.is::<InvalidUrl>() {
         return Some(Fault::Other(Verdict::local().with_cause("invalid request")));
     }
@@ -89,11 +115,7 @@ pub fn judge_link(link: &DynError) -> Option<Fault> {
     if let Some(error) = link.downcast_ref() {
         return judge_reqwest(error).map(Fault::Other);
     }
-    #[cfg(feature = "hyper")]
-    if let Some(fault) = hyper::judge_link(link) {
-        return Some(fault);
-    }
-    judge_io(link.downcast_ref()?)
+    hyper::judge_link(link).or_else(|| judge_io(link.downcast_ref()?))
 }
 
 #[cfg(feature = "reqwest")]

@@ -4,15 +4,18 @@
 //! polls it in the scope, judges its outcome and settles with the budgets. The retry, the hedge,
 //! the failover and `Retrier` each have one, and decide only when and where the next attempt goes.
 
+mod earlier;
 mod sender;
 mod timeout;
 
+pub(crate) use earlier::Earlier;
 pub(crate) use sender::Sender;
 use tower_keel_core::{
     Verdict,
     internal::{
         budget::Withdrawal,
-        scope::{Notice, Queueing, Resend, Signals},
+        protocol::Effect,
+        scope::{Calls, Notice, Queueing, Resend, Signals, Steps},
         telemetry::ResendSpan,
     },
     protocol::{CallLimits, NextAttempt},
@@ -39,13 +42,22 @@ pub(crate) struct Judged<Out> {
     pub(crate) notice: Option<Notice>,
 }
 
+impl<Out> Judged<Out> {
+    pub(crate) fn may_have_been_processed(&self) -> bool {
+        self.verdict.may_have_been_processed()
+            || self.notice.is_some_and(|notice| notice.may_have_been_processed)
+    }
+}
+
 impl Attempt {
     /// Of a request that was saved with these `limits`.
     #[inline]
     pub(crate) fn first(limits: &CallLimits) -> Self {
         let resend = if limits.own.carries_deadline { Resend::Offered } else { Resend::Unneeded };
+        let is_write = matches!(limits.own.effect, Effect::Write | Effect::KeyedWrite);
+        let steps = Steps::new(is_write);
         Self {
-            signals: Signals { attempt: 1, resend, queueing: Queueing::Back, notice: None },
+            signals: Signals { attempt: 1, resend, queueing: Queueing::Back, steps, notice: None },
             repeat: None,
         }
     }
@@ -78,7 +90,7 @@ impl Attempt {
         repeat.span = ResendSpan::new(self.signals.attempt);
         repeat.withdrawal.iter_mut().for_each(Withdrawal::mark_sent);
         self.signals.attempt = self.number().saturating_add(1);
-        self.offer_resend();
+        self.begin_anew();
     }
 
     /// Says where the next request waits in a cooldown's queue.
@@ -108,7 +120,8 @@ impl Attempt {
         self.repeat = None;
     }
 
-    fn offer_resend(&mut self) {
+    fn begin_anew(&mut self) {
+        self.signals.steps = Steps::new(self.signals.steps.calls != Calls::Unwatched);
         if self.may_be_resent() {
             self.signals.resend = Resend::Offered;
         }

@@ -5,10 +5,14 @@ use std::{
 };
 
 use tower_keel_core::{
-    Retryable, Summary, Verdict,
+    Health, Retryable, Summary, Verdict,
     internal::{
         budget::Pace,
-        scope::{self, Caller, Limits, Recipient, Resend, Returned, Role, SenderScope},
+        protocol::Reach,
+        scope::{
+            self, BodyCopy, Caller, Calls, Limits, Recipient, Resend, Returned, Role, SenderScope,
+            Steps,
+        },
         time::{Instant, earliest},
     },
     protocol::{CallLimits, Classify, EndListener, NextAttempt, Repeatable, Replay},
@@ -95,7 +99,11 @@ impl<P, Saved> Sender<P, Saved> {
         {
             return Poll::Ready(failure::<S, Req>(error));
         }
-        self.enter(attempt, || poll_and_drop(future, cx))
+        let outcome = self.enter(attempt, || poll_and_drop(future, cx));
+        if outcome.is_pending() {
+            attempt.signals.steps.note_wait();
+        }
+        outcome
     }
 
     #[cold]
@@ -133,17 +141,29 @@ impl<P, Saved> Sender<P, Saved> {
     pub(crate) fn judge<Req, Res, Err>(
         &mut self,
         attempt: &mut Attempt,
-        outcome: Result<Res, Err>,
+        mut outcome: Result<Res, Err>,
         mut verdict: Verdict,
     ) -> Judged<Result<Res, Err>>
     where
-        P: Replay<Req, Res, Saved = Saved>,
+        P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err>,
     {
+        let Steps { calls, body } = attempt.signals.steps;
+        if calls == Calls::HasCalledAgain && verdict.refusal().is_some() {
+            verdict = Verdict::transient()
+                .with_health(Health::Unknown)
+                .with_cause("a later step rejected");
+            outcome = self.protocol.stand_in(verdict).map_or(outcome, Err);
+        } else if body == BodyCopy::DroppedEarly && outcome.is_ok() {
+            verdict = verdict.of_last_step();
+        }
         if attempt.signals.resend == Resend::Asked {
             // The error is of `poll_ready`, after which the service must be left alone.
             verdict = Verdict::local().with_cause("not ready");
         } else if let Some(saved) = self.saved.as_mut().filter(|_| !verdict.is_success()) {
             verdict = self.protocol.review(saved, outcome.as_ref().ok(), verdict);
+        } else if outcome.is_ok() && verdict.refusal().is_none() {
+            // Only the request could show that the response is not that of a redirect.
+            verdict = verdict.with_reach(verdict.reach().max(Reach::Unknown));
         }
         attempt.judged(outcome, verdict)
     }
@@ -207,7 +227,7 @@ impl<P, Saved> Sender<P, Saved> {
         P: Replay<Req, Res, Saved = Saved>,
     {
         let request = self.replay(NextAttempt::new(attempt.number(), false).with_in_place(true))?;
-        attempt.offer_resend();
+        attempt.begin_anew();
         self.scope.resend(attempt.number());
         Some(request)
     }

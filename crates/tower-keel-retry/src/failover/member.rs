@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 /// One of the backends of a [`Failover`](crate::Failover): a name, a priority and a service.
 #[derive(Clone)]
@@ -6,6 +6,7 @@ use std::fmt;
 pub struct Member<S> {
     pub(super) name: String,
     pub(super) priority: u32,
+    pub(super) replica_of: Option<Arc<str>>,
     pub(super) service: S,
 }
 
@@ -13,12 +14,18 @@ impl<S> Member<S> {
     /// A member of the first priority. The `name` takes 1 to 63 bytes. It shows in logs and
     /// metrics, so keep credentials out of it.
     pub fn new(name: impl Into<String>, service: S) -> Self {
-        Self { name: name.into(), priority: 0, service }
+        Self { name: name.into(), priority: 0, replica_of: None, service }
     }
 
     /// Uses it only when no member with a lower number can answer. 0 by default.
     pub fn priority(self, priority: u32) -> Self {
         Self { priority, ..self }
+    }
+
+    /// Declares that it shares its record of idempotency keys with the other members that name this
+    /// `service`. A write with a key may then move among them, even if one may have processed it.
+    pub fn replica_of(self, service: &str) -> Self {
+        Self { replica_of: Some(service.into()), ..self }
     }
 
     /// Its name.
@@ -28,7 +35,8 @@ impl<S> Member<S> {
 
     #[doc(hidden)]
     pub fn wrap<T>(self, wrap: impl FnOnce(&str, S) -> T) -> Member<T> {
-        Member { service: wrap(&self.name, self.service), name: self.name, priority: self.priority }
+        let Self { name, priority, replica_of, service } = self;
+        Member { service: wrap(&name, service), name, priority, replica_of }
     }
 }
 

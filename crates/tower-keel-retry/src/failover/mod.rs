@@ -3,6 +3,7 @@
 pub(crate) mod member;
 pub(crate) mod service;
 
+mod claims;
 mod future;
 mod pass;
 mod roster;

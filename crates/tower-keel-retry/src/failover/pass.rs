@@ -12,6 +12,7 @@ use tower_keel_core::{
     RejectReason, Rejected, StopReason, Summary, Verdict, VerdictKind,
     internal::{
         budget::Pace,
+        protocol::Effect,
         route::Route,
         scope::{self, Notice, Queueing, Returned, Role},
         telemetry::Event,
@@ -22,12 +23,13 @@ use tower_keel_core::{
 use tower_service::Service;
 
 use super::{
+    claims::Claims,
     roster::{Order, Roster},
     setbacks::{Outlook, Refusal, Setbacks, is_free_move},
     standby::{Readied, Standby, poll_ready_now},
 };
 use crate::{
-    attempt::{Attempt, Judged, Sender},
+    attempt::{Attempt, Earlier, Judged, Sender},
     decision::check_repeat,
 };
 
@@ -40,6 +42,10 @@ pub(super) struct Pass<S, P, Req, Saved, Out> {
     /// The request allows no retry, so only a member that could not be reached is moved on from.
     is_sent_once: bool,
     moves: u32,
+    claims: Claims,
+    may_have_been_processed: bool,
+    /// With the seat of its member.
+    earlier: Earlier<(Option<usize>, Out)>,
     // Boxed, since most calls are answered by the first member.
     trouble: Option<Box<(Setbacks<Out>, Standby<S>)>>,
 }
@@ -54,16 +60,19 @@ impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
         roster: Arc<Roster<S>>,
         request: Req,
         sender: Sender<P, Saved>,
-        limits: &CallLimits,
+        limits: CallLimits,
     ) -> Self {
         Self {
             roster,
             order: Order::default(),
             stage: Stage::Choosing(Some(request)),
             sender,
-            attempt: Attempt::first(limits),
+            attempt: Attempt::first(&limits),
             is_sent_once: limits.max_attempts() == 1,
             moves: 0,
+            claims: Claims { affinity: limits.own.affinity, effect: limits.own.effect },
+            may_have_been_processed: false,
+            earlier: Earlier::default(),
             trouble: None,
         }
     }
@@ -85,6 +94,7 @@ where
         let timeout = ready!(self.sender.poll_timeout(cx));
         // Dropped in scope, so that a breaker knows it for a timeout.
         self.sender.enter(&mut self.attempt, || sent.set(None));
+        self.may_have_been_processed = true;
         Poll::Ready(self.finish(None, timeout, StopReason::Deadline))
     }
 
@@ -106,14 +116,15 @@ where
                 self.sender.poll(&mut self.attempt, sent.as_mut(), service, cx)
             else {
                 self.count_move(seat);
-                if let Some((setbacks, Standby { is_used: true, .. })) = self.trouble.as_deref_mut()
-                {
-                    setbacks.failure = None;
+                if let Some((_, Standby { is_used: true, .. })) = self.trouble.as_deref() {
+                    self.release_failure();
                 }
                 return Poll::Pending;
             };
             let verdict = self.sender.classify(&outcome);
             let judged = self.sender.judge(&mut self.attempt, outcome, verdict);
+            self.claims.note_outcome(&self.roster, seat, &judged.verdict);
+            self.may_have_been_processed |= judged.may_have_been_processed();
             let next = match judged.verdict.refusal() {
                 Some(reason) => self.skip_rejecting(seat, judged, reason),
                 None => self.conclude(seat, judged),
@@ -132,6 +143,9 @@ where
         while let Some(at) =
             self.order.next(&self.roster, |seat| is_hedged && scope::is_taken(&seat.name))
         {
+            if !self.claims.allow(&self.roster, at) {
+                continue;
+            }
             let seat = &self.roster.seats[at];
             if let Some(until) = seat.end_of_rest() {
                 seat.source.emit(Event::Skipped { why: RejectReason::Cooldown.as_str() });
@@ -157,9 +171,10 @@ where
         self.attempt.refund();
         let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
         setbacks.failed.inspect(|&failed| standby.keep_ahead_of(failed, &self.roster));
+        standby.retain(|seat| self.claims.allow(&self.roster, seat));
         let next = standby.poll(&self.roster, cx);
         if next.is_pending() {
-            setbacks.failure = None;
+            self.release_failure();
         }
         next
     }
@@ -167,6 +182,7 @@ where
     fn send(&mut self, seat: usize, mut service: S) -> S::Future {
         let Stage::Choosing(request) = &mut self.stage else { unreachable!("one is out already") };
         let request = request.take().expect("polled after completion");
+        self.claims.note_sent(&self.roster, seat);
         let future = self.sender.send(&self.attempt, &mut service, request);
         self.stage = Stage::Sent { seat, service };
         future
@@ -227,15 +243,18 @@ where
             Some(reason) => Err(reason),
             None => check_repeat(&elsewhere, self.sender.repeatable()),
         };
-        if let Err(reason) = may_move {
+        let stays = !verdict.is_success() && self.claims.keep_at(&self.roster, seat, &verdict);
+        if let Some(reason) = may_move.err().or(stays.then_some(StopReason::UnsafeToRepeat)) {
             // No other member makes this worth a retry, but if there is one, this member's circuit
             // must not stop it.
+            self.release_failure();
             self.trouble = None;
-            if elsewhere.ends_call().is_none() && self.roster.seats.len() > 1 {
+            if !stays && elsewhere.ends_call().is_none() && self.roster.seats.len() > 1 {
                 self.setbacks().add(Outlook::rejects_until(Instant::now()));
             }
             return Break(self.finish(Some(seat), judged, reason));
         }
+        self.release_failure();
         self.setbacks().add_failure(seat, judged, Instant::now());
         match self.arrange_move(seat, &verdict) {
             Ok(request) => Continue(request),
@@ -243,12 +262,22 @@ where
         }
     }
 
+    /// Lets go of the last failure, and of any connection that it holds.
+    fn release_failure(&mut self) {
+        let Some((setbacks, _)) = self.trouble.as_deref_mut() else { return };
+        let Some(failure) = setbacks.failure.take() else { return };
+        let (seat, verdict) = (setbacks.failed.map(|(seat, _)| seat), failure.verdict);
+        let detached = || Some((seat, failure.detach(self.sender.protocol())));
+        self.earlier.keep(self.claims.effect, &verdict, detached);
+    }
+
     #[cold]
     fn arrange_move(&mut self, from: usize, verdict: &Verdict) -> Result<Req, StopReason> {
         let (_limits, now, roster) =
             (self.sender.impose_limits(), Instant::now(), Arc::clone(&self.roster));
         let has_more = !self.order.is_over(&roster);
-        let stop = if self.is_sent_once && verdict.kind() != VerdictKind::Unsent {
+        let is_harmless = !verdict.may_have_been_processed() || self.claims.effect == Effect::Read;
+        let stop = if self.is_sent_once && !(verdict.kind() == VerdictKind::Unsent && is_harmless) {
             Some(StopReason::Exhausted)
         } else if scope::deadline().is_some_and(|deadline| now >= deadline) {
             Some(StopReason::Deadline)
@@ -309,25 +338,37 @@ where
                 let wait =
                     resting.map(|(until, _)| until.saturating_duration_since(Instant::now()));
                 let rejected = Rejected::new(RejectReason::Cooldown, wait.unwrap_or_default());
-                self.sender.protocol().reject(rejected)
+                let verdict = Verdict::refused(&rejected);
+                match self.earlier.take() {
+                    Some((seat, outcome)) => {
+                        self.finish(seat, Judged { outcome, verdict, notice: None }, reason)
+                    }
+                    None => self.sender.protocol().reject(rejected),
+                }
             }
         }
     }
 
     fn finish(
         &mut self,
-        seat: Option<usize>,
+        mut seat: Option<usize>,
         mut last: Judged<Result<Res, Err>>,
         reason: StopReason,
     ) -> Result<Res, P::Error> {
         self.stage = Stage::Choosing(None);
         self.sender.report(&last.verdict, Returned::Surely);
+        if let Some(earlier) = self.earlier.instead_of(self.claims.effect, &last) {
+            (seat, last.outcome) = earlier;
+        }
+        let may_have_been_processed = self.may_have_been_processed;
         let seat = seat.map(|seat| &self.roster.seats[seat]);
         seat.inspect(|seat| seat.source.emit(Event::Answered { moves: self.moves }));
         let route = Route { member: seat.map(|seat| seat.name), moves: self.moves };
         let setbacks = self.trouble.take().map(|trouble| trouble.0).unwrap_or_default();
-        last.notice = Some(setbacks.notice(last.notice, route, Instant::now()));
-        let summary = Summary::new(1, Duration::ZERO, reason).with_route(route);
+        let notice = setbacks.notice(last.notice, route, Instant::now());
+        last.notice = Some(Notice { may_have_been_processed, ..notice });
+        let summary =
+            Summary::new(1, Duration::ZERO, reason, may_have_been_processed).with_route(route);
         self.sender.deliver(last, summary).map_err(|error| self.sender.protocol().pass_error(error))
     }
 

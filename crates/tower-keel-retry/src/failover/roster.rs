@@ -12,6 +12,7 @@ use std::{
 use tower_keel_core::{
     ConfigError,
     internal::{
+        affinity::Claim,
         key::KeyKind,
         route::MemberName,
         sync::ArcSwap,
@@ -27,11 +28,16 @@ pub(super) struct Roster<S> {
     /// By priority.
     pub(super) seats: Vec<Seat<S>>,
     groups: Vec<Group>,
+    /// Tells its failover from any other, also after the members are replaced.
+    failover: usize,
 }
+
+static FAILOVERS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Seat<S> {
     pub(super) name: MemberName,
     pub(super) priority: u32,
+    pub(super) replica_of: Option<Arc<str>>,
     pub(super) service: S,
     pub(super) source: Source,
     /// When it may be asked again after its quota was spent.
@@ -57,12 +63,12 @@ impl<S> Roster<S> {
         let old_seats = before.into_iter().flat_map(|roster| &roster.seats);
         let rests: HashMap<_, _> = old_seats.map(|seat| (seat.name, &seat.rests_until)).collect();
         let (mut seats, mut names) = (Vec::new(), HashSet::new());
-        for Member { name, priority, service } in members {
+        for Member { name, priority, replica_of, service } in members {
             let (source, name) =
                 (naming.keyed_source(&name, KeyKind::Member), MemberName::new(&name)?);
             ConfigError::unless(names.insert(name), "name", name, "that of only one member")?;
             let rests_until = rests.get(&name).copied().cloned().unwrap_or_default();
-            seats.push(Seat { name, priority, service, source, rests_until });
+            seats.push(Seat { name, priority, replica_of, service, source, rests_until });
         }
 
         // Starting the rotation anew would favour the first member where they are replaced often.
@@ -73,7 +79,14 @@ impl<S> Roster<S> {
             let calls = calls_before(groups.len()).unwrap_or(0).into();
             groups.push(Group { seats: start..start + equals.len(), calls });
         }
-        Ok(Self { seats, groups })
+        let failover = before.map_or_else(|| FAILOVERS.fetch_add(1, Relaxed), |it| it.failover);
+        Ok(Self { seats, groups, failover })
+    }
+
+    /// The claim that the member in `seat` has on a request that it is sent.
+    pub(super) fn claim(&self, seat: usize) -> Claim {
+        let Seat { name, replica_of, .. } = &self.seats[seat];
+        Claim { failover: self.failover, member: *name, service: replica_of.clone() }
     }
 }
 

@@ -31,6 +31,8 @@ use crate::{Member, attempt::Sender};
 ///   [spent quota](crate::Verdict::quota_spent), and after a [broken](crate::Verdict::broken) attempt if
 ///   the request is idempotent. A move is paid from the retry budget, unless the server did not process
 ///   the attempt. When no member is left, the caller gets the last real outcome.
+/// - A write with an idempotency key stays with the member that may have processed it, or with that one's
+///   [replicas](Member::replica_of). A 409 never moves.
 ///
 /// ```
 /// use std::io;
@@ -56,6 +58,7 @@ use crate::{Member, attempt::Sender};
 pub struct Failover<S, P> {
     shared: Arc<Shared<S>>,
     protocol: P,
+    is_sent_once: bool,
 }
 
 struct Shared<S> {
@@ -90,7 +93,7 @@ impl<S, P> Failover<S, P> {
         naming.set_name(name);
         let roster =
             ArcSwap::from_pointee(Roster::new(members.into_iter().collect(), &naming, None)?);
-        Ok(Self { shared: Arc::new(Shared { roster, naming }), protocol })
+        Ok(Self { shared: Arc::new(Shared { roster, naming }), protocol, is_sent_once: false })
     }
 
     /// Makes these the members, for all clones. Calls under way finish with those that they had.
@@ -107,10 +110,10 @@ impl<S, P> Failover<S, P> {
         Ok(())
     }
 
-    /// A clone that judges by `protocol`.
+    /// A clone that judges by `protocol`, and may be told to send each request once.
     #[doc(hidden)]
-    pub fn share(&self, protocol: P) -> Self {
-        Self { shared: Arc::clone(&self.shared), protocol }
+    pub fn share(&self, protocol: P, is_sent_once: bool) -> Self {
+        Self { shared: Arc::clone(&self.shared), protocol, is_sent_once }
     }
 
     /// The present members, by priority. Their services are clones, which share their state.
@@ -120,7 +123,8 @@ impl<S, P> Failover<S, P> {
     {
         let roster = self.shared.roster.load();
         let members = roster.seats.iter().map(|seat| {
-            Member::new(seat.name.as_str(), seat.service.clone()).priority(seat.priority)
+            let member = Member::new(seat.name.as_str(), seat.service.clone());
+            Member { priority: seat.priority, replica_of: seat.replica_of.clone(), ..member }
         });
         members.collect()
     }
@@ -144,17 +148,17 @@ where
 
     fn call(&mut self, mut request: Req) -> Self::Future {
         // The members are the limit, unless the request has one of its own.
-        let mut limits = CallLimits::new(u32::MAX);
-        limits.own.has_members = true;
+        let mut limits = CallLimits::new(if self.is_sent_once { 1 } else { u32::MAX });
+        (limits.own.has_members, limits.own.is_sent_once) = (true, self.is_sent_once);
         let (caller, protocol) = (Caller::current(), self.protocol.clone());
         let sender = Sender::save(Role::Failover, caller, protocol, &mut request, &mut limits);
-        ResponseFuture::new(Pass::new(self.shared.roster.load_full(), request, sender, &limits))
+        ResponseFuture::new(Pass::new(self.shared.roster.load_full(), request, sender, limits))
     }
 }
 
 impl<S, P: Clone> Clone for Failover<S, P> {
     fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), protocol: self.protocol.clone() }
+        self.share(self.protocol.clone(), self.is_sent_once)
     }
 }
 

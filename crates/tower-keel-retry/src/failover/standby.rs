@@ -56,6 +56,11 @@ impl<S: Clone> Standby<S> {
         self.cooling.retain(|&(_, seat)| priority(seat) <= priority(failed));
     }
 
+    pub(super) fn retain(&mut self, is_kept: impl Fn(usize) -> bool) {
+        self.unready.retain(|&(seat, _)| is_kept(seat));
+        self.cooling.retain(|&(_, seat)| is_kept(seat));
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.unready.is_empty() && self.cooling.is_empty()
     }

@@ -32,6 +32,7 @@ pin_project! {
         planned: Option<Copies<S>>,
         // The most telling failure so far. The budgets have heard of it.
         failed: Option<Box<Judged<Out>>>,
+        may_have_been_processed: bool,
         asked: Option<Vec<MemberName>>,
         rules: Rules,
         sender: Sender<P, Saved>,
@@ -72,6 +73,7 @@ impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
             sent,
             planned,
             failed: None,
+            may_have_been_processed: false,
             asked: None,
             rules,
             sender,
@@ -118,7 +120,9 @@ where
                 return Poll::Pending;
             };
             let notice = Notice::new(Instant::now(), RejectReason::CircuitOpen);
-            failed.notice.get_or_insert(notice).is_reported = true;
+            let notice = failed.notice.get_or_insert(notice);
+            (notice.is_reported, notice.may_have_been_processed) =
+                (true, *this.may_have_been_processed);
             return Poll::Ready(*failed);
         }
     }
@@ -172,6 +176,7 @@ where
             this.sender.report(&verdict, Returned::Surely);
             return Some(judged);
         }
+        *this.may_have_been_processed |= judged.may_have_been_processed();
         if verdict.counts() {
             this.sender.report(&verdict, Returned::Maybe);
         }
@@ -186,7 +191,7 @@ where
         }
         let outweighs = |other: &Judged<_>| match this.rules {
             Rules::Plain => weight(&other.verdict) > weight(&verdict),
-            Rules::Grpc => verdict.refusal().is_some() && other.verdict.refusal().is_none(),
+            Rules::Grpc => weight_as_evidence(&other.verdict) > weight_as_evidence(&verdict),
         };
         if !this.failed.as_deref().is_some_and(outweighs) {
             *this.failed = Some(Box::new(judged));
@@ -227,12 +232,16 @@ where
     }
 }
 
-/// Of two failures, the retry above should see the one that holds it back more, and a
-/// real one rather than a rejection.
+/// Of two failures, the retry above should see the one that holds it back more.
 fn weight(verdict: &Verdict) -> impl Ord {
+    (verdict.retryable() == Retryable::Declined, verdict.hint(), weight_as_evidence(verdict))
+}
+
+/// A failure that may have been processed says most, and a rejection least.
+fn weight_as_evidence(verdict: &Verdict) -> impl Ord {
     (
-        verdict.retryable() == Retryable::Declined,
-        verdict.hint(),
+        verdict.may_have_been_processed(),
+        !verdict.looks_unsent(),
         verdict.kind() != VerdictKind::Refused,
     )
 }

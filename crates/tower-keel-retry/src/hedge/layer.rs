@@ -13,7 +13,8 @@ const MAX_ATTEMPTS: u32 = 10;
 
 /// Sends a second copy of a request that is slow to be answered. The first good answer wins.
 ///
-/// Only an idempotent request is copied, and only once its body has been sent. A copy is
+/// In HTTP only a safe method such as GET is copied, or a request that is declared idempotent, and in gRPC
+/// only a method that is. That happens once the request's body has been sent. A copy is
 /// paid from the retry budget, and without one nothing limits them. The loser is dropped,
 /// which no breaker counts. Stack it beneath the retry and above the breaker, with a
 /// delay near the 95th percentile of the latency.

@@ -55,7 +55,9 @@ where
             &mut limits,
         );
         let attempt = Attempt::first(&limits);
-        let may_copy = limits.max_attempts() > 1 && sender.repeatable() == Repeatable::Idempotent;
+        let may_copy = limits.max_attempts() > 1
+            && !limits.own.forbids_hedging
+            && sender.repeatable() == Repeatable::Idempotent;
         if !may_copy {
             sender.send_no_more(&attempt);
         }

@@ -26,6 +26,7 @@ const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(30);
 #[must_use]
 pub struct RetryPolicyBuilder {
     pub(crate) max_attempts: u32,
+    pub(crate) is_off: bool,
     pub(crate) max_elapsed: Option<Duration>,
     pub(crate) max_hint: Duration,
     pub(crate) long_hint: LongHint,
@@ -47,6 +48,7 @@ impl Default for RetryPolicyBuilder {
     fn default() -> Self {
         Self {
             max_attempts: 4,
+            is_off: false,
             max_elapsed: None,
             max_hint: Duration::from_secs(60),
             long_hint: LongHint::GiveUp,

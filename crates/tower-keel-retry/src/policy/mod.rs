@@ -102,6 +102,14 @@ impl RetryPolicy {
         Self::preset(5, Duration::from_secs(2), Duration::from_secs(60))
     }
 
+    /// The same with one attempt, whatever a request asks for.
+    #[doc(hidden)]
+    pub fn turned_off(&self) -> Self {
+        let mut builder = self.to_builder().max_attempts(1);
+        builder.is_off = true;
+        builder.assemble()
+    }
+
     #[inline]
     pub(crate) fn rules(&self) -> &Rules {
         self.0.as_deref().unwrap_or_else(|| &DEFAULT)
@@ -111,7 +119,7 @@ impl RetryPolicy {
     pub(crate) fn limits(&self) -> CallLimits {
         let settings = &self.rules().settings;
         let mut limits = CallLimits::new(settings.max_attempts);
-        limits.own.max_elapsed = settings.max_elapsed;
+        (limits.own.max_elapsed, limits.own.is_sent_once) = (settings.max_elapsed, settings.is_off);
         limits
     }
 

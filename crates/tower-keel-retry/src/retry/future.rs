@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     StopReason, Summary, Verdict,
-    internal::scope::BudgetScope,
+    internal::{chain::ErasedError, scope::BudgetScope},
     protocol::{Classify, Replay},
 };
 use tower_service::Service;
@@ -25,9 +25,9 @@ pin_project! {
     /// The future of [`Retry`](super::Retry).
     // Fields of associated types would keep the compiler from proving it `Send` inside
     // an async block, so each has a parameter of its own.
-    pub struct ResponseFuture<S, P, M, Req, Saved, F> {
+    pub struct ResponseFuture<S, P, M, Req, Saved, F, Res> {
         #[pin]
-        retry_loop: RetryLoop<S, P, M, Req, Saved, F>,
+        retry_loop: RetryLoop<S, P, M, Req, Saved, F, Res>,
         budget: BudgetScope,
     }
 }
@@ -35,12 +35,13 @@ pin_project! {
 pin_project! {
     // In this order, no run of fields is long enough to be moved by a call to `memcpy`.
     #[repr(C)]
-    struct RetryLoop<S, P, M, Req, Saved, F> {
+    struct RetryLoop<S, P, M, Req, Saved, F, Res> {
         #[pin]
         state: State<F, Req>,
         service: S,
         sender: Sender<P, Saved>,
-        call: Call,
+        // With `BoxError` among its parameters, a task could not be proved `Send` either.
+        call: Call<Result<Res, ErasedError>>,
         mode: PhantomData<fn() -> M>,
     }
 }
@@ -56,13 +57,13 @@ pin_project! {
     }
 }
 
-impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
+impl<S, P, M, Req, Saved, F, Res> ResponseFuture<S, P, M, Req, Saved, F, Res> {
     #[inline(always)]
     pub(super) fn new(
         first: F,
         service: S,
         sender: Sender<P, Saved>,
-        call: Call,
+        call: Call<Result<Res, ErasedError>>,
         budget: BudgetScope,
     ) -> Self {
         let state = State::Attempting { future: Some(first) };
@@ -70,14 +71,14 @@ impl<S, P, M, Req, Saved, F> ResponseFuture<S, P, M, Req, Saved, F> {
     }
 }
 
-impl<S, P, M, Req, Saved, F> Future for ResponseFuture<S, P, M, Req, Saved, F>
+impl<S, P, M, Req, Saved, F, Res> Future for ResponseFuture<S, P, M, Req, Saved, F, Res>
 where
-    S: Service<Req, Future = F>,
-    F: Future<Output = Result<S::Response, S::Error>>,
-    P: Replay<Req, S::Response, Saved = Saved> + Classify<S::Response, S::Error>,
+    S: Service<Req, Response = Res, Error: 'static, Future = F>,
+    F: Future<Output = Result<Res, S::Error>>,
+    P: Replay<Req, Res, Saved = Saved> + Classify<Res, S::Error>,
     M: ErrorMode<S::Error>,
 {
-    type Output = Result<S::Response, M::Error>;
+    type Output = Result<Res, M::Error>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -91,7 +92,7 @@ where
     }
 }
 
-impl<S, P, M, Req, Saved, F, Res, Err> RetryLoop<S, P, M, Req, Saved, F>
+impl<S, P, M, Req, Saved, F, Res, Err: 'static> RetryLoop<S, P, M, Req, Saved, F, Res>
 where
     S: Service<Req, Response = Res, Error = Err, Future = F>,
     F: Future<Output = Result<Res, Err>>,
@@ -126,8 +127,7 @@ where
         }
     }
 
-    /// Backs off, or else gives the call's result. The outcome is not kept through the sleep, since
-    /// it may pin a connection.
+    /// Backs off, or else gives the call's result.
     #[inline(never)]
     fn conclude(
         mut self: Pin<&mut Self>,
@@ -148,6 +148,11 @@ where
             judged.outcome.as_ref().err().and_then(|error| this.sender.protocol().expose(error));
         match this.call.conclude::<P, Req, Res>(this.sender, &judged, error) {
             Continue((request, delay)) => {
+                let (verdict, protocol) = (judged.verdict, this.sender.protocol());
+                this.call.keep(&verdict, || match judged.detach(protocol) {
+                    Ok(response) => Some(Ok(response)),
+                    Err(error) => protocol.erase(error).map(Err),
+                });
                 this.state.set(State::BackingOff {
                     sleep: Box::pin(sleep(delay)),
                     request: Box::new(request),
@@ -173,10 +178,9 @@ where
     #[cold]
     fn fail_unready(mut self: Pin<&mut Self>, error: Err) -> Result<Res, M::Error> {
         let summary = self.as_mut().project().call.finish(StopReason::NotReady, None);
-        self.finish(
-            Judged { outcome: Err(error), verdict: Verdict::local(), notice: None },
-            summary,
-        )
+        let outcome = Err(error);
+        let verdict = self.sender.classify(&outcome);
+        self.finish(Judged { outcome, verdict, notice: None }, summary)
     }
 
     #[inline]
@@ -186,6 +190,7 @@ where
         if let State::Attempting { .. } = *this.state {
             // Dropped in scope, so that a breaker knows it for a timeout.
             this.sender.enter(&mut this.call.attempt, || this.state.set(State::Done));
+            this.call.may_have_been_processed = true;
             this.call.note_attempt(judged.verdict);
         }
         let summary = this.call.finish(StopReason::Deadline, Some(&judged.verdict));
@@ -195,11 +200,16 @@ where
     #[inline(never)]
     fn finish(
         self: Pin<&mut Self>,
-        last: Judged<Result<Res, Err>>,
+        mut last: Judged<Result<Res, Err>>,
         summary: Summary,
     ) -> Result<Res, M::Error> {
         let mut this = self.project();
         this.state.set(State::Done);
+        last.outcome = match this.call.instead_of(&last) {
+            Some(Ok(response)) => Ok(response),
+            Some(Err(error)) => error.downcast().map_or(last.outcome, |error| Err(*error)),
+            None => last.outcome,
+        };
         wrap::<_, _, M>(this.sender.deliver(last, summary), summary)
     }
 }
@@ -212,7 +222,7 @@ fn wrap<Res, Err, M: ErrorMode<Err>>(
     outcome.map_err(|error| M::wrap(error, summary))
 }
 
-impl<S, P, M, Req, Saved, F> fmt::Debug for ResponseFuture<S, P, M, Req, Saved, F> {
+impl<S, P, M, Req, Saved, F, Res> fmt::Debug for ResponseFuture<S, P, M, Req, Saved, F, Res> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

@@ -11,9 +11,9 @@ use crate::{
 
 /// Retries the attempts that its protocol judges worth repeating.
 ///
-/// The caller gets the last attempt's outcome, and the error type stays the inner
-/// service's. A `RetryBudgetLayer` or `CircuitBreakerLayer` in the same stack is
-/// found without being passed.
+/// The caller gets the last attempt's outcome, unless that says "not sent" and an earlier attempt may
+/// have been processed: then it gets that one's. The error type stays the inner service's. A
+/// `RetryBudgetLayer` or `CircuitBreakerLayer` in the same stack is found without being passed.
 ///
 /// ```
 /// use std::{io, time::Duration};

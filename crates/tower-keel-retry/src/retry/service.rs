@@ -32,16 +32,16 @@ impl<S, P, M> Retry<S, P, M> {
 
 impl<S, P, M, Req> Service<Req> for Retry<S, P, M>
 where
-    S: Service<Req> + Clone,
+    S: Service<Req, Error: 'static> + Clone,
     P: Replay<Req, S::Response> + Classify<S::Response, S::Error> + Clone,
     M: ErrorMode<S::Error>,
 {
     type Response = S::Response;
     type Error = M::Error;
-    type Future = ResponseFuture<S, P, M, Req, P::Saved, S::Future>;
+    type Future = ResponseFuture<S, P, M, Req, P::Saved, S::Future, S::Response>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        let unsent = Summary::new(0, Duration::ZERO, StopReason::NotReady);
+        let unsent = Summary::new(0, Duration::ZERO, StopReason::NotReady, false);
         self.inner.poll_ready(cx).map_err(|error| M::wrap(error, unsent))
     }
 

@@ -7,13 +7,18 @@ use std::{
 
 use tower::{Service, util::BoxCloneSyncService as Boxed};
 
-use super::{layer::Stackable, live::Site, running::Settings, stack::around_attempt};
+use super::{
+    layer::Stackable,
+    live::Site,
+    running::{Scope, Settings},
+    stack::around_attempt,
+};
 
 /// Without it, the retries of a call under way would get past a circuit that opened after a reload.
 pub(super) struct Attempts<P, Req, Res, Err> {
     site: Arc<Site<P, Req, Res, Err>>,
     settings: Arc<Settings>,
-    scope: usize,
+    scope: Arc<Scope>,
     stacked: Boxed<Req, Res, Err>,
 }
 
@@ -24,9 +29,9 @@ where
     pub(super) fn new(
         site: Arc<Site<P, Req, Res, Err>>,
         settings: Arc<Settings>,
-        scope: usize,
+        scope: Arc<Scope>,
     ) -> Self {
-        let stacked = around_attempt(&settings, scope, &*site.protocol, &site.part);
+        let stacked = around_attempt(&settings, &scope, &*site.protocol, &site.part);
         Self { site, settings, scope, stacked }
     }
 }
@@ -43,8 +48,8 @@ where
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Err>> {
         let present = self.site.running.settings.load();
         if !Arc::ptr_eq(&present, &self.settings) {
-            let (target, _) = &self.settings.scopes[self.scope];
-            let scope = present.scopes.iter().position(|(it, _)| it == target).unwrap_or(0);
+            let scope =
+                self.site.running.scope(&present, &present.overrides.key_of(&self.scope.targets));
             *self = Self::new(Arc::clone(&self.site), Arc::clone(&present), scope);
         }
         self.stacked.poll_ready(cx)
@@ -60,7 +65,7 @@ impl<P, Req, Res, Err> Clone for Attempts<P, Req, Res, Err> {
         Self {
             site: Arc::clone(&self.site),
             settings: Arc::clone(&self.settings),
-            scope: self.scope,
+            scope: Arc::clone(&self.scope),
             stacked: self.stacked.clone(),
         }
     }

@@ -30,7 +30,7 @@ impl FleetSetting {
 
     /// `None` if it is turned off.
     #[cfg(feature = "redis")]
-    pub(super) fn read(mut table: Table<'_>) -> Result<Option<Self>, Invalid> {
+    pub(super) fn read(mut table: Table) -> Result<Option<Self>, Invalid> {
         use tower_keel_core::internal::digest::digest;
 
         use super::values::{count, flag, name};
@@ -53,7 +53,7 @@ impl FleetSetting {
     }
 
     #[cfg(not(feature = "redis"))]
-    pub(super) fn read(table: Table<'_>) -> Result<Option<Self>, Invalid> {
+    pub(super) fn read(table: Table) -> Result<Option<Self>, Invalid> {
         Err(table.invalid("left out, unless tower-keel has the feature `redis`"))
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct GrpcSection {
 }
 
 impl GrpcSection {
-    pub(super) fn read(table: &mut Table<'_>) -> Result<Self, Invalid> {
+    pub(super) fn read(table: &mut Table) -> Result<Self, Invalid> {
         let (retry_codes, replay_limit) =
             (table.get("retry_codes", codes)?, table.get("replay_limit", size)?);
         let idempotent = table.get("idempotent", flag)? == Some(true);

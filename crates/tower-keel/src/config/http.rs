@@ -1,9 +1,10 @@
 //! `[http]`, `[buffer]`, `[resume]`, and the preset for LLM APIs.
-#![cfg_attr(not(any(feature = "axum", feature = "reqwest")), allow(unused))]
 
 use std::{any::Any, future::ready, sync::LazyLock, time::Duration};
 
-use http::{HeaderName, StatusCode};
+use bytes::Bytes;
+use http::{HeaderName, Request, Response, StatusCode};
+use http_body_util::{Empty, Full, combinators::BoxBody};
 use serde_json::{Value, json};
 use tower::{Layer, ServiceExt, service_fn, util::BoxCloneSyncService as Boxed};
 
@@ -15,7 +16,10 @@ use super::{
 use crate::{
     BoxError, RetryPolicy,
     box_client::BoxFuture,
-    http::{BufferResponseLayer, CheckedClones, Client, CloneBodies, Http, ResumeLayer, Server},
+    http::{
+        BufferResponseLayer, Client, CloneBodies, Http, ReplayBody, ResumeLayer, Server,
+        internal::{Incoming, into_incoming},
+    },
 };
 
 /// What `presets::llm()` is. A test holds the two together.
@@ -43,7 +47,7 @@ pub(super) struct HttpSection {
 }
 
 impl HttpSection {
-    pub(super) fn read(table: &mut Table<'_>) -> Result<Self, Invalid> {
+    pub(super) fn read(table: &mut Table) -> Result<Self, Invalid> {
         let section = Self {
             llm: table.get("llm", flag)?,
             retry_statuses: table.get("retry_statuses", statuses)?,
@@ -65,8 +69,6 @@ impl HttpSection {
             || change_if(protocol, |it: Http<Server>| self.applied(it))
             || change_if(protocol, |it: Http<Client, CloneBodies>| self.applied(it))
             || change_if(protocol, |it: Http<Server, CloneBodies>| self.applied(it))
-            || change_if(protocol, |it: Http<Client, CheckedClones>| self.applied(it))
-            || change_if(protocol, |it: Http<Server, CheckedClones>| self.applied(it))
     }
 
     fn applied<S, B>(&self, mut http: Http<S, B>) -> Http<S, B> {
@@ -97,7 +99,7 @@ fn header(value: &Value) -> Result<HeaderName, &'static str> {
         .ok_or(r#"the name of a header, such as "x-attempt""#)
 }
 
-pub(super) fn read_buffer(table: &mut Table<'_>) -> Result<BufferResponseLayer, Invalid> {
+pub(super) fn read_buffer(table: &mut Table) -> Result<BufferResponseLayer, Invalid> {
     let mut layer = BufferResponseLayer::new(table.require("limit", size)?);
     if let Some(only) = table.get("only", statuses)? {
         layer = layer.only(move |status| only.contains(&status));
@@ -110,7 +112,7 @@ pub(super) fn read_buffer(table: &mut Table<'_>) -> Result<BufferResponseLayer, 
     table.finish().map(|()| layer)
 }
 
-pub(super) fn read_resume(table: &mut Table<'_>) -> Result<Option<Duration>, Invalid> {
+pub(super) fn read_resume(table: &mut Table) -> Result<Option<Duration>, Invalid> {
     let max_silence = table.get("max_silence", limit)?;
     table.finish().map(|()| max_silence)
 }
@@ -122,6 +124,10 @@ pub(super) fn buffer<Req: 'static, Res: Send + 'static, Err: 'static>(
 ) -> bool {
     type Reader<Res> = fn(&BufferResponseLayer, Res) -> BoxFuture<Res>;
     let readers: &[&dyn Any] = &[
+        &((|layer, it| match layer.ignores(it.status(), it.headers()) {
+            true => Box::pin(pass(it)),
+            false => Box::pin(layer.layer(service_fn(pass)).and_then(into_incoming).oneshot(it)),
+        }) as Reader<Response<Incoming>>),
         #[cfg(feature = "reqwest")]
         &((|layer, it| Box::pin(layer.layer(service_fn(pass)).oneshot(it)))
             as Reader<reqwest::Response>),
@@ -163,7 +169,18 @@ pub(super) fn resume(
     }) {
         return true;
     }
-    false
+    macro_rules! over_hyper {
+        ($($body:ty),+) => {$(
+            change_if(service, |it: Boxed<Request<$body>, Response<Incoming>, BoxError>| {
+                Boxed::new(layer.layer(it).and_then(into_incoming))
+            })
+        )||+};
+    }
+    #[cfg(feature = "axum")]
+    if over_hyper!(axum::body::Body) {
+        return true;
+    }
+    over_hyper!(String, Full<Bytes>, Empty<Bytes>, BoxBody<Bytes, BoxError>, ReplayBody)
 }
 
 fn pass<Res>(response: Res) -> std::future::Ready<Result<Res, BoxError>> {

@@ -25,9 +25,9 @@ impl<Req, K: KeyOf<Req>, P: Locate<Req>> KeyOf<Req> for WithRoute<K, P> {
         let route = self
             .protocol
             .as_ref()
-            .and_then(|protocol| protocol.route(request).or(self.listed.as_deref()));
+            .and_then(|protocol| protocol.route(request, self.listed.as_deref()));
         let Some(route) = route else { return key };
-        let route = if route.is_empty() { "/" } else { route };
+        let route = if route.is_empty() { "/" } else { &route };
         let separator = if K::KIND == KeyKind::Member { "?" } else { "" };
         Some(Key::of(format_args!("{}{separator}{route}", key.as_ref().map_or("", Key::as_str))))
     }

@@ -5,7 +5,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use tower::{Layer, Service, ServiceExt, util::BoxCloneSyncService as Boxed};
 use tower_keel_core::{
     internal::protocol::Locate,
-    protocol::{Classify, Reject, Replay},
+    protocol::{Classify, Reject, Replay, Side},
 };
 
 use super::{
@@ -116,6 +116,9 @@ where
 
     fn layer(&self, inner: S) -> Self::Service {
         let protocol = Arc::clone(&self.protocol);
+        if Reject::<Res, S::Error>::side(&*protocol) == Side::Server {
+            self.running.note_server();
+        }
         let inner =
             inner.map_err(move |error| Reject::<Res, S::Error>::pass_error(&*protocol, error));
         ConfigService(Boxed::new(self.around(Part::Whole(Boxed::new(inner)))))
@@ -159,7 +162,8 @@ where
     P: Stackable<Req, Res, BoxError>,
 {
     fn above(&self, failover: Failover<BoxClient<Req, Res>, P>) -> BoxClient<Req, Res> {
-        let failover = move |protocol| Boxed::new(failover.share(protocol));
+        let failover =
+            move |protocol, is_sent_once| Boxed::new(failover.share(protocol, is_sent_once));
         BoxClient::new(self.around(Part::AboveFailover(Box::new(failover))))
     }
 
@@ -169,7 +173,12 @@ where
 
     fn enrol(&self, name: &str) {
         let settings = self.running.current();
-        settings.scopes[0].1.breaker.own().into_iter().for_each(|breaker| breaker.enrol(name));
+        settings.listed[0]
+            .sections
+            .breaker
+            .own()
+            .into_iter()
+            .for_each(|breaker| breaker.enrol(name));
     }
 
     fn forget(&self, name: &str) {

@@ -25,7 +25,8 @@ pub(super) const BUCKET_KEYS: &[&str] =
 pub(super) struct Keyed<T> {
     pub(super) state: T,
     pub(super) per_host: bool,
-    pub(super) per_route: bool,
+    /// If not set, it holds on a server only.
+    pub(super) per_route: Option<bool>,
     pub(super) not_ready_while_open: bool,
     /// Whether it is shared, if the config has a fleet.
     pub(super) is_shared: bool,
@@ -33,7 +34,7 @@ pub(super) struct Keyed<T> {
 
 impl<T> Keyed<T> {
     pub(super) fn new(state: T, per_host: bool) -> Self {
-        Self { state, per_host, per_route: false, not_ready_while_open: false, is_shared: false }
+        Self { state, per_host, per_route: None, not_ready_while_open: false, is_shared: false }
     }
 }
 
@@ -44,8 +45,7 @@ macro_rules! set {
     };
 }
 
-pub(super) fn read_retry(name: &str, table: &mut Table<'_>) -> Result<RetryPolicy> {
-    let enabled = table.get("enabled", flag)?.unwrap_or(true);
+pub(super) fn read_retry(name: &str, table: &mut Table) -> Result<RetryPolicy> {
     let preset = table.get("preset", |value| {
         let presets = [
             ("default", RetryPolicy::default()),
@@ -61,12 +61,10 @@ pub(super) fn read_retry(name: &str, table: &mut Table<'_>) -> Result<RetryPolic
         min_delay: duration, max_delay: duration, jitter: values::jitter, max_hint: duration,
         long_hint: values::long_hint, seed: count,
     );
-    let policy = table.built(retry.clone().build())?;
-    // Turned off, the layer stays with one attempt, since it also counts the calls.
-    if enabled { Ok(policy) } else { table.built(retry.max_attempts(1).build()) }
+    table.built(retry.build())
 }
 
-pub(super) fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<CircuitBreaker>> {
+pub(super) fn read_breaker(name: &str, table: &mut Table) -> Result<Keyed<CircuitBreaker>> {
     let mut breaker = CircuitBreaker::builder().name(name);
     if table.get("preset", |value| {
         choice(value, [("default", false), ("classic", true)]).ok_or("default or classic")
@@ -116,8 +114,8 @@ pub(super) fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<Ci
     }
     let not_ready_while_open = table.get("not_ready_while_open", flag)?.unwrap_or(false);
     let per_host = table.get("per_host", flag)?.unwrap_or(!not_ready_while_open);
-    let per_route = table.get("per_route", flag)?.unwrap_or(false);
-    let is_unkeyed = !(not_ready_while_open && (per_host || per_route));
+    let per_route = table.get("per_route", flag)?;
+    let is_unkeyed = !(not_ready_while_open && (per_host || per_route == Some(true)));
     table.built(ConfigError::unless(
         is_unkeyed,
         "not_ready_while_open",
@@ -131,7 +129,7 @@ pub(super) fn read_breaker(name: &str, table: &mut Table<'_>) -> Result<Keyed<Ci
     })
 }
 
-pub(super) fn read_budget(name: &str, table: &mut Table<'_>) -> Result<Keyed<RetryBudget>> {
+pub(super) fn read_budget(name: &str, table: &mut Table) -> Result<Keyed<RetryBudget>> {
     let per_host = table.get("per_host", flag)?.unwrap_or(false);
     let aws = table.get("preset", |value| {
         choice(value, [("default", false), ("aws_quota", true)]).ok_or("default or aws_quota")
@@ -166,7 +164,7 @@ pub(super) fn read_budget(name: &str, table: &mut Table<'_>) -> Result<Keyed<Ret
     Ok(Keyed { is_shared, ..Keyed::new(table.built(budget)?, per_host) })
 }
 
-pub(super) fn read_cooldown(name: &str, table: &mut Table<'_>) -> Result<Keyed<CooldownLayer<()>>> {
+pub(super) fn read_cooldown(name: &str, table: &mut Table) -> Result<Keyed<CooldownLayer<()>>> {
     let rate = match (table.get("rate", values::rate)?, table.get("burst", count)?) {
         (Some(rate), Some(burst)) => Some(rate.burst(burst)),
         (None, Some(_)) => Some(Ok(table.require("rate", values::rate)?)),
@@ -198,7 +196,7 @@ pub(super) fn read_cooldown(name: &str, table: &mut Table<'_>) -> Result<Keyed<C
 }
 
 /// `None` if it is turned off, and then it needs no delay.
-pub(super) fn read_hedge(name: &str, table: &mut Table<'_>) -> Result<Option<HedgeLayer<()>>> {
+pub(super) fn read_hedge(name: &str, table: &mut Table) -> Result<Option<HedgeLayer<()>>> {
     let enabled = table.get("enabled", flag)?.unwrap_or(true);
     let delay = if enabled {
         Some(table.require("delay", duration)?)

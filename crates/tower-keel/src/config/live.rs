@@ -11,7 +11,7 @@ use tower_keel_core::internal::scope::Caller;
 use super::{
     attempts::Attempts,
     layer::Stackable,
-    running::{Running, Settings},
+    running::{Running, Scope, Settings},
     stack::{Part, around_attempt, around_call},
 };
 
@@ -41,7 +41,7 @@ impl<P, Req, Res, Err> Live<P, Req, Res, Err> {
 fn stack<P, Req: Send + 'static, Res: Send + 'static, Err: Send + 'static>(
     site: &Arc<Site<P, Req, Res, Err>>,
     settings: &Arc<Settings>,
-    scope: usize,
+    scope: &Arc<Scope>,
 ) -> Boxed<Req, Res, Err>
 where
     P: Stackable<Req, Res, Err>,
@@ -49,7 +49,7 @@ where
     if let Part::AroundMember(..) = site.part {
         return around_attempt(settings, scope, &*site.protocol, &site.part);
     }
-    let attempts = Attempts::new(Arc::clone(site), Arc::clone(settings), scope);
+    let attempts = Attempts::new(Arc::clone(site), Arc::clone(settings), Arc::clone(scope));
     around_call(settings, scope, &*site.protocol, attempts)
 }
 
@@ -65,12 +65,12 @@ where
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Err>> {
         let settings = self.site.running.settings.load();
         self.stacked.take_if(|(stacked_for, _)| !Arc::ptr_eq(stacked_for, &settings));
-        if settings.scopes.len() > 1 {
+        if settings.listed.len() > 1 {
             return Poll::Ready(Ok(()));
         }
-        let (_, stacked) = self
-            .stacked
-            .get_or_insert_with(|| (Arc::clone(&settings), stack(&self.site, &settings, 0)));
+        let (_, stacked) = self.stacked.get_or_insert_with(|| {
+            (Arc::clone(&settings), stack(&self.site, &settings, &settings.listed[0]))
+        });
         stacked.poll_ready(cx)
     }
 
@@ -80,8 +80,8 @@ where
         }
         let (settings, (host, path)) =
             (self.site.running.settings.load(), self.site.protocol.locate(&request));
-        let scope = settings.index.find(host, path).unwrap_or(0);
-        let (mut stacked, caller) = (stack(&self.site, &settings, scope), Caller::current());
+        let scope = self.site.running.scope(&settings, &settings.overrides.find(host, path));
+        let (mut stacked, caller) = (stack(&self.site, &settings, &scope), Caller::current());
         Box::pin(async move {
             stacked.ready().await?;
             // It is the same request, so the layers above and these are one stack.

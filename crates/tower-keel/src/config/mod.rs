@@ -36,6 +36,7 @@ mod service;
 mod specific;
 mod stack;
 mod table;
+mod target;
 mod tree;
 mod values;
 
@@ -43,7 +44,7 @@ use std::{sync::Arc, time::Duration};
 
 use fleet::FleetSetting;
 pub use layer::ConfigLayer;
-use overrides::{Index, Target};
+use overrides::Overrides;
 use sections::{Sections, Tables};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
@@ -83,14 +84,15 @@ use crate::Fleet;
 pub struct Config {
     name: Arc<str>,
     /// The top level, and then the overrides.
-    scopes: Arc<[(Target, Sections)]>,
-    index: Arc<Index>,
+    listed: Arc<[Sections]>,
+    overrides: Arc<Overrides>,
     attempt_deadline: Option<Duration>,
     fleet: Option<FleetSetting>,
 }
 
 impl Config {
     /// Bounds each attempt by `limit` wherever the file sets no `deadline.attempt`, also after a reload.
+    /// With no deadline at all, an attempt has 10 minutes for its head.
     #[must_use]
     pub fn or_attempt_deadline(mut self, limit: Duration) -> Self {
         self.attempt_deadline.get_or_insert(limit);
@@ -111,18 +113,23 @@ impl Config {
         ConfigLayer::new(self, protocol)
     }
 
-    fn read(document: &Value) -> Result<Self, Invalid> {
+    fn read(document: Value) -> Result<Self, Invalid> {
         let mut root = Table::new(String::new(), document)?;
         let name = root.get("name", values::name)?.unwrap_or_else(|| "default".into());
         let mut tables = Tables::take(&mut root)?;
         if let Some(preset) = root.get("preset", preset)? {
-            tables.fill_from(Tables::take(&mut Table::new(String::new(), preset)?)?);
+            tables.fill_from(Tables::take(&mut Table::new(String::new(), preset.clone())?)?);
         }
-        let mut scopes = vec![(Target::All, Sections::read(&name, tables.clone(), None)?)];
-        let index = Arc::new(overrides::read(&mut root, &name, &tables, &mut scopes)?);
+        let (overrides, listed) = Overrides::read(&mut root, &name, tables)?;
         let fleet = root.table("redis")?.map(FleetSetting::read).transpose()?.flatten();
         root.finish()?;
-        Ok(Self { name: name.into(), scopes: scopes.into(), index, attempt_deadline: None, fleet })
+        Ok(Self {
+            name: name.into(),
+            listed: listed.into(),
+            overrides: overrides.into(),
+            attempt_deadline: None,
+            fleet,
+        })
     }
 }
 
@@ -139,14 +146,14 @@ fn preset(value: &Value) -> Result<&'static Value, &'static str> {
 /// The three default layers.
 impl Default for Config {
     fn default() -> Self {
-        Self::read(&Value::Null).ok().expect("an empty file is valid")
+        Self::read(Value::Null).ok().expect("an empty file is valid")
     }
 }
 
 // By way of a tree, so that errors name their key in every format.
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::read(&tree::Tree::deserialize(deserializer)?.0)
+        Self::read(tree::Tree::deserialize(deserializer)?.0)
             .map_err(|invalid| D::Error::custom(invalid.0))
     }
 }

@@ -1,148 +1,186 @@
-//! Other settings for some routes or hosts.
+//! Other settings for some routes or hosts, which cascade from general to specific.
+//!
+//! A set of overrides is given by their places in the file's list. Its *chain* has all of them, and the top
+//! level. Its *key* has only those that no other implies, as `/users/{id}` implies `/users`. So most keys
+//! are a single override, and a longer one is a mix, such as of a host and a route.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, fmt};
 
-use tower_keel_core::{
-    internal::{fleet::Sharing, telemetry::warn_of_setting},
-    protocol::Host,
-};
+use tower_keel_core::{internal::telemetry::warn_of_setting, protocol::Host};
 
 use super::{
-    sections::{Sections, Tables},
+    sections::{self, Sections, Tables},
     table::{Invalid, Table},
+    target::{Index, Places, Target},
 };
 
-/// The router can hold 25.
-const MAX_PARAMETERS: usize = 16;
-
-/// What a set of sections applies to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Target {
-    All,
-    /// A path or a template, and all below it. It has no slash at its end.
-    Route(Arc<str>),
-    Host(String, Option<u16>),
+pub(super) struct Overrides {
+    name: String,
+    /// The top level, and then from general to specific.
+    list: Vec<Override>,
+    index: Index,
+    places: HashMap<Target, usize>,
 }
 
-/// Finds a request's override, in a time that does not grow with their number.
-#[derive(Debug, Default)]
-pub(super) struct Index {
-    routes: matchit::Router<usize>,
-    /// The route `/`.
-    root: Option<usize>,
-    most_segments: usize,
-    hosts: HashMap<(String, Option<u16>), usize>,
+struct Override {
+    target: Target,
+    /// As the file has it.
+    text: String,
+    tables: Tables,
+    chain: Places,
 }
 
-impl Index {
-    /// The route with the most segments, or else the host with its port, or else without.
-    pub(super) fn find(&self, host: Option<Host<'_>>, path: &str) -> Option<usize> {
-        let too_deep = path.match_indices('/').nth(self.most_segments);
-        let mut start = too_deep.map_or(path, |(at, _)| &path[..at]);
-        while !start.is_empty() {
-            if let Ok(found) = self.routes.at(start) {
-                return Some(*found.value);
-            }
-            start = start.rsplit_once('/').map_or("", |(shorter, _)| shorter);
-        }
-        self.root.filter(|_| path.is_empty() || path.starts_with('/')).or_else(|| {
-            let (name, port) = host.filter(|_| !self.hosts.is_empty())?.address();
-            self.hosts
-                .get(&(name.clone(), Some(port)))
-                .or_else(|| self.hosts.get(&(name, None)))
-                .copied()
-        })
-    }
-
-    /// Returns whether the target is new.
-    fn add(&mut self, target: &Target, at: usize) -> bool {
-        match target {
-            Target::Route(route) if !route.is_empty() => {
-                self.most_segments = self.most_segments.max(route.matches('/').count());
-                self.routes.insert(&**route, at).is_ok()
-            }
-            Target::Host(name, port) => self.hosts.insert((name.clone(), *port), at).is_none(),
-            _ => self.root.replace(at).is_none(),
-        }
-    }
-}
-
-impl Target {
-    /// An override has state of its own, and shares it with the same override of other processes.
-    pub(super) fn part_of(&self, sharing: &Sharing) -> Sharing {
-        match self {
-            Self::All => sharing.clone(),
-            Self::Route(route) => sharing.part(&format!("{route}/")),
-            Self::Host(name, None) => sharing.part(name),
-            Self::Host(name, Some(port)) => sharing.part(&format!("{name}:{port}")),
-        }
-    }
-
-    fn route(text: &str) -> Result<Self, &'static str> {
-        let is_plain = |text: &str| {
-            text.bytes().all(|byte| byte.is_ascii_graphic() && !b"*?#{}".contains(&byte))
+impl Overrides {
+    /// Also returns the sections of the top level and of each override, which shows that all are valid.
+    pub(super) fn read(
+        root: &mut Table,
+        name: &str,
+        top: Tables,
+    ) -> Result<(Self, Vec<Sections>), Invalid> {
+        let top = Override {
+            target: Target::All,
+            text: String::new(),
+            tables: top,
+            chain: [0][..].into(),
         };
-        let is_valid =
-            |segment: &str| match segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))
+        let places = HashMap::from([(Target::All, 0)]);
+        let mut all = Self { name: name.into(), list: vec![top], index: Index::new(), places };
+        let mut listed = vec![all.sections(&[0], &Sections::default())?];
+
+        let mut found = Vec::new();
+        for (kind, parse) in [("routes", Target::route as fn(&str) -> _), ("hosts", Target::host)] {
+            for (text, table) in
+                root.table(kind)?.map(Table::into_tables).transpose()?.unwrap_or_default()
             {
-                Some(name) => !name.is_empty() && is_plain(name),
-                None => is_plain(segment),
-            };
-        if text.matches('{').count() > MAX_PARAMETERS {
-            return Err("under a template with at most 16 parameters");
-        }
-        let route = (text.starts_with('/') && text.split('/').all(is_valid))
-            .then(|| text.trim_end_matches('/'));
-        route.map(|route| Self::Route(route.into())).ok_or(
-            r#"under the start of a path, such as "/v1/chat" or "/users/{id}/report", with no wildcard or query"#,
-        )
-    }
-
-    fn host(text: &str) -> Result<Self, &'static str> {
-        const ALLOWED: &str = r#"under a host, such as "example.com" or "example.com:8080", with no scheme or wildcard"#;
-        let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-            Some((name, port)) => (name, Some(port.parse().map_err(|_| ALLOWED)?)),
-            None => (text, None),
-        };
-        let symbols: &[u8] = if name.starts_with('[') { b"[]:." } else { b"._-" };
-        let plain = !name.is_empty()
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || symbols.contains(&byte));
-        plain.then(|| Self::Host(name.to_ascii_lowercase(), port)).ok_or(ALLOWED)
-    }
-}
-
-/// Adds each override to `scopes`, whose first is the top level.
-pub(super) fn read<'a>(
-    root: &mut Table<'a>,
-    name: &str,
-    top: &Tables<'a>,
-    scopes: &mut Vec<(Target, Sections)>,
-) -> Result<Index, Invalid> {
-    let mut index = Index::default();
-    for (kind, parse) in [("routes", Target::route as fn(&str) -> _), ("hosts", Target::host)] {
-        for (key, mut table) in
-            root.table(kind)?.map(Table::into_tables).transpose()?.unwrap_or_default()
-        {
-            let target = parse(key).map_err(|allowed| table.invalid(allowed))?;
-            // Not an error: format 1 takes such a segment as it is written.
-            if key.contains("/:") {
-                warn_of_setting(&format_args!(
-                    "the route {key:?} matches only itself: a parameter is written `{{id}}`"
-                ));
+                found.push((parse(&text).map_err(|allowed| table.invalid(allowed))?, text, table));
             }
-            if !index.add(&target, scopes.len()) {
+        }
+        found.sort_by_cached_key(|(target, ..)| target.specificity());
+        for (target, text, mut table) in found {
+            let at = all.list.len();
+            // Format 1 takes `/:id` beside `/{id}`.
+            let is_twin =
+                |&other: &usize| !target.has_colon() && !all.list[other].target.has_colon();
+            if all.index.add(&target, at).iter().any(is_twin)
+                || all.places.insert(target.clone(), at).is_some()
+            {
                 return Err(table.invalid("listed only once"));
             }
-            let mut tables = Tables::take(&mut table)?;
+            let tables = Tables::take(&mut table)?;
             table.finish()?;
-            tables.inherit(top);
-            let sections = Sections::read(&format!("{name} {key}"), tables, Some(&scopes[0].1))?;
+            all.list.push(Override { chain: all.index.covering(&target), target, text, tables });
+            let sections = all.sections(&[at], &listed[0])?;
             // With overrides the stack is not known before the request, so it is always ready.
             if sections.breaker.layer.as_ref().is_some_and(|breaker| breaker.not_ready_while_open) {
                 return Err(table.invalid("left out of a file with `not_ready_while_open`"));
             }
-            scopes.push((target, sections));
+            listed.push(sections);
         }
+        Ok((all, listed))
     }
-    Ok(index)
+
+    /// The key of the overrides that a request matches.
+    pub(super) fn find(&self, host: Option<Host<'_>>, path: &str) -> Places {
+        self.key(&self.index.matching(host, path))
+    }
+
+    /// The key of those of `targets` that this file has.
+    pub(super) fn key_of(&self, targets: &[Target]) -> Places {
+        let places: Vec<_> =
+            targets.iter().filter_map(|target| self.places.get(target).copied()).collect();
+        self.key(&self.chain(&places))
+    }
+
+    pub(super) fn targets(&self, key: &[usize]) -> Vec<Target> {
+        key.iter().map(|&at| self.list[at].target.clone()).collect()
+    }
+
+    /// The key of the overrides whose state those of `key` use for a `section`.
+    pub(super) fn owner(&self, key: &[usize], section: &str) -> Places {
+        self.key(&self.setters(key, section))
+    }
+
+    /// The settings for `key`, given those of the `top` level.
+    pub(super) fn sections(&self, key: &[usize], top: &Sections) -> Result<Sections, Invalid> {
+        let mut sections = top.borrowed();
+        sections.cooldown_is_implied =
+            self.chain(key).iter().all(|&at| self.list[at].tables.get("cooldown").is_none());
+        for section in sections::names() {
+            let owner = self.owner(key, section);
+            let has_state = ["breaker", "budget", "cooldown"].contains(&section);
+            if *owner == *key || *owner != [0] && !has_state {
+                self.read_section(&mut sections, &owner, section)?;
+            }
+        }
+        Ok(sections)
+    }
+
+    fn read_section(
+        &self,
+        sections: &mut Sections,
+        key: &[usize],
+        section: &str,
+    ) -> Result<(), Invalid> {
+        let texts = key.iter().filter(|&&at| at > 0).map(|&at| &self.list[at].text);
+        let name = texts.fold(self.name.clone(), |name, text| format!("{name} {text}"));
+        let whole = self.cascade(&self.setters(key, section), section);
+        let Err(conflict) = sections.read(&name, section, whole.clone()) else { return Ok(()) };
+
+        // Overrides that are each valid may be at odds, as one's `max_delay` with another's `base_delay`. Then the
+        // general ones give way, except in whether the section is on.
+        let last = &key[key.len() - 1..];
+        let fits = [self.setters(last, section), vec![0, last[0]]].iter().any(|fewer| {
+            let mut table = self.cascade(fewer, section);
+            table.iter_mut().zip(&whole).for_each(|(table, whole)| table.copy("enabled", whole));
+            sections.read(&name, section, table).is_ok()
+        });
+        if !fits {
+            return Err(conflict);
+        }
+        warn_of_setting(&format_args!(
+            "{}, so it does not start from the overrides above it",
+            conflict.0
+        ));
+        Ok(())
+    }
+
+    /// The `section` of the last of `places`, with what it inherits from the others.
+    fn cascade(&self, places: &[usize], section: &str) -> Option<Table> {
+        let tables = places.iter().filter_map(|&at| self.list[at].tables.get(section));
+        tables.cloned().reduce(|general, mut specific| {
+            sections::inherit(section, &mut specific, &general);
+            specific
+        })
+    }
+
+    /// The top level, and those in the chain of `key` that have the `section`.
+    fn setters(&self, key: &[usize], section: &str) -> Vec<usize> {
+        let mut chain = self.chain(key);
+        chain.retain(|&at| at == 0 || self.list[at].tables.get(section).is_some());
+        chain
+    }
+
+    fn chain(&self, key: &[usize]) -> Vec<usize> {
+        let mut chain = vec![0];
+        chain.extend(key.iter().flat_map(|&at| &self.list[at].chain));
+        chain.sort_unstable();
+        chain.dedup();
+        chain
+    }
+
+    fn key(&self, chain: &[usize]) -> Places {
+        let mut key = Places::new();
+        for at in chain.iter().rev() {
+            if !key.iter().any(|&specific| self.list[specific].chain.binary_search(at).is_ok()) {
+                key.insert(0, *at);
+            }
+        }
+        key
+    }
+}
+
+impl fmt::Debug for Overrides {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.list.iter().map(|it| &it.target)).finish()
+    }
 }

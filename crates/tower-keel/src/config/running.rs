@@ -1,7 +1,7 @@
 //! The settings that are in force, and how new ones take over their state.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -14,8 +14,9 @@ use tower_keel_core::internal::{
 use super::{
     Config,
     fleet::FleetSetting,
-    overrides::{Index, Target},
+    overrides::Overrides,
     sections::{Sections, Stateful},
+    target::Target,
 };
 use crate::{
     CircuitBreaker, CooldownLayer, RetryBudget,
@@ -34,19 +35,31 @@ struct Wishes {
     listeners: Vec<Listener>,
     order: Option<Order>,
     has_failover: bool,
+    is_server: bool,
 }
 
-/// A config, with the state of one layer. Never changed: a call keeps the one that it began with.
+/// A config, with the state of one layer. A call keeps the one that it began with.
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
     /// The top level, and then the overrides.
-    pub(super) scopes: Vec<(Target, Sections)>,
-    pub(super) index: Arc<Index>,
+    pub(super) listed: Vec<Arc<Scope>>,
+    /// The mixes of overrides that requests have matched. There could be too many to make them all at once.
+    mixed: Mutex<BTreeMap<Vec<usize>, Arc<Scope>>>,
+    pub(super) overrides: Arc<Overrides>,
     pub(super) attempt_deadline: Option<Duration>,
     fleet: Option<FleetSetting>,
     /// Whether a section that can't apply has been warned of.
     pub(super) has_warned: AtomicBool,
 }
+
+/// The settings and the state of the requests that match the same overrides.
+pub(super) struct Scope {
+    pub(super) targets: Vec<Target>,
+    pub(super) sections: Sections,
+}
+
+/// The scopes before a reload.
+type Old<'a> = Option<&'a HashMap<Vec<Target>, Arc<Scope>>>;
 
 impl Running {
     pub(super) fn new(config: &Config) -> Self {
@@ -62,6 +75,15 @@ impl Running {
 
     pub(super) fn note_failover(&self) {
         lock(&self.wishes).has_failover = true;
+    }
+
+    pub(super) fn note_server(&self) {
+        lock(&self.wishes).is_server = true;
+    }
+
+    /// The scope of the overrides with this `key`.
+    pub(super) fn scope(&self, settings: &Settings, key: &[usize]) -> Arc<Scope> {
+        settings.known(key).unwrap_or_else(|| settings.scope(key, None, &lock(&self.wishes)))
     }
 
     pub(super) fn reload(&self, config: &Config) {
@@ -101,56 +123,104 @@ impl Stack for Running {
 
 impl Settings {
     fn new(config: &Config, old: Option<&Self>, wishes: &Wishes) -> Self {
-        let old_scopes: HashMap<_, _> =
-            old.iter().flat_map(|old| &old.scopes).map(|(target, it)| (target, it)).collect();
-        let fleet =
-            FleetSetting::after(old.and_then(|old| old.fleet.as_ref()), config.fleet.as_ref());
-        let sharing = fleet.as_ref().map(|fleet| fleet.sharing(&config.name));
-        let mut scopes = config.scopes.to_vec();
-        // A member's circuit and pause are kept by its name, with or without `per_host`.
-        let member_keys = if wishes.has_failover { Keys::ByMember } else { Keys::AsSet };
-        for at in 0..scopes.len() {
-            let (earlier, [(target, sections), ..]) = scopes.split_at_mut(at) else { break };
-            let (top, before) =
-                (earlier.first().map(|(_, top)| top), old_scopes.get(target).copied());
-            let settled = sections.breaker.settle(
-                top.map(|it| &it.breaker),
-                before.map(|it| &it.breaker),
-                old.is_some(),
-                member_keys,
-            );
-            if let Some(breaker) = sections.breaker.own() {
-                wishes.apply(breaker, settled);
-            }
-            if let Some(sharing) = sharing.as_ref().map(|sharing| target.part_of(sharing)) {
-                sections.budget.share(&sharing, |it| it.with_sharing(&sharing));
-                sections.cooldown.share(&sharing, |it| Some(it.clone().with_sharing(&sharing)));
-            }
-            sections.budget.settle(
-                top.map(|it| &it.budget),
-                before.map(|it| &it.budget),
-                old.is_some(),
-                Keys::AsSet,
-            );
-            sections.cooldown.settle(
-                top.map(|it| &it.cooldown),
-                before.map(|it| &it.cooldown),
-                true,
-                member_keys,
-            );
-        }
-        Self {
+        let mut settings = Self {
             name: Arc::clone(&config.name),
-            scopes,
-            index: Arc::clone(&config.index),
+            listed: Vec::new(),
+            mixed: Mutex::default(),
+            overrides: Arc::clone(&config.overrides),
             attempt_deadline: config.attempt_deadline.or(old.and_then(|old| old.attempt_deadline)),
-            fleet,
+            fleet: FleetSetting::after(
+                old.and_then(|old| old.fleet.as_ref()),
+                config.fleet.as_ref(),
+            ),
             has_warned: false.into(),
+        };
+        let old: Option<HashMap<_, _>> = old.map(|old| {
+            old.scopes().into_iter().map(|scope| (scope.targets.clone(), scope)).collect()
+        });
+        for (at, sections) in config.listed.iter().enumerate() {
+            let scope = settings.settle(&[at], sections.clone(), old.as_ref(), wishes);
+            settings.listed.push(scope);
+        }
+        for mix in old.iter().flat_map(HashMap::keys).filter(|targets| targets.len() > 1) {
+            settings.scope(&config.overrides.key_of(mix), old.as_ref(), wishes);
+        }
+        settings
+    }
+
+    fn known(&self, key: &[usize]) -> Option<Arc<Scope>> {
+        match key {
+            &[at] => Some(Arc::clone(&self.listed[at])),
+            mix => lock(&self.mixed).get(mix).cloned(),
         }
     }
 
+    fn scope(&self, key: &[usize], old: Old<'_>, wishes: &Wishes) -> Arc<Scope> {
+        self.known(key).unwrap_or_else(|| {
+            let sections = self.overrides.sections(key, &self.listed[0].sections);
+            let sections =
+                sections.ok().expect("a mix falls back on sections that the file has shown valid");
+            let scope = self.settle(key, sections, old, wishes);
+            lock(&self.mixed).insert(key.into(), Arc::clone(&scope));
+            scope
+        })
+    }
+
+    /// Gives the `sections` of `key` their state.
+    fn settle(
+        &self,
+        key: &[usize],
+        mut sections: Sections,
+        old: Old<'_>,
+        wishes: &Wishes,
+    ) -> Arc<Scope> {
+        let targets = self.overrides.targets(key);
+        let before = old.and_then(|old| old.get(&targets)).map(|scope| &scope.sections);
+        let [breaker, budget, cooldown] = ["breaker", "budget", "cooldown"].map(|section| {
+            let owner = self.overrides.owner(key, section);
+            (*owner != *key).then(|| self.scope(&owner, old, wishes))
+        });
+        // A member's circuit and pause are kept by its name, with or without `per_host`.
+        let keys = Keys { by_member: wishes.has_failover, by_route: wishes.is_server };
+        let settled = sections.breaker.settle(
+            breaker.as_ref().map(|it| &it.sections.breaker),
+            before.map(|it| &it.breaker),
+            old.is_some(),
+            keys,
+        );
+        if let Some(breaker) = sections.breaker.own() {
+            wishes.apply(breaker, settled);
+        }
+        if let Some(fleet) = &self.fleet {
+            // An override shares its state with the same override of other processes.
+            let sharing = fleet
+                .sharing(&self.name)
+                .part(&targets.iter().map(Target::to_string).collect::<Vec<_>>().join(" "));
+            sections.budget.share(&sharing, |it| it.with_sharing(&sharing));
+            sections.cooldown.share(&sharing, |it| Some(it.clone().with_sharing(&sharing)));
+        }
+        sections.budget.settle(
+            budget.as_ref().map(|it| &it.sections.budget),
+            before.map(|it| &it.budget),
+            old.is_some(),
+            Keys { by_member: false, ..keys },
+        );
+        sections.cooldown.settle(
+            cooldown.as_ref().map(|it| &it.sections.cooldown),
+            before.map(|it| &it.cooldown),
+            true,
+            keys,
+        );
+        Arc::new(Scope { targets, sections })
+    }
+
+    fn scopes(&self) -> Vec<Arc<Scope>> {
+        self.listed.iter().chain(lock(&self.mixed).values()).cloned().collect()
+    }
+
     pub(super) fn state(&self) -> State {
-        let all = || self.scopes.iter().map(|(_, sections)| sections);
+        let scopes = self.scopes();
+        let all = || scopes.iter().map(|scope| &scope.sections);
         State {
             breakers: all().filter_map(|it| it.breaker.own().cloned()).collect(),
             budgets: all().filter_map(|it| it.budget.own().cloned()).collect(),
@@ -178,11 +248,11 @@ enum Settled {
     Fresh,
 }
 
-/// What divides a section's state.
-#[derive(Clone, Copy, PartialEq)]
-enum Keys {
-    AsSet,
-    ByMember,
+/// What divides a section's state, unless or whatever the file says.
+#[derive(Clone, Copy)]
+struct Keys {
+    by_member: bool,
+    by_route: bool,
 }
 
 impl<T: Renew + Clone> Stateful<T> {
@@ -196,17 +266,17 @@ impl<T: Renew + Clone> Stateful<T> {
         }
     }
 
-    /// Gives the section its state: the `top` level's if it has none of its own, or else what it had `before`.
+    /// Gives the section its state: its `owner`'s if that is another scope, or else what it had `before`.
     ///
     /// Unless it `renews`, it keeps the state that the `Config` has for all its layers.
     fn settle(
         &mut self,
-        top: Option<&Self>,
+        owner: Option<&Self>,
         before: Option<&Self>,
         renews: bool,
         keys: Keys,
     ) -> Settled {
-        match (top.filter(|_| self.text.is_none()), before.filter(|it| it.text.is_some())) {
+        match (owner, before.filter(|it| it.text.is_some())) {
             (Some(same), _) => self.layer.clone_from(&same.layer),
             (_, Some(same)) if same.text == self.text => self.layer.clone_from(&same.layer),
             (_, before) => {
@@ -216,8 +286,11 @@ impl<T: Renew + Clone> Stateful<T> {
                 // No call would reach the old keys, so an open circuit among them would never close.
                 let before = before
                     .and_then(|it| it.layer.as_ref())
-                    .filter(|it| it.per_route == layer.per_route)
-                    .filter(|it| it.per_host == layer.per_host || keys == Keys::ByMember);
+                    .filter(|it| {
+                        it.per_route.unwrap_or(keys.by_route)
+                            == layer.per_route.unwrap_or(keys.by_route)
+                    })
+                    .filter(|it| it.per_host == layer.per_host || keys.by_member);
                 layer.state = layer.state.renew(before.map(|it| &it.state));
                 return before.map_or(Settled::Fresh, |_| Settled::Copied);
             }

@@ -40,39 +40,47 @@ const SECTIONS: &[(&str, Rivals)] = &[
     ("grpc", &[]),
 ];
 
-/// The sections as the file has them, in the order of `SECTIONS`.
-#[derive(Clone)]
-pub(super) struct Tables<'a>(Vec<Option<Table<'a>>>);
+/// The names of the sections.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    SECTIONS.iter().map(|&(name, _)| name)
+}
 
-impl<'a> Tables<'a> {
-    pub(super) fn take(parent: &mut Table<'a>) -> Result<Self> {
-        let take = |&(name, rivals): &(&'static str, Rivals)| {
-            let table = parent.table(name)?;
-            table.as_ref().map(|table| table.forbid_rivals(rivals)).transpose()?;
-            Ok(table)
-        };
-        SECTIONS.iter().map(take).collect::<Result<_>>().map(Self)
+/// Makes `table`, of the section `name`, start from `base`.
+pub(super) fn inherit(name: &str, table: &mut Table, base: &Table) {
+    let rivals = SECTIONS.iter().find(|&&(known, _)| known == name).map(|&(_, rivals)| rivals);
+    table.inherit(base, rivals.unwrap_or_default());
+}
+
+/// The sections as the file has them.
+pub(super) struct Tables(Vec<(&'static str, Table)>);
+
+impl Tables {
+    pub(super) fn take(parent: &mut Table) -> Result<Self> {
+        let mut tables = Vec::new();
+        for &(name, rivals) in SECTIONS {
+            if let Some(table) = parent.table(name)? {
+                table.forbid_rivals(rivals)?;
+                tables.push((name, table));
+            }
+        }
+        Ok(Self(tables))
     }
 
-    /// Starts each section that it has from that of `base`.
-    pub(super) fn inherit(&mut self, base: &Self) {
-        for ((table, base), (_, rivals)) in self.0.iter_mut().zip(&base.0).zip(SECTIONS) {
-            if let (Some(table), Some(base)) = (table, base) {
-                table.inherit(base, rivals);
+    /// Starts each section from that of `preset`, and takes those that it lacks.
+    pub(super) fn fill_from(&mut self, preset: Self) {
+        for (name, mut base) in preset.0 {
+            match self.0.iter_mut().find(|(known, _)| *known == name) {
+                Some((_, table)) => inherit(name, table, &base),
+                None => {
+                    base.is_presets = true;
+                    self.0.push((name, base));
+                }
             }
         }
     }
 
-    /// The same, and it takes the sections that it lacks.
-    pub(super) fn fill_from(&mut self, preset: Self) {
-        self.inherit(&preset);
-        for (table, preset) in self.0.iter_mut().zip(preset.0) {
-            *table = table.take().or(preset);
-        }
-    }
-
-    fn section(&mut self, name: &str) -> Option<Table<'a>> {
-        self.0[SECTIONS.iter().position(|&(known, _)| known == name)?].take()
+    pub(super) fn get(&self, name: &str) -> Option<&Table> {
+        self.0.iter().find(|(known, _)| *known == name).map(|(_, table)| table)
     }
 }
 
@@ -80,6 +88,10 @@ impl<'a> Tables<'a> {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sections {
     pub(super) retry: RetryPolicy,
+    /// The retry is turned off, so neither a hedge nor a failover may send a request again.
+    pub(super) is_sent_once: bool,
+    /// Takes the place of `retry` on a server, if the file has no section for it.
+    pub(super) server_retry: Option<RetryPolicy>,
     pub(super) breaker: Stateful<CircuitBreaker>,
     pub(super) budget: Stateful<RetryBudget>,
     pub(super) cooldown: Stateful<CooldownLayer<()>>,
@@ -102,7 +114,8 @@ pub(super) struct Sections {
 #[derive(Clone, Debug)]
 pub(super) struct Stateful<T> {
     pub(super) layer: Option<Keyed<T>>,
-    /// What it was made from, which tells a reload whether it has changed. `None` if it is the top level's.
+    /// What it was made from, which tells a reload whether it has changed. `None` if the state
+    /// is that of more general overrides, or the top level's.
     pub(super) text: Option<Arc<str>>,
 }
 
@@ -113,7 +126,7 @@ impl<T> Default for Stateful<T> {
 }
 
 impl<T> Stateful<T> {
-    /// The state, unless it is the top level's.
+    /// The state, unless it is borrowed.
     pub(super) fn own(&self) -> Option<&T> {
         self.text.as_ref().and(self.layer.as_ref()).map(|layer| &layer.state)
     }
@@ -121,10 +134,10 @@ impl<T> Stateful<T> {
     fn read(
         &mut self,
         name: &str,
-        table: Option<Table<'_>>,
-        read: fn(&str, &mut Table<'_>) -> Result<Keyed<T>>,
+        table: Table,
+        read: fn(&str, &mut Table) -> Result<Keyed<T>>,
     ) -> Result<()> {
-        self.text = table.as_ref().map(|table| format!("{name}\n{}", table.text()).into());
+        self.text = Some(format!("{name}\n{}", table.text()).into());
         apply(&mut self.layer, table, |table| read(name, table))
     }
 }
@@ -136,51 +149,55 @@ pub(super) struct Deadlines {
 }
 
 impl Sections {
-    /// A section that is missing is that of `base`, with its state, or else the default.
-    pub(super) fn read(name: &str, mut tables: Tables<'_>, base: Option<&Self>) -> Result<Self> {
-        let empty =
-            || Table::new(String::new(), &serde_json::Value::Null).ok().filter(|_| base.is_none());
-        let mut sections = base.cloned().unwrap_or_default();
-        if let Some(mut table) = tables.section("retry").or_else(empty) {
-            sections.retry = read_retry(name, &mut table)?;
+    /// The same settings, with no state of their own.
+    pub(super) fn borrowed(&self) -> Self {
+        let mut sections = self.clone();
+        (sections.breaker.text, sections.budget.text, sections.cooldown.text) = (None, None, None);
+        sections
+    }
+
+    /// Reads one `section`. With no `table`, it takes its default.
+    pub(super) fn read(&mut self, name: &str, section: &str, table: Option<Table>) -> Result<()> {
+        let is_implied = table.is_none();
+        let mut table = table.unwrap_or_default();
+        match section {
+            "retry" => {
+                self.is_sent_once = table.get("enabled", flag)? == Some(false);
+                let policy = read_retry(name, &mut table)?;
+                // Turned off, the layer stays with one attempt, since it also counts the calls.
+                self.server_retry = (is_implied || table.is_presets).then(|| policy.turned_off());
+                self.retry = if self.is_sent_once { policy.turned_off() } else { policy };
+            }
+            "breaker" => self.breaker.read(name, table, read_breaker)?,
+            "budget" => self.budget.read(name, table, read_budget)?,
+            "cooldown" => self.cooldown.read(name, table, read_cooldown)?,
+            _ if is_implied => {}
+            "hedge" => self.hedge = read_hedge(name, &mut table)?,
+            "deadline" => {
+                let (call, attempt) = (table.get("call", limit)?, table.get("attempt", limit)?);
+                self.deadlines = table.finish().map(|()| Deadlines { call, attempt })?;
+            }
+            #[cfg(feature = "http")]
+            "http" => apply(&mut self.http, table, HttpSection::read)?,
+            #[cfg(feature = "http")]
+            "buffer" => apply(&mut self.buffer, table, http::read_buffer)?,
+            #[cfg(feature = "http")]
+            "resume" => apply(&mut self.resume, table, http::read_resume)?,
+            #[cfg(feature = "grpc")]
+            "grpc" => apply(&mut self.grpc, table, GrpcSection::read)?,
+            _ => unreachable!("each of `SECTIONS` is read above"),
         }
-        sections.breaker.read(name, tables.section("breaker").or_else(empty), read_breaker)?;
-        sections.budget.read(name, tables.section("budget").or_else(empty), read_budget)?;
-        let cooldown = tables.section("cooldown");
-        sections.cooldown_is_implied =
-            cooldown.is_none() && base.is_none_or(|base| base.cooldown_is_implied);
-        sections.cooldown.read(name, cooldown.or_else(empty), read_cooldown)?;
-        if let Some(mut table) = tables.section("hedge") {
-            sections.hedge = read_hedge(name, &mut table)?;
-        }
-        if let Some(mut table) = tables.section("deadline") {
-            sections.deadlines = Deadlines {
-                call: table.get("call", limit)?,
-                attempt: table.get("attempt", limit)?,
-            };
-            table.finish()?;
-        }
-        #[cfg(feature = "http")]
-        {
-            apply(&mut sections.http, tables.section("http"), HttpSection::read)?;
-            apply(&mut sections.buffer, tables.section("buffer"), http::read_buffer)?;
-            apply(&mut sections.resume, tables.section("resume"), http::read_resume)?;
-        }
-        #[cfg(feature = "grpc")]
-        apply(&mut sections.grpc, tables.section("grpc"), GrpcSection::read)?;
-        Ok(sections)
+        Ok(())
     }
 }
 
 /// A section that is turned off is still checked.
 fn apply<T>(
     layer: &mut Option<T>,
-    table: Option<Table<'_>>,
-    read: impl FnOnce(&mut Table<'_>) -> Result<T>,
+    mut table: Table,
+    read: impl FnOnce(&mut Table) -> Result<T>,
 ) -> Result<()> {
-    if let Some(mut table) = table {
-        let enabled = table.get("enabled", flag)?.unwrap_or(true);
-        *layer = Some(read(&mut table)?).filter(|_| enabled);
-    }
+    let enabled = table.get("enabled", flag)?.unwrap_or(true);
+    *layer = Some(read(&mut table)?).filter(|_| enabled);
     Ok(())
 }

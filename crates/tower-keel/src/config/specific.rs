@@ -32,7 +32,7 @@ pub(super) fn read_ahead<Req: 'static, Res: Send + 'static, Err: 'static>(
     if sections.buffer.as_ref().is_some_and(|layer| !super::http::buffer(layer, &mut service)) {
         warn(
             settings,
-            "`[buffer]` is for a client whose response is reqwest's, or has axum's body",
+            "`[buffer]` is for a client whose response is reqwest's, or has hyper's or axum's body",
         );
     }
     #[cfg(feature = "grpc")]
@@ -54,7 +54,7 @@ pub(super) fn resume<Req: 'static, Res: 'static, Err: 'static>(
     }) {
         warn(
             settings,
-            "`[resume]` is for a client whose messages are reqwest's, or have axum's body",
+            "`[resume]` is for a client whose messages are reqwest's or hyper's, or have axum's body",
         );
     }
     service

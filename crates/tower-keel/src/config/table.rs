@@ -10,13 +10,15 @@ pub(super) struct Invalid(pub(super) String);
 /// Reads a value, or says what it must be.
 pub(super) type Reader<T> = fn(&Value) -> Result<T, &'static str>;
 
-#[derive(Clone)]
-pub(super) struct Table<'a> {
+#[derive(Clone, Default)]
+pub(super) struct Table {
     path: String,
     /// Those not taken yet.
-    entries: Vec<(&'a str, &'a Value)>,
+    entries: Vec<(String, Value)>,
     /// The keys that were asked for, which are the ones allowed.
     known: Vec<&'static str>,
+    /// The file does not have it, but its preset does.
+    pub(super) is_presets: bool,
 }
 
 /// `max_delay`, `MAX-DELAY` and `maxDelay` are one name.
@@ -27,23 +29,21 @@ pub(super) fn same_name(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 
-impl<'a> Table<'a> {
-    pub(super) fn new(path: String, value: &'a Value) -> Result<Self, Invalid> {
+impl Table {
+    pub(super) fn new(path: String, value: Value) -> Result<Self, Invalid> {
         let entries = match value {
-            Value::Object(entries) => {
-                entries.iter().map(|(key, value)| (key.as_str(), value)).collect()
-            }
+            Value::Object(entries) => entries.into_iter().collect(),
             // This is how YAML reads an empty file or section.
             Value::Null => Vec::new(),
             _ => {
                 return Err(wrong(
                     if path.is_empty() { "the file" } else { &path },
-                    value,
+                    &value,
                     "a table of settings",
                 ));
             }
         };
-        Ok(Self { path, entries, known: Vec::new() })
+        Ok(Self { path, entries, known: Vec::new(), is_presets: false })
     }
 
     /// Two tables with the same text make the same layer.
@@ -64,7 +64,7 @@ impl<'a> Table<'a> {
         read: Reader<T>,
     ) -> Result<Option<T>, Invalid> {
         self.take(key)?
-            .map(|value| read(value).map_err(|allowed| wrong(&self.path_of(key), value, allowed)))
+            .map(|value| read(&value).map_err(|allowed| wrong(&self.path_of(key), &value, allowed)))
             .transpose()
     }
 
@@ -95,10 +95,12 @@ impl<'a> Table<'a> {
     }
 
     /// The tables under keys that the user chose.
-    pub(super) fn into_tables(self) -> Result<Vec<(&'a str, Self)>, Invalid> {
-        self.entries
-            .iter()
-            .map(|&(key, value)| Ok((key, Self::new(self.path_of(&format!("{key:?}")), value)?)))
+    pub(super) fn into_tables(mut self) -> Result<Vec<(String, Self)>, Invalid> {
+        std::mem::take(&mut self.entries)
+            .into_iter()
+            .map(|(key, value)| {
+                Self::new(self.path_of(&format!("{key:?}")), value).map(|it| (key, it))
+            })
             .collect()
     }
 
@@ -129,8 +131,15 @@ impl<'a> Table<'a> {
             .entries
             .iter()
             .filter(|(key, _)| !displaced(key) && kept(key) && !other_kind(key))
+            .cloned()
             .collect();
         self.entries.extend(inherited);
+    }
+
+    /// Takes `key` as `other` has it.
+    pub(super) fn copy(&mut self, key: &str, other: &Self) {
+        self.entries.retain(|(name, _)| !same_name(name, key));
+        self.entries.extend(other.entries.iter().filter(|(name, _)| same_name(name, key)).cloned());
     }
 
     /// Refuses keys from both sides of a pair, since one would be ignored.
@@ -167,7 +176,7 @@ impl<'a> Table<'a> {
         Invalid(format!("`{}` must be {allowed}", self.path))
     }
 
-    fn take(&mut self, key: &'static str) -> Result<Option<&'a Value>, Invalid> {
+    fn take(&mut self, key: &'static str) -> Result<Option<Value>, Invalid> {
         self.known.push(key);
         let value = self
             .entries

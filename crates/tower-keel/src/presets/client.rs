@@ -4,13 +4,15 @@ use tower_keel_core::key::{PerHost, Unkeyed};
 use super::parts::{AroundFailover, ClientProtocol, Parts, part_setters};
 use crate::{
     CircuitBreaker, CircuitBreakerLayer, ConfigError, CooldownLayer, FailoverClient, Member,
-    RetryBudget, RetryBudgetLayer, RetryLayer, RetryPolicy, failover_client::Backend, hosts::Hosts,
-    http::Http,
+    RetryBudget, RetryBudgetLayer, RetryLayer, RetryPolicy, failover_client::Backend,
+    head_limit::HeadLimit, hosts::Hosts, http::Http,
 };
 
-type Layers<P, H> = (RetryBudgetLayer, RetryLayer<P>, CircuitBreakerLayer<P, PerHost<H>>);
+type Layers<P, H> =
+    (RetryBudgetLayer, RetryLayer<P>, CircuitBreakerLayer<P, PerHost<H>>, HeadLimit<P>);
 
-/// The default budget, retry and per-host breaker, over [`Http::client`].
+/// The default budget, retry and per-host breaker, over [`Http::client`], and a
+/// [timeout for each attempt](ClientPreset::attempt_timeout).
 pub fn client() -> ClientPreset {
     ClientPreset(Parts {
         protocol: Http::client(),
@@ -19,6 +21,7 @@ pub fn client() -> ClientPreset {
         // Only the members of a failover use it.
         cooldown: CooldownLayer::new(()),
         breaker: CircuitBreaker::default(),
+        attempt_timeout: None,
         sharing: None,
         bottom: Identity::new(),
     })
@@ -34,8 +37,18 @@ impl ClientPreset {
 
     /// Uses `protocol` in every layer: an `Http` with settings of its own, `Grpc`, or any other.
     pub fn protocol<P>(self, protocol: P) -> Preset<P> {
-        let Parts { budget, policy, cooldown, breaker, sharing, bottom, .. } = self.0;
-        Preset(Parts { protocol, budget, policy, cooldown, breaker, sharing, bottom })
+        let Parts { budget, policy, cooldown, breaker, attempt_timeout, sharing, bottom, .. } =
+            self.0;
+        Preset(Parts {
+            protocol,
+            budget,
+            policy,
+            cooldown,
+            breaker,
+            attempt_timeout,
+            sharing,
+            bottom,
+        })
     }
 
     /// The preset over several backends, with a circuit and a default cooldown for each.
@@ -61,7 +74,8 @@ impl<S: Clone> Layer<S> for ClientPreset {
     fn layer(&self, inner: S) -> Self::Service {
         let parts = &self.0;
         parts.breaker.note_hosts();
-        (parts.budget(), parts.retry(), parts.breaker(PerHost(parts.protocol.clone()))).layer(inner)
+        let breaker = parts.breaker(PerHost(parts.protocol.clone()));
+        (parts.budget(), parts.retry(), breaker, parts.head_limit()).layer(inner)
     }
 }
 
@@ -112,6 +126,7 @@ impl<S: Clone, P: Clone> Layer<S> for Preset<P> {
 
     fn layer(&self, inner: S) -> Self::Service {
         let (parts, hosts) = (&self.0, Hosts(Some(self.0.protocol.clone())));
-        (parts.budget(), parts.retry(), parts.breaker(PerHost(hosts))).layer(inner)
+        (parts.budget(), parts.retry(), parts.breaker(PerHost(hosts)), parts.head_limit())
+            .layer(inner)
     }
 }

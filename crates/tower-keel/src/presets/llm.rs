@@ -12,6 +12,7 @@ use crate::{
     BoxClient, CircuitBreaker, CircuitBreakerLayer, ConfigError, CooldownLayer, FailoverClient,
     Member, Rate, RetryBudget, RetryBudgetLayer, RetryLayer, RetryPolicy,
     failover_client::Backend,
+    head_limit::HeadLimit,
     http::{BufferResponseLayer, Http, buffer::BufferResponse},
 };
 
@@ -30,15 +31,16 @@ type Layers = (
     RetryLayer<Http>,
     Cooldown,
     CircuitBreakerLayer<Http, PerHost<Http>>,
+    HeadLimit<Http>,
     BufferResponseLayer,
 );
 
 /// For LLM APIs such as OpenAI's and Anthropic's.
 ///
-/// It makes 4 attempts, 1 to 30 s apart, and repeats POST, so a request that timed out may be billed
-/// twice. It honours hints of up to 120 s. A spent quota is not retried; to tell, the body of a 429 is
-/// waited for, up to 1 s. The head of a streamed answer is held back until its first output, for up to
-/// 3 s, so that an error before that is retried too.
+/// It makes 4 attempts, 1 to 30 s apart, of up to 10 minutes each. It repeats a POST that
+/// [generates](Http::llm), but only once after a timeout. It honours hints of up to 120 s. A spent quota is
+/// not retried; to tell, the body of a 429 is waited for, up to 1 s. The head of a streamed answer is held
+/// back until its first output, for up to 3 s, so that an error before that is retried too.
 ///
 /// It [learns the rate limit](CooldownLayer::learn_rate) of each host, credential, path and model.
 /// Calls then wait their turn, for up to 10 minutes, so a batch gets through with no settings.
@@ -52,6 +54,7 @@ pub fn llm() -> LlmPreset {
         policy: policy.expect("any hint is in range"),
         cooldown: cooldown.share((), Unkeyed::default()),
         breaker: CircuitBreaker::default(),
+        attempt_timeout: None,
         sharing: None,
         bottom: BufferResponseLayer::new(READ_AHEAD)
             .only(|status| status.as_u16() == 429)
@@ -128,6 +131,7 @@ impl<S: Clone> Layer<S> for LlmPreset {
         let Self(parts) = self;
         parts.breaker.note_hosts();
         let (cooldown, breaker) = (parts.cooldown(self.hosts()), parts.breaker(self.hosts()));
-        (parts.budget(), parts.retry(), cooldown, breaker, parts.bottom.clone()).layer(inner)
+        (parts.budget(), parts.retry(), cooldown, breaker, parts.head_limit(), parts.bottom.clone())
+            .layer(inner)
     }
 }

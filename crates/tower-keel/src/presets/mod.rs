@@ -2,9 +2,8 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use tower::ServiceBuilder;
 //!
-//! let stack = ServiceBuilder::new().layer(tower_keel::presets::llm()).timeout(Duration::from_secs(600));
+//! let layer = tower_keel::presets::llm().attempt_timeout(Duration::from_secs(120));
 //! ```
 
 mod client;

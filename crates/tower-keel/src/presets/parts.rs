@@ -1,6 +1,6 @@
 //! What all presets are made of, and how that goes around a failover.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tower::{Layer, layer::util::Identity};
 use tower_keel_core::{
@@ -17,6 +17,7 @@ use crate::{
     RetryBudgetLayer, RetryLayer, RetryPolicy, StackHandle,
     failover_client::{Backend, Parted},
     handle::State,
+    head_limit::HeadLimit,
 };
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,7 @@ pub(super) struct Parts<P, B = Identity> {
     pub(super) policy: RetryPolicy,
     pub(super) cooldown: CooldownLayer<()>,
     pub(super) breaker: CircuitBreaker,
+    pub(super) attempt_timeout: Option<Duration>,
     pub(super) sharing: Option<Sharing>,
     /// Goes right around the service, or around each member of a failover.
     pub(super) bottom: B,
@@ -72,6 +74,10 @@ impl<P: Clone, B> Parts<P, B> {
         self.cooldown.share(self.protocol.clone(), key)
     }
 
+    pub(super) fn head_limit(&self) -> HeadLimit<P> {
+        HeadLimit { protocol: self.protocol.clone(), limit: self.attempt_timeout }
+    }
+
     pub(super) fn breaker<K>(&self, key: K) -> CircuitBreakerLayer<P, K> {
         CircuitBreakerLayer::of(self.protocol.clone(), key, self.breaker.clone())
     }
@@ -95,6 +101,15 @@ macro_rules! part_setters {
         /// Keeps its circuits in `breaker` in place of the preset's.
         pub fn breaker(mut self, breaker: $crate::CircuitBreaker) -> Self {
             self.0.breaker = breaker;
+            self
+        }
+
+        /// Fails an attempt that has had no response head for `limit`, with a
+        /// [`DeadlineExceeded`](crate::DeadlineExceeded).
+        ///
+        /// The default is 10 minutes, unless the call is under a `DeadlineLayer` or has a gRPC timeout.
+        pub fn attempt_timeout(mut self, limit: std::time::Duration) -> Self {
+            self.0.attempt_timeout = Some(limit);
             self
         }
 
@@ -158,7 +173,8 @@ where
 
     fn beneath(&self, name: &str, member: BoxClient<Req, Raw>) -> BoxClient<Req, Res> {
         let key = OfMember(name.into(), self.key.clone());
-        let layers = (self.parts.cooldown(key.clone()), self.parts.breaker(key));
+        let layers =
+            (self.parts.cooldown(key.clone()), self.parts.breaker(key), self.parts.head_limit());
         BoxClient::new(layers.layer(self.parts.bottom.layer(member).boxed()))
     }
 

@@ -20,6 +20,8 @@ pub struct Frame {
     pub(super) limits: Limits,
     pub(super) discarding: bool,
     pub(super) gave_up: bool,
+    /// A deadline has been imposed since this was last cleared.
+    pub(super) saw_expiry: bool,
     /// Beneath a hedge, the members of a failover that its attempts have been sent to.
     pub(super) asked: Option<Vec<MemberName>>,
     pub(super) credentials: Credentials,
@@ -43,6 +45,7 @@ thread_local! {
             limits: Limits { deadline: None, expiry: None },
             discarding: false,
             gave_up: false,
+            saw_expiry: false,
             asked: None,
             credentials: Credentials::Sent,
         }))

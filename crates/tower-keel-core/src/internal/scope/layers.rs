@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::passed::Passed;
+use super::{passed::Passed, steps::Steps};
 use crate::{
     RejectReason,
     internal::{
@@ -93,6 +93,7 @@ pub struct Signals {
     pub attempt: u32,
     pub resend: Resend,
     pub queueing: Queueing,
+    pub steps: Steps,
     /// Goes with the outcome of this poll. Boxed, since it is rare.
     pub notice: Option<Box<Notice>>,
 }
@@ -126,11 +127,20 @@ pub struct Notice {
     pub pass: Option<Pass>,
     /// The budgets have heard of the failure already.
     pub is_reported: bool,
+    /// Of any attempt beneath, besides the one whose outcome this goes with.
+    pub may_have_been_processed: bool,
 }
 
 impl Notice {
     pub fn new(until: Instant, reason: RejectReason) -> Self {
-        Self { until, reason, turn: None, pass: None, is_reported: false }
+        Self {
+            until,
+            reason,
+            turn: None,
+            pass: None,
+            is_reported: false,
+            may_have_been_processed: false,
+        }
     }
 }
 

@@ -30,7 +30,15 @@ impl Limits {
 /// Runs `beneath` as part of a call that is cut off at `expiry`.
 pub fn expiring<R>(expiry: Instant, beneath: impl FnOnce() -> R) -> R {
     let _imposed = Limits::expiring(Some(expiry)).impose();
-    beneath()
+    let result = beneath();
+    with(|frame| frame.saw_expiry = true);
+    result
+}
+
+/// Runs `beneath`, and tells whether a deadline above it or in it will cut it off.
+pub fn watch_expiry<R>(beneath: impl FnOnce() -> R) -> (R, bool) {
+    with(|frame| frame.saw_expiry = false);
+    (beneath(), with(|frame| frame.saw_expiry || frame.limits.expiry.is_some()))
 }
 
 /// The earliest deadline of the layers above.

@@ -30,13 +30,15 @@ mod passed;
 mod sender;
 mod signals;
 mod stack;
+mod steps;
 
 pub use credentials::Credentials;
 pub use frame::{Frame, Limits, set_aside};
 pub use layers::{
     BudgetScope, Caller, Notice, Pass, Queueing, Resend, Role, SenderScope, Signals, Turn,
 };
-pub use limits::{deadline, expiring, expiry, time_left};
+pub use limits::{deadline, expiring, expiry, time_left, watch_expiry};
 pub use members::{is_taken, sharing_members};
 pub use sender::Returned;
 pub use signals::{Recipient, discarding, is_discarding, post_give_up, watch_give_up};
+pub use steps::{BodyCopy, Calls, Steps};

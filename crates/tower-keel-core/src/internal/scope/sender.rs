@@ -38,7 +38,7 @@ impl SenderScope {
             if let Layer::Sender(place, told) = frame.layers.push(Layer::is_sender, empty) {
                 (place.role, place.caller) = (self.role, self.caller);
                 (told.attempt, told.resend) = (signals.attempt, signals.resend);
-                told.queueing = signals.queueing;
+                (told.queueing, told.steps) = (signals.queueing, signals.steps);
                 self.move_passed_to(place);
             }
             mem::replace(&mut frame.caller, Caller::Future)
@@ -47,7 +47,7 @@ impl SenderScope {
             frame.caller = outer;
             if let Some(Layer::Sender(place, told)) = frame.layers.pop() {
                 place.move_passed_to(self);
-                signals.resend = told.resend;
+                (signals.resend, signals.steps) = (told.resend, told.steps);
                 if told.notice.is_some() || signals.notice.is_some() {
                     signals.notice = told.notice.take();
                 }

@@ -5,13 +5,23 @@ use std::mem;
 use super::{
     frame::{on_exit, with},
     layers::{Caller, Layer, Notice, Queueing, Resend, Role, Signals},
+    steps::Calls,
 };
 
 impl Caller {
-    /// The caller of the layer that is being called now.
+    /// The caller of the layer that is being called now. The senders above note a call from a future, in their `Steps`.
     #[inline]
     pub fn current() -> Self {
-        with(|frame| frame.caller)
+        with(|frame| {
+            for layer in frame.layers.iter_mut().filter(|_| frame.caller == Self::Future) {
+                if let Layer::Sender(_, signals) = layer
+                    && signals.steps.calls == Calls::HasWaited
+                {
+                    signals.steps.calls = Calls::HasCalledAgain;
+                }
+            }
+            frame.caller
+        })
     }
 
     /// Runs `call`, whose layers see this as their caller.
