@@ -129,3 +129,31 @@ fn no_error_and_no_debug_text_shows_a_credential() {
     }
     assert!(!format!("{:?}", endpoint().bearer("secret").unwrap().layer(())).contains("secret"));
 }
+
+#[tokio::test]
+async fn a_delete_or_a_patch_is_not_sent_without_a_parameter_that_may_be_its_filter() {
+    let upstream = Upstream::statuses(&[200]).await;
+    let endpoint = || EndpointLayer::new(&format!("{}?key=own", upstream.url)).unwrap();
+    for method in [Method::DELETE, Method::PATCH] {
+        for name in ["code", "session_id"] {
+            let url = format!("http://any/coupons?key=theirs&{name}=SAVE10");
+            let plain = || request(method.clone(), &url, String::new());
+            for error in [
+                send(&endpoint().layer(hyper_client()), plain()).await.unwrap_err(),
+                send(&endpoint().layer(own_client()), plain().try_into().unwrap())
+                    .await
+                    .unwrap_err(),
+            ] {
+                let shown = format!("{error} {error:?}");
+                assert!(shown.contains(name) && !shown.contains("SAVE10"), "{shown}");
+                let verdict = Http::client().classify(&Err::<Response<()>, _>(error));
+                assert_eq!(verdict.kind(), VerdictKind::Local);
+            }
+
+            send(&endpoint().forward_parameter(name).layer(hyper_client()), plain()).await.unwrap();
+            let sent = upstream.seen.all().pop().unwrap();
+            assert_eq!(sent.uri.query().unwrap(), format!("{name}=SAVE10&key=own"));
+        }
+    }
+    assert_eq!(upstream.seen.count(), 4);
+}

@@ -1,7 +1,7 @@
 //! No credential reaches a host, an error or a log that it is not meant for.
 
 use axum::response::Redirect;
-use http::{HeaderMap, HeaderName, Method, Request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use support::{log::Log, server::*, *};
 use tower::{Layer, ServiceExt};
 use tower_keel::{
@@ -153,4 +153,45 @@ async fn no_error_log_or_debug_shows_a_members_query_or_headers() {
     shown += &log.lines().join("\n");
     assert!(!shown.contains("canary"), "{shown}");
     assert!(failing.seen.all().iter().all(has_canary) && shown.contains("/v1/models"));
+}
+
+#[tokio::test]
+async fn a_sensitive_mark_holds_back_only_headers_that_a_request_means_the_same_without() {
+    let needed = ["idempotency-key", "paypal-request-id", "if-match", "range", "content-encoding"];
+    let mut headers = HeaderMap::new();
+    for name in needed.into_iter().chain(["user-agent", "tracestate"]) {
+        let mut value = HeaderValue::from_static("marked");
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    let shop = Upstream::statuses(&[503]).await;
+    let location = shop.url.clone();
+    let front = Upstream::start(move |_| Redirect::temporary(&location)).await;
+    let endpoint = EndpointLayer::new(&shop.url).unwrap().layer(own_client());
+    for client in [BoxClient::new(endpoint), BoxClient::new(own_client())] {
+        let payment = own_client().post(&front.url).headers(headers.clone()).build().unwrap();
+        retry(Http::client()).layer(client).oneshot(payment).await.unwrap();
+    }
+
+    assert_eq!(shop.seen.count(), 8);
+    for Seen { headers, .. } in shop.seen.all() {
+        let has = |name: &str| headers.get(name).is_some_and(|it| it == "marked");
+        assert!(needed.into_iter().all(has), "{headers:?}");
+        assert!(!has("user-agent") && !has("tracestate"), "{headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_error_of_our_client_shows_no_credential_of_its_url() {
+    let (_port, closed) = closed_port();
+    let url = closed.replace("//", "//canary:canary@") + "/orders?key=canary#canary";
+    let get = || reqwest::Request::new(Method::GET, url.parse().unwrap());
+    let middleware = KeelMiddleware::new(retry(Http::client())).over(own_client()).build();
+    let errors = [
+        own_client().execute(get()).await.unwrap_err(),
+        middleware.execute(get()).await.unwrap_err().into(),
+    ];
+    for shown in errors.map(|error| format!("{error} {error:?}")) {
+        assert!(shown.contains("/orders") && !shown.contains("canary"), "{shown}");
+    }
 }

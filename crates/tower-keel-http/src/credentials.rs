@@ -7,22 +7,31 @@ use http::{HeaderName, HeaderValue};
 
 use crate::vendor::{PRECONDITIONS, VERSION_HEADERS};
 
+/// Without one of these a request means something else, so they pass even if they are marked sensitive.
 #[rustfmt::skip]
-const HARMLESS_HEADERS: &[&str] = &[
+const MEANINGFUL_HEADERS: &[&str] = &[
     // The content, and its framing.
     "content-type", "content-length", "content-encoding", "content-language", "content-disposition",
     "content-range", "content-digest", "content-md5", "repr-digest", "transfer-encoding", "te", "trailer", "expect",
     // What is asked for.
-    "accept", "accept-charset", "accept-encoding", "accept-language", "prefer", "user-agent",
-    "range", "if-range", "if-modified-since", "cache-control", "pragma", "last-event-id", "idempotency-key",
+    "accept", "accept-charset", "accept-encoding", "accept-language", "prefer",
+    "range", "if-range", "if-modified-since", "cache-control", "pragma", "last-event-id",
+    // What makes a write safe to repeat.
+    "idempotency-key", "x-idempotency-key", "paypal-request-id", "repeatability-request-id",
+    "repeatability-first-sent",
     // Upgrades, and gRPC.
     "connection", "upgrade", "sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions",
     "grpc-timeout", "grpc-encoding", "grpc-accept-encoding", "grpc-previous-rpc-attempts",
-    // Tracing. `baggage` is left out, since it holds whatever the application puts there.
+];
+
+/// These only say where a request comes from. `baggage` is left out, since it holds whatever the application
+/// puts there.
+#[rustfmt::skip]
+const TRACING_HEADERS: &[&str] = &[
     "traceparent", "tracestate", "b3", "x-b3-traceid", "x-b3-spanid", "x-b3-parentspanid", "x-b3-sampled",
     "x-b3-flags", "x-request-id", "x-correlation-id", "x-amzn-trace-id", "x-cloud-trace-context",
     "grpc-trace-bin", "uber-trace-id", "sentry-trace", "x-datadog-trace-id", "x-datadog-parent-id",
-    "x-datadog-sampling-priority",
+    "x-datadog-sampling-priority", "user-agent",
 ];
 
 /// A name looks like a secret's if one of its words ends so, as in `apikey` and `client_secret`.
@@ -32,8 +41,11 @@ const SECRET_ENDINGS: &[&str] = &[
     "credentials", "auth", "authorization", "session", "sessionid", "sessid", "assertion", "jwt", "hmac",
 ];
 /// Or if one of its words is one of these.
-const SECRET_WORDS: &[&str] =
-    &["sig", "sign", "pwd", "pass", "sid", "otp", "bearer", "sas", "ticket", "appid"];
+#[rustfmt::skip]
+const SECRET_WORDS: &[&str] = &[
+    "sig", "sign", "pw", "pwd", "pass", "pat", "sid", "otp", "bearer", "sas", "ticket", "appid", "samlresponse",
+    "samlart",
+];
 /// These only happen to end so.
 const PLAIN_WORDS: &[&str] =
     &["monkey", "donkey", "turkey", "hockey", "jockey", "whiskey", "hotkey"];
@@ -45,8 +57,9 @@ const DATA_WORDS: &[&str] = &[
 ];
 
 pub(crate) fn is_harmless(name: &HeaderName, value: &HeaderValue) -> bool {
-    let lists = [HARMLESS_HEADERS, &PRECONDITIONS, &VERSION_HEADERS];
-    !value.is_sensitive() && lists.iter().any(|list| list.contains(&name.as_str()))
+    let is_in = |list: &[&str]| list.contains(&name.as_str());
+    [MEANINGFUL_HEADERS, &PRECONDITIONS, &VERSION_HEADERS].into_iter().any(is_in)
+        || !value.is_sensitive() && is_in(TRACING_HEADERS)
 }
 
 /// The decoded name of a query's `name=value`.
@@ -90,12 +103,13 @@ mod tests {
     fn a_parameter_is_judged_by_the_words_of_its_decoded_name() {
         let secret = "key token sig api%5Fkey apiKey APIKEY api-key x+api+key access_token accesstoken \
             private_token client_secret X-Amz-Signature X-Amz-Credential X-Amz-Security-Token AWSAccessKeyId \
-            subscription-key password pwd jwt auth code PHPSESSID token2 auth%5Btoken%5D %74oken page_access_token";
+            subscription-key password pwd jwt auth code PHPSESSID token2 auth%5Btoken%5D %74oken page_access_token \
+            pw gitlab_pat SAMLResponse SAMLart";
         for name in secret.split_whitespace() {
             assert!(looks_secret(&name_of(&format!("{name}=1"))), "{name}");
         }
         let plain = "q alt api-version limit monkey keyword author design signed_up max_tokens page_token pageToken \
-            nextPageToken continuation-token %24skiptoken sort_key PartitionKey country_code passenger %FF =";
+            nextPageToken continuation-token %24skiptoken sort_key PartitionKey country_code passenger path %FF =";
         for name in plain.split_whitespace() {
             assert!(!looks_secret(&name_of(&format!("{name}=token"))), "{name}");
         }

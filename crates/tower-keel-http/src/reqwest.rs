@@ -281,8 +281,8 @@ pub(crate) struct Forwarded(pub(crate) Vec<HeaderName>);
 
 impl Readdress for Request {
     fn readdress(&mut self, target: &Target) -> Result<Extensions, InvalidUrl> {
-        let url = target.url(self.url().path(), self.url().query());
-        let mut url: Url = url.parse().map_err(|_| InvalidUrl)?;
+        let url = target.url(self.method(), self.url().path(), self.url().query())?;
+        let mut url: Url = url.parse().map_err(|_| InvalidUrl::Path)?;
         let base_length = url.path().len().saturating_sub(self.url().path().len());
         *self.url_mut() = url.clone();
         remove_own_query(&mut url, target);
@@ -306,11 +306,13 @@ fn remove_own_query(url: &mut Url, target: &Target) {
     url.set_query(kept.as_deref().filter(|kept| !kept.is_empty()));
 }
 
-/// Takes the query out of the URL that reqwest's `error` shows, since it may hold a credential.
-pub(crate) fn hide_query(error: &mut BoxError) {
+/// Takes the parts that may hold a credential out of the URL that reqwest's `error` shows.
+pub(crate) fn hide_credentials(error: &mut BoxError) {
     if let Some(url) = error.downcast_mut().and_then(reqwest::Error::url_mut) {
         url.set_query(None);
         url.set_fragment(None);
+        // These fail only for a URL that can't have a user.
+        _ = (url.set_username(""), url.set_password(None));
     }
 }
 

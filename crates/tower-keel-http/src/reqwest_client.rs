@@ -24,7 +24,7 @@ use crate::{
     credentials::is_harmless,
     message::HttpRequest,
     redirects::{Hops, RedirectFailed, Unsent},
-    reqwest::{Forwarded, hide_query},
+    reqwest::{Forwarded, hide_credentials},
     transport,
 };
 
@@ -40,7 +40,7 @@ const MAX_REDIRECTS: usize = 10;
 /// - beneath an `EndpointLayer`, the builder's default headers pass only as the request's own would.
 ///
 /// reqwest's own retries are off, since they would multiply with those of the layers. The errors of a call are
-/// boxed, and the URL in them has no query.
+/// boxed, and the URL in them has no query and no user.
 ///
 /// ```no_run
 /// use tower::{Layer, ServiceExt};
@@ -162,7 +162,7 @@ fn secret_defaults(client: &Client) -> Option<Arc<[HeaderName]>> {
 
 /// Says which hop failed, if `error` reads as if nothing had been sent.
 fn explain(mut error: BoxError, hops: Hops) -> BoxError {
-    hide_query(&mut error);
+    hide_credentials(&mut error);
     let (verdict, is_marked) =
         (transport::judge(&*error), chain::find::<Unsent>(&*error).is_some());
     match hops {

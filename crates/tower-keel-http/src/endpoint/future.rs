@@ -18,7 +18,7 @@ pin_project! {
         // `None` if the request could not be given its URL.
         #[pin]
         pub(super) inner: Option<F>,
-        pub(super) extensions: Extensions,
+        pub(super) extensions: Result<Extensions, InvalidUrl>,
         // There if it has a query to keep out of the outcome.
         pub(super) target: Option<Arc<Target>>,
     }
@@ -32,17 +32,18 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let inner = this.inner.as_pin_mut().ok_or(InvalidUrl)?;
+        let extensions = this.extensions.as_mut().map_err(|error| error.clone())?;
+        let inner = this.inner.as_pin_mut().expect("a request that got its URL was sent");
         let mut response = match (ready!(inner.poll(cx)).map_err(Into::into), this.target) {
             (Ok(response), Some(target)) => response.without_query_of(target),
             #[cfg(feature = "reqwest")]
             (Err(mut error), Some(_)) => {
-                crate::reqwest::hide_query(&mut error);
+                crate::reqwest::hide_credentials(&mut error);
                 return Poll::Ready(Err(error));
             }
             (outcome, _) => outcome?,
         };
-        response.extensions_mut().extend(mem::take(this.extensions));
+        response.extensions_mut().extend(mem::take(extensions));
         Poll::Ready(Ok(response))
     }
 }

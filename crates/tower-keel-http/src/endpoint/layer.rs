@@ -13,7 +13,8 @@ use super::{Endpoint, target::Target};
 /// **The request's credentials are removed**, since they may be another member's. Only headers that are known
 /// to be harmless pass, such as `Content-Type`, `Accept`, `Range`, `traceparent` and `anthropic-version`, and
 /// those that you [name](Self::forward_header). The URL loses its user name, and each parameter whose name looks
-/// like that of a key, a token or a signature. Replicas of one service, which share their credentials, need
+/// like that of a key, a token or a signature. A DELETE or a PATCH with such a parameter is refused, since that may
+/// be its filter. Replicas of one service, which share their credentials, need
 /// [`forward_credentials`](Self::forward_credentials).
 ///
 /// ```

@@ -41,8 +41,8 @@ where
 
     fn call(&mut self, mut request: Req) -> Self::Future {
         let target = self.target.has_query().then(|| Arc::clone(&self.target));
-        let extensions = request.readdress(&self.target).ok();
-        let inner = extensions.is_some().then(|| self.inner.call(request));
-        ResponseFuture { inner, extensions: extensions.unwrap_or_default(), target }
+        let extensions = request.readdress(&self.target);
+        let inner = extensions.is_ok().then(|| self.inner.call(request));
+        ResponseFuture { inner, extensions, target }
     }
 }

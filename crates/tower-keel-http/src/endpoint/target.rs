@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt};
 
-use http::{Extensions, HeaderName, HeaderValue, Request, Uri, header::HOST};
+use http::{Extensions, HeaderName, HeaderValue, Method, Request, Uri, header::HOST};
 use tower_keel_core::ConfigError;
 
 use crate::{
@@ -62,21 +62,34 @@ impl Target {
         })
     }
 
-    /// The URL for a request with this `path` and `query`.
-    pub(crate) fn url(&self, path: &str, query: Option<&str>) -> String {
+    /// The URL for a request with this `method`, `path` and `query`.
+    pub(crate) fn url(
+        &self,
+        method: &Method,
+        path: &str,
+        query: Option<&str>,
+    ) -> Result<String, InvalidUrl> {
         let may_pass = |parameter: &&str| {
             self.forwards_credentials || !parameter.contains('=') || {
                 let name = name_of(parameter);
                 self.forwarded_parameters.contains(&name) || !looks_secret(&name)
             }
         };
+        let parameters = || query.into_iter().flat_map(|query| self.without_own(query));
+        // In `DELETE /coupons?code=7`, what looks like a credential is all that spares the other coupons.
+        if matches!(*method, Method::DELETE | Method::PATCH)
+            && let Some(filter) = parameters().find(|parameter| !may_pass(parameter))
+        {
+            return Err(InvalidUrl::Parameter(name_of(filter)));
+        }
         // Without the slash, a path such as `*` would run on from the host's name.
         let mut url = [&self.base, "/", path.strip_prefix('/').unwrap_or(path)].concat();
-        let kept = query.into_iter().flat_map(|query| self.without_own(query)).filter(may_pass);
-        for (at, parameter) in kept.chain(self.own_parameters()).enumerate() {
+        for (at, parameter) in
+            parameters().filter(may_pass).chain(self.own_parameters()).enumerate()
+        {
             url.extend([if at == 0 { "?" } else { "&" }, parameter]);
         }
-        url
+        Ok(url)
     }
 
     /// The parameters of `query` whose names the base URL does not have.
@@ -156,24 +169,35 @@ impl<B> Readdress for Request<B> {
             .split(['/', '\\'])
             .any(|segment| segment.len() <= "%2e%2e".len() && is_up(segment))
         {
-            return Err(InvalidUrl);
+            return Err(InvalidUrl::Path);
         }
-        let url = target.url(self.uri().path(), self.uri().query());
-        *self.uri_mut() = url.try_into().map_err(|_| InvalidUrl)?;
+        let url = target.url(self.method(), self.uri().path(), self.uri().query())?;
+        *self.uri_mut() = url.try_into().map_err(|_| InvalidUrl::Path)?;
         target.set_headers(self);
         Ok(Extensions::new())
     }
 }
 
 /// A request that can't be given the base URL.
-#[derive(Debug)]
-pub struct InvalidUrl;
+#[derive(Clone, Debug)]
+pub enum InvalidUrl {
+    Path,
+    /// The name of one that can neither pass nor be removed.
+    Parameter(String),
+}
 
 impl fmt::Display for InvalidUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            "the request's path can't go below the base URL: it is too long, or has a `..` segment",
-        )
+        match self {
+            Self::Path => f.write_str(
+                "the request's path can't go below the base URL: it is too long, or has a `..` segment",
+            ),
+            Self::Parameter(name) => write!(
+                f,
+                "the parameter {name:?} looks like a credential, but without it a DELETE or a PATCH might \
+                 change more than was meant: leave it out, or name it with `forward_parameter`"
+            ),
+        }
     }
 }
 
