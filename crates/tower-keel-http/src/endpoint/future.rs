@@ -15,12 +15,22 @@ use crate::message::HttpResponse;
 pin_project! {
     /// The future of [`Endpoint`](super::Endpoint).
     pub struct ResponseFuture<F> {
-        // `None` if the request could not be given its URL.
         #[pin]
-        pub(super) inner: Option<F>,
-        pub(super) extensions: Result<Extensions, InvalidUrl>,
-        // There if it has a query to keep out of the outcome.
-        pub(super) target: Option<Arc<Target>>,
+        pub(super) state: State<F>,
+    }
+}
+
+pin_project! {
+    #[project = StateProjection]
+    pub(super) enum State<F> {
+        Sent {
+            #[pin]
+            inner: F,
+            extensions: Extensions,
+            // There if it has a query to keep out of the outcome.
+            target: Option<Arc<Target>>,
+        },
+        Refused { error: InvalidUrl },
     }
 }
 
@@ -31,10 +41,11 @@ where
     type Output = Result<Res, BoxError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let extensions = this.extensions.as_mut().map_err(|error| error.clone())?;
-        let inner = this.inner.as_pin_mut().expect("a request that got its URL was sent");
-        let mut response = match (ready!(inner.poll(cx)).map_err(Into::into), this.target) {
+        let (inner, extensions, target) = match self.project().state.project() {
+            StateProjection::Sent { inner, extensions, target } => (inner, extensions, target),
+            StateProjection::Refused { error } => return Poll::Ready(Err(error.clone().into())),
+        };
+        let mut response = match (ready!(inner.poll(cx)).map_err(Into::into), target) {
             (Ok(response), Some(target)) => response.without_query_of(target),
             #[cfg(feature = "reqwest")]
             (Err(mut error), Some(_)) => {

@@ -8,6 +8,7 @@ use tower_service::Service;
 
 use super::{
     ResponseFuture,
+    future::State,
     target::{Readdress, Target},
 };
 use crate::message::HttpResponse;
@@ -40,9 +41,13 @@ where
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let target = self.target.has_query().then(|| Arc::clone(&self.target));
-        let extensions = request.readdress(&self.target);
-        let inner = extensions.is_ok().then(|| self.inner.call(request));
-        ResponseFuture { inner, extensions, target }
+        let state = match request.readdress(&self.target) {
+            Ok(extensions) => {
+                let target = self.target.has_query().then(|| Arc::clone(&self.target));
+                State::Sent { inner: self.inner.call(request), extensions, target }
+            }
+            Err(error) => State::Refused { error },
+        };
+        ResponseFuture { state }
     }
 }

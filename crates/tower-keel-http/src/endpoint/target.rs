@@ -75,18 +75,15 @@ impl Target {
                 self.forwarded_parameters.contains(&name) || !looks_secret(&name)
             }
         };
-        let parameters = || query.into_iter().flat_map(|query| self.without_own(query));
+        let parameters = query.into_iter().flat_map(|query| self.without_own(query));
+        let (kept, removed): (Vec<_>, Vec<_>) = parameters.partition(may_pass);
         // In `DELETE /coupons?code=7`, what looks like a credential is all that spares the other coupons.
-        if matches!(*method, Method::DELETE | Method::PATCH)
-            && let Some(filter) = parameters().find(|parameter| !may_pass(parameter))
-        {
+        if let (&Method::DELETE | &Method::PATCH, Some(filter)) = (method, removed.first()) {
             return Err(InvalidUrl::Parameter(name_of(filter)));
         }
         // Without the slash, a path such as `*` would run on from the host's name.
         let mut url = [&self.base, "/", path.strip_prefix('/').unwrap_or(path)].concat();
-        for (at, parameter) in
-            parameters().filter(may_pass).chain(self.own_parameters()).enumerate()
-        {
+        for (at, parameter) in kept.into_iter().chain(self.own_parameters()).enumerate() {
             url.extend([if at == 0 { "?" } else { "&" }, parameter]);
         }
         Ok(url)
