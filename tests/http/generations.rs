@@ -38,6 +38,22 @@ async fn only_a_post_that_generates_is_repeated_once_it_may_have_been_processed(
 }
 
 #[tokio::test]
+async fn a_response_in_the_background_is_a_job_and_is_not_repeated() {
+    for (body, attempts) in [
+        (r#"{"model": "m", "background" : true}"#, 1),
+        (r#"{"background": false}"#, 4),
+        (r#"{"metadata": {"background": true}, "input": "background"}"#, 4),
+    ] {
+        let upstream = Upstream::statuses(&[500]).await;
+        let url = format!("{}/v1/responses", upstream.url);
+        let post = || request(Method::POST, &url, body.to_owned());
+        preset().layer(hyper_client()).oneshot(post()).await.unwrap();
+        preset().layer(own_client()).oneshot(post().try_into().unwrap()).await.unwrap();
+        assert_eq!(upstream.seen.count(), 2 * attempts, "{body}");
+    }
+}
+
+#[tokio::test]
 async fn after_a_timeout_one_more_attempt_may_be_billed_over_all_members() {
     let scripts: [(&[u16], usize); 6] = [
         (&[HANG], 2),

@@ -1,12 +1,11 @@
 //! What an LLM API keeps a rate limit for, besides the host: the path, the model and the credential.
 
-use std::{collections::BTreeMap, fmt::Write, sync::Arc};
+use std::{fmt::Write, sync::Arc};
 
 use http::HeaderMap;
-use serde_json::value::RawValue;
 use tower_keel_core::internal::digest::digest;
 
-use crate::vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER};
+use crate::vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER, field};
 
 /// The `model` of a JSON body. A retry leaves it as an extension, since a cooldown takes requests with
 /// any body and so can't read one.
@@ -15,8 +14,7 @@ pub(crate) struct Model(Arc<str>);
 
 impl Model {
     pub(crate) fn of(body: &[u8]) -> Option<Self> {
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(body).ok()?;
-        let name: String = serde_json::from_str(fields.get("model")?.get()).ok()?;
+        let name: String = serde_json::from_str(field(body, "model")?).ok()?;
         Some(Self(name.into()))
     }
 }

@@ -26,20 +26,32 @@ use crate::{
     vendor,
 };
 
+/// What `mark` has found out about a request.
+pub(crate) struct Marks {
+    ledger: Option<Ledger>,
+    is_generation: bool,
+}
+
 impl Settings {
     /// Gives `request` the extensions that all its copies are to have.
     #[inline]
-    pub(crate) fn mark(&self, request: &mut impl HttpRequest) -> Option<Ledger> {
+    pub(crate) fn mark<R: HttpRequest>(
+        &self,
+        request: &mut R,
+        body_in_memory: impl FnOnce(&R) -> Option<&[u8]>,
+    ) -> Marks {
         self.number_attempt(request, None);
         for name in [&self.attempt_header, &self.deadline_header].into_iter().flatten() {
             request.with_extensions(|extensions| OwnHeaders::add(extensions, name));
         }
+        let is_generation = self.repeats == Repeats::AlsoGenerations
+            && request.method() == Method::POST
+            && vendor::generates(request.path(), body_in_memory(request));
         let needs_ledger = !request.method().is_safe()
-            && (self.generate_keys
-                || has_key(request.headers_mut())
-                || self.is_generation(request));
-        needs_ledger
-            .then(|| request.with_extensions(|it| it.get_or_insert_default::<Ledger>().clone()))
+            && (is_generation || self.generate_keys || has_key(request.headers_mut()));
+        let ledger = needs_ledger
+            .then(|| request.with_extensions(|it| it.get_or_insert_default::<Ledger>().clone()));
+        Marks { ledger, is_generation }
     }
 
     /// Readies a request for its first attempt. `None` if there will be no other.
@@ -47,7 +59,7 @@ impl Settings {
     pub(crate) fn prepare(
         &self,
         request: &mut impl HttpRequest,
-        ledger: Option<Ledger>,
+        marks: Marks,
         options: RetryOptions,
         limits: &mut CallLimits,
     ) -> Option<Safety> {
@@ -55,7 +67,7 @@ impl Settings {
             limits.own.effect = Effect::Read;
             Safety::Idempotent
         } else {
-            self.prepare_write(request, ledger, &options, &mut limits.own)
+            self.prepare_write(request, marks, &options, &mut limits.own)
         };
         if let Some(attempts) = options.max_attempts {
             limits.set_max_attempts(attempts);
@@ -68,11 +80,10 @@ impl Settings {
     fn prepare_write(
         &self,
         request: &mut impl HttpRequest,
-        ledger: Option<Ledger>,
+        Marks { ledger, is_generation }: Marks,
         options: &RetryOptions,
         terms: &mut Terms,
     ) -> Safety {
-        let is_generation = self.is_generation(request);
         let replaces = matches!(*request.method(), Method::PUT | Method::DELETE);
         let headers = request.headers_mut();
         let is_idempotent =
@@ -97,12 +108,6 @@ impl Settings {
         }
     }
 
-    fn is_generation(&self, request: &impl HttpRequest) -> bool {
-        self.repeats == Repeats::AlsoGenerations
-            && request.method() == Method::POST
-            && vendor::generates(request.path())
-    }
-
     /// Writes the `attempt_header`, if there is one.
     #[inline]
     pub(crate) fn number_attempt(&self, request: &mut impl HttpRequest, next: Option<NextAttempt>) {
@@ -121,13 +126,13 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
         let settings = self.settings();
         let options = request.extensions().get().cloned().unwrap_or_default();
-        let ledger = settings.mark(request);
+        let marks = settings.mark(request, |it| Bodies::in_memory(it.body()));
         if settings.dialect == Dialect::Llm
             && let Some(model) = Bodies::in_memory(request.body()).and_then(Model::of)
         {
             request.extensions_mut().insert(model);
         }
-        let safety = settings.prepare(request, ledger, options, limits)?;
+        let safety = settings.prepare(request, marks, options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
         Some(SavedRequest::new(Head::of(request), request.headers(), body, safety))
     }

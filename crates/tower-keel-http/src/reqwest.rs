@@ -175,7 +175,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
         let settings = self.settings();
-        let ledger = settings.mark(request);
+        let marks = settings.mark(request, |it| it.body()?.as_bytes());
         // The headers have a cheaper copy, and `try_clone` gives up on a streamed body.
         let (headers, body) = (mem::take(request.headers_mut()), request.body_mut().take());
         let (head, may_have_options) = RetryOptions::are_cloned_by(|| request.try_clone());
@@ -183,7 +183,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
         let read = || request.with_extensions(|extensions| extensions.get().cloned());
         let options = may_have_options.then(read).flatten().unwrap_or_default();
-        let safety = settings.prepare(request, ledger, options, limits)?;
+        let safety = settings.prepare(request, marks, options, limits)?;
         let body = match request.body_mut() {
             Some(body) => Some(body.save(settings.replay_limit)?),
             None => None,
