@@ -13,7 +13,7 @@ use tower_keel::{
     grpc::Grpc,
     http::{Http, RetryOptions},
     presets,
-    protocol::{Classify, Replay, RequestHost},
+    protocol::{Classify, Replay, Target},
 };
 use tower_keel_sim::Fault;
 
@@ -50,7 +50,7 @@ fn a_success_allocates_nothing() {
 fn an_http_success_allocates_only_the_copy_and_not_that_if_it_cannot_be_retried() {
     fn client<Req>() -> impl Service<Req> + Clone
     where
-        Http: Replay<Req, Response<()>> + RequestHost<Req>,
+        Http: Replay<Req, Response<()>> + Target<Req>,
     {
         presets::client().layer(service_fn(|_| ready(Ok::<_, Infallible>(Response::new(())))))
     }
@@ -155,4 +155,25 @@ fn floods_of_keys_failures_and_dropped_calls_leave_the_heap_as_it_was() {
     // Less than a byte for each call.
     let heap = measure(|| flood(20_000..30_000));
     assert!(heap.bytes_current.abs() < 10_000, "{heap:?}");
+}
+
+#[test]
+fn reloads_leave_nothing_behind_while_a_call_waits() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _inside = runtime.enter();
+    let configs = [1, 2].map(|number| {
+        let text = format!(
+            "cooldown = {{ rate = '1/h', max_wait = '{number}d' }}\nbreaker.probes = {number}\nbudget.reserve = {number}"
+        );
+        toml::from_str::<tower_keel::config::Config>(&text).unwrap()
+    });
+    let layer = configs[0].to_layer(support::as_told());
+    let service = tower::Layer::layer(&layer, support::puppet());
+    let mut calls = [(); 2].map(|()| Box::pin(support::send(&service, support::OK)));
+    let went = calls.each_mut().map(|call| futures_util::FutureExt::now_or_never(call).is_some());
+    assert_eq!(went, [true, false]);
+    let reload = |times| configs.iter().cycle().take(times).for_each(|it| layer.reload(it));
+    reload(10);
+    let kept = allocation_counter::measure(|| reload(1000)).bytes_current;
+    assert!(kept < 1000, "{kept} bytes");
 }

@@ -6,12 +6,13 @@ use std::{future::pending, thread};
 
 use tokio::runtime::Builder;
 use tower_keel::Fleet;
-use tower_keel_core::internal::fleet::{Connection, Fault, Pending, Store, Totals, Update};
+use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
 
 /// What `make` makes with the fleet.
 pub fn with_fleet<T>(make: impl FnOnce(&Fleet) -> T) -> T {
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
-    let made = runtime.block_on(async { make(&Fleet::new(TenAlike, 10).unwrap()) });
+    let made =
+        runtime.block_on(async { make(&tower_keel_fleet::internal::join(TenAlike, 10).unwrap()) });
     thread::spawn(move || runtime.block_on(pending::<()>()));
     made
 }

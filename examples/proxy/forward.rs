@@ -15,10 +15,9 @@ use tower::{
     BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn, timeout::error::Elapsed,
 };
 use tower_keel::{
-    DeadlineExceeded, Rejected, VerdictKind,
+    DeadlineExceeded, Rejected, Stack, VerdictKind,
     config::{Config, ConfigLayer},
     http::{Http, rejection_response},
-    presets::Preset,
     protocol::Classify,
 };
 
@@ -38,7 +37,7 @@ pub fn layers(config: Config) -> Layers {
 }
 
 /// With no config file the layers need no boxing.
-pub fn plain(upstream: Upstream, preset: &Preset<Http>) -> Result<Router, BoxError> {
+pub fn plain(upstream: Upstream, preset: &Stack<Http>) -> Result<Router, BoxError> {
     let client =
         ServiceBuilder::new().layer(preset).timeout(ATTEMPT_TIMEOUT).service(upstream.client()?);
     Ok(forward(Some(upstream), client))

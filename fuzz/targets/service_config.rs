@@ -10,8 +10,8 @@ use tower_keel::grpc::ServiceConfig;
 use tower_keel_fuzz::run;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let config = match text.parse::<ServiceConfig>() {
-        Ok(config) => config,
+    let layers = match text.parse().and_then(|config: ServiceConfig| config.to_layers()) {
+        Ok(layers) => layers,
         Err(error) => return assert!(error.to_string().contains(error.field())),
     };
     let attempts = Cell::new(0);
@@ -19,9 +19,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         attempts.set(attempts.get() + 1);
         Ok::<_, Infallible>(Status::unavailable("").into_http::<Body>())
     });
-    run(config
-        .to_layer()
-        .layer(unavailable)
+    run(layers.layer(unavailable)
         .oneshot(Request::post("/a/b").body(Body::empty()).unwrap()));
     assert!((1..=5).contains(&attempts.get()));
 });

@@ -10,7 +10,7 @@ use http::{Request, Response};
 use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_keel::{Fleet, presets};
-use tower_keel_core::internal::fleet::{Connection, Fault, Pending, Store, Totals, Update};
+use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
 use tower_keel_fuzz::run;
 
 /// They are given in a circle.
@@ -46,7 +46,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Ok::<_, Infallible>(response.body(String::new()).unwrap())
     });
     for preset in [presets::llm(), presets::llm().rate("600/m".parse().unwrap())] {
-        let fleet = Fleet::new(Replies(replies.clone()), 2).unwrap();
+        let fleet = tower_keel_fleet::internal::join(Replies(replies.clone()), 2).unwrap();
         let client = preset.shared(&fleet, "api").layer(backend);
         run(async {
             for status in ["200", "503", "429", "200", "429", "200"] {

@@ -121,7 +121,9 @@ async fn codes_are_chosen_by_the_most_specific_name() {
     let protocol = Grpc::client()
         .retry_codes([Code::Aborted])
         .retry_codes_for("test.Echo", [Code::Internal])
-        .retry_codes_for("/test.Echo/Special", [Code::NotFound]);
+        .unwrap()
+        .retry_codes_for("/test.Echo/Special", [Code::NotFound])
+        .unwrap();
     for (path, retried) in [
         ("/other.Service/Special", Code::Aborted),
         (UNARY, Code::Internal),

@@ -1,7 +1,7 @@
 //! A service config's `hedgingPolicy`.
 
 use serde_json::{Value, json};
-use support::{log::Log, *};
+use support::*;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 use tower::Layer;
@@ -96,9 +96,6 @@ fn a_faulty_policy_still_loads_but_can_not_be_used_and_a_layer_that_ignores_one_
         let error = config(policy, 10).to_layers().unwrap_err();
         assert_eq!(error.field(), format!("methodConfig[0].hedgingPolicy.{field}"));
     }
-    let log = Log::capture();
-    let _ = config(policy(), 10).to_layer();
-    assert!(log.lines()[0].contains("to_layers"));
 }
 
 #[tokio::test]

@@ -30,13 +30,14 @@ pub fn with(place: &str, value: Value) -> Result<ServiceConfig, ServiceConfigErr
 
 async fn attempts(config: &ServiceConfig, path: &str, step: Step<(), tonic::Status>) -> usize {
     let server = Echo::new(move |_| step.clone());
-    code_of(&config.to_layer().layer(server.backend()), path).await;
+    code_of(&config.to_layers().unwrap().layer(server.backend()), path).await;
     server.attempts.count()
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_backoff_is_a6s_with_at_most_five_attempts() {
-    let (layer, mut longest) = (with("/retryThrottling", Value::Null).unwrap().to_layer(), ms(0));
+    let (layer, mut longest) =
+        (with("/retryThrottling", Value::Null).unwrap().to_layers().unwrap().0, ms(0));
     for _ in 0..100 {
         let (delays, _) = delays(&layer, vec![unavailable(), pushback(Code::Aborted, &[])]).await;
         assert!(
@@ -76,7 +77,8 @@ async fn the_most_specific_name_wins_whole() {
 async fn the_shorter_of_the_configs_and_the_requests_timeout_applies() {
     let channel = with("/methodConfig/0/timeout", json!("1.5s"))
         .unwrap()
-        .to_layer()
+        .to_layers()
+        .unwrap()
         .layer(Echo::new(|_| Step::hang()).backend());
     for (own, expected) in [(None, ms(1500)), (Some(secs(9)), ms(1500)), (Some(secs(1)), secs(1))] {
         let (start, mut request) = (Instant::now(), Request::new(String::new()));

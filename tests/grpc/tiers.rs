@@ -83,8 +83,9 @@ async fn only_the_named_methods_are_hedged() {
     for (path, took) in [(UNARY, secs(1)), ("/test.Echo/Other", secs(9))] {
         let server =
             Echo::new(|number| Step::ok(()).after(if number == 1 { secs(9) } else { secs(0) }));
-        let hedged = HedgeLayer::new(Grpc::client().idempotent("test.Echo/Unary"), secs(1))
-            .layer(server.backend());
+        let hedged =
+            HedgeLayer::new(Grpc::client().idempotent("test.Echo/Unary").unwrap(), secs(1))
+                .layer(server.backend());
         let start = Instant::now();
         assert_eq!((code_of(&hedged, path).await, start.elapsed()), (Code::Ok, took));
     }
@@ -93,7 +94,7 @@ async fn only_the_named_methods_are_hedged() {
 #[tokio::test(start_paused = true)]
 async fn a_hedge_keeps_to_the_requests_timeout_under_a_longer_deadline() {
     let (start, server) = (Instant::now(), Echo::new(|_| Step::hang()));
-    let hedge = HedgeLayer::new(Grpc::client().idempotent("test.Echo"), ms(400));
+    let hedge = HedgeLayer::new(Grpc::client().idempotent("test.Echo").unwrap(), ms(400));
     let channel = (DeadlineLayer::new(Grpc::client(), secs(10)), hedge).layer(server.backend());
     let mut request = Request::new(String::new());
     request.set_timeout(secs(1));
@@ -109,7 +110,7 @@ async fn a_hedge_keeps_to_the_requests_timeout_under_a_longer_deadline() {
 #[tokio::test(start_paused = true)]
 async fn previous_attempts_count_the_copies_of_a_hedge() {
     let server = Echo::new(|_| pushback(Code::Unavailable, &[]).after(secs(2)));
-    let protocol = Grpc::client().idempotent("test.Echo");
+    let protocol = Grpc::client().idempotent("test.Echo").unwrap();
     let twice = retry(protocol.clone()).policy(quick().max_attempts(2).build().unwrap());
     code_of(&(twice, HedgeLayer::new(protocol, secs(1))).layer(server.backend()), UNARY).await;
     assert_eq!(

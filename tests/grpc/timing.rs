@@ -151,6 +151,9 @@ async fn a_vast_retry_info_ends_the_call_and_a_negative_one_is_no_hint() {
         details.details[0].type_url = "type.googleapis.com/google.rpc.RetryInfo".into();
         details.details[0].value = info.encode_to_vec();
         let status = Status::with_details(Code::Unavailable, "", details.encode_to_vec().into());
-        assert_eq!(delays(&config.to_layer(), vec![Step::err(status)]).await.0.len(), retries);
+        assert_eq!(
+            delays(&config.to_layers().unwrap().0, vec![Step::err(status)]).await.0.len(),
+            retries
+        );
     }
 }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use support::{log::Log, server::retry, *};
+use support::{server::retry, *};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status, body::Body};
 use tower::{Layer, service_fn};
@@ -133,7 +133,7 @@ async fn a_retryable_code_in_the_trailers_takes_a_token_and_earns_none() {
             assert_eq!(code_of(&channel, UNARY).await, code);
         }
         let server = Echo::failing(Code::Unavailable, 9);
-        code_of(&config.to_layer().layer(server.backend()), UNARY).await;
+        code_of(&config.to_layers().unwrap().layer(server.backend()), UNARY).await;
         assert_eq!(server.attempts.count(), attempts);
     }
 }
@@ -184,17 +184,12 @@ fn a_name_that_can_never_match_does_not_pass_in_silence() {
     for name in
         ["Check", "shop.Orders.Get", "shop.Orders/Get/More", "shop.Orders/*", " shop.Orders"]
     {
-        let log = Log::capture();
         let errors = [
-            Grpc::client().idempotent(name).checked().unwrap_err(),
-            Grpc::client().retry_codes_for(name, []).checked().unwrap_err(),
+            Grpc::client().idempotent(name).unwrap_err(),
+            Grpc::client().retry_codes_for(name, []).unwrap_err(),
             AwaitMessageLayer::new([name]).unwrap_err(),
         ];
         assert!(errors.iter().all(|error| error.to_string().contains(name)));
-        assert_eq!(
-            log.lines().iter().filter(|line| line.contains("WARN") && line.contains(name)).count(),
-            2
-        );
     }
     for name in [
         "",
@@ -204,8 +199,12 @@ fn a_name_that_can_never_match_does_not_pass_in_silence() {
         "/shop.Orders/Get",
         "My.Shop.Orders/",
     ] {
-        assert!(Grpc::client().idempotent(name).checked().is_ok(), "{name}");
+        assert!(Grpc::client().idempotent(name).is_ok(), "{name}");
     }
+    let config =
+        r#"{ "methodConfig": [{ "name": [{ "service": "shop.Orders", "method": "*" }] }] }"#;
+    let error = config.parse::<ServiceConfig>().unwrap().to_layers().unwrap_err();
+    assert_eq!(error.field(), "methodConfig[0].name[0]");
 }
 
 #[tokio::test(start_paused = true)]

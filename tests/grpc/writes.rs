@@ -23,25 +23,20 @@ async fn unavailable_is_retried_only_on_a_method_that_is_known_to_be_safe() {
     for (protocol, path, expected) in [
         (Grpc::client(), CREATE, 1),
         (Grpc::client(), "/grpc.health.v1.Health/Check", 4),
-        (Grpc::client().idempotent("shop.Orders/Get"), CREATE, 1),
-        (Grpc::client().idempotent("shop.Orders/Get"), "/shop.Orders/Get", 4),
-        (Grpc::client().retry_codes_for("shop.Orders", [Code::Unavailable]), CREATE, 4),
+        (Grpc::client().idempotent("shop.Orders/Get").unwrap(), CREATE, 1),
+        (Grpc::client().idempotent("shop.Orders/Get").unwrap(), "/shop.Orders/Get", 4),
+        (Grpc::client().retry_codes_for("shop.Orders", [Code::Unavailable]).unwrap(), CREATE, 4),
         (repeating(), CREATE, 4),
-        (repeating().retry_codes_for("shop.Orders/Create", []), CREATE, 1),
+        (repeating().retry_codes_for("shop.Orders/Create", []).unwrap(), CREATE, 1),
     ] {
         assert_eq!(runs(protocol, path).await, expected, "{path}");
     }
 }
 
-#[tokio::test]
-async fn a_misspelt_opt_out_fails_closed() {
-    for protocol in [Grpc::client(), repeating(), Grpc::client().idempotent("shop.Orders")] {
-        for name in ["Create", "shop.Orders.Create"] {
-            assert_eq!(
-                runs(protocol.clone().retry_codes_for(name, []), "/shop.Orders/Create").await,
-                1
-            );
-        }
+#[test]
+fn a_misspelt_opt_out_gives_no_protocol() {
+    for name in ["Create", "shop.Orders.Create"] {
+        assert_eq!(repeating().retry_codes_for(name, []).unwrap_err().setting(), "retry_codes_for");
     }
 }
 

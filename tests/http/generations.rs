@@ -7,14 +7,14 @@ use http::Method;
 use support::{server::*, *};
 use tower::{Layer, ServiceExt};
 use tower_keel::{
-    Member,
-    http::{EndpointLayer, ReqwestClient},
-    presets::{self, LlmPreset},
+    Member, Stack,
+    http::{BufferResponseLayer, EndpointLayer, Http, ReqwestClient},
+    presets,
 };
 
 const HANG: u16 = 0;
 
-fn preset() -> LlmPreset {
+fn preset() -> Stack<Http, BufferResponseLayer> {
     presets::llm().policy(quick().build().unwrap())
 }
 

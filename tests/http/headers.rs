@@ -62,7 +62,7 @@ proptest! {
         let of_reqwest = reqwest::Request::try_from(request.clone().map(|()| "")).unwrap();
         let of_tonic = request.clone().map(|()| tonic::body::Body::empty());
         prop_assert_eq!(&attempts(Http::client(), request, look), &expected);
-        prop_assert_eq!(&attempts(Grpc::client().idempotent("a.B/C"), of_tonic, look), &expected);
+        prop_assert_eq!(&attempts(Grpc::client().idempotent("a.B/C").unwrap(), of_tonic, look), &expected);
         let converted = |request| look(Request::<reqwest::Body>::try_from(request).unwrap());
         prop_assert_eq!(&attempts(Http::client(), of_reqwest, converted), &expected);
     }

@@ -34,7 +34,7 @@ async fn shop(code: u16, location: &str) -> (String, Notes<()>) {
     (serve(Router::new().fallback(pay)).await + "/pay", payments)
 }
 
-fn preset() -> presets::ClientPreset {
+fn preset() -> tower_keel::Stack<Http> {
     presets::client().policy(quick().build().unwrap())
 }
 

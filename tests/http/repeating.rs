@@ -133,7 +133,7 @@ async fn the_final_response_carries_the_summary() {
             &upstream.url,
             String::new(),
         ));
-        let summary: Summary = *call.await.unwrap().extensions().get().unwrap();
+        let summary: Summary = call.await.unwrap().extensions_mut().remove().unwrap();
         assert_eq!((summary.attempts(), summary.waited(), summary.reason()), expected);
     }
 }

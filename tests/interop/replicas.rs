@@ -143,7 +143,7 @@ async fn over_tonic_channels_no_read_fails_and_no_write_is_processed_twice() {
     let fleet = Fleet::start().await;
     let member =
         |url: String| Member::new(&url, Channel::from_shared(url.clone()).unwrap().connect_lazy());
-    let protocol = Grpc::client().idempotent("test.Store/Read");
+    let protocol = Grpc::client().idempotent("test.Store/Read").unwrap();
     let channel = presets::client()
         .protocol(protocol)
         .failover(fleet.urls().into_iter().map(member))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use support::*;
 use tokio::time::sleep;
 use tower_keel::redis::RedisStore;
-use tower_keel_core::internal::fleet::*;
+use tower_keel_fleet::internal::*;
 use tower_keel_sim::MemoryStore;
 
 use crate::redis::Server;

@@ -274,11 +274,8 @@ fn wrong_members_are_an_error_that_names_the_fault() {
     };
     assert_eq!(error(&[]), "`members` is [], but must be at least one member");
     assert_eq!(error(&["a", "a"]), r#"`name` is "a", but must be that of only one member"#);
-    assert!(
-        [error(&[""]), error(&[&"é".repeat(32)])]
-            .iter()
-            .all(|it| it.ends_with("1 to 63 bytes long"))
-    );
+    assert_eq!(error(&[""]), r#"`name` is "", but must be some text"#);
+    assert!(Failover::new(as_told(), [Member::new("é".repeat(500), ())]).is_ok());
 }
 
 #[tokio::test(start_paused = true)]

@@ -116,3 +116,18 @@ async fn a_process_that_reloads_often_is_still_counted_once() {
     let calls = tokio::join!(flood(&of_a, 10, secs(20)), flood(&of_b, 10, secs(20)), reload);
     within(360..=410, calls.0 + calls.1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_reloads_often_keeps_its_share() {
+    let text = |seconds| format!("cooldown = {{ rate = '20/s', max_wait = '{seconds}s' }}");
+    let [(a, of_a), (_, of_b)] = fleets(&MemoryStore::new(), 2).map(|it| running(&text(60), &it));
+    let reload = async {
+        for seconds in 61..160 {
+            sleep(ms(200)).await;
+            a.reload(&config(&text(seconds)));
+        }
+    };
+    let calls = tokio::join!(flood(&of_a, 10, secs(20)), flood(&of_b, 10, secs(20)), reload);
+    within(185..=205, calls.0);
+    within(185..=205, calls.1);
+}

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tower::{Layer, service_fn};
 use tower_keel::{BoxClient, CooldownLayer, Fleet, RetryBudget, presets, redis::RedisStore};
-use tower_keel_core::internal::fleet::{Connection, Fault, Pending, Store, Totals, Update};
+use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
 use tower_keel_sim::MemoryStore;
 
 use crate::fleet::*;
@@ -130,7 +130,7 @@ impl Connection for Spy {
 async fn a_store_that_refuses_everything_is_connected_anew_unless_it_is_only_full() {
     for (fault, connections) in [(Fault::Other, 10..=11), (Fault::Full, 1..=1)] {
         let spy = Spy::new(fault);
-        let client = client(&Fleet::new(spy.clone(), 1).unwrap());
+        let client = client(&tower_keel_fleet::internal::join(spy.clone(), 1).unwrap());
         client.send(OK).await.unwrap();
         sleep(secs(10)).await;
         within(connections, spy.connections.count());
@@ -163,7 +163,8 @@ async fn pauses_that_begin_together_all_reach_the_store_ahead_of_the_next_round(
 #[tokio::test(start_paused = true)]
 async fn keys_are_the_same_digests_in_every_process_and_hold_no_credential() {
     let spy = Spy::new(Fault::Full);
-    let preset = presets::llm().shared(&Fleet::new(spy.clone(), 1).unwrap(), "my {llm}\n");
+    let preset = presets::llm()
+        .shared(&tower_keel_fleet::internal::join(spy.clone(), 1).unwrap(), "my {llm}\n");
     let backend = service_fn(async |_| Ok::<_, Failure>(http::Response::new(String::new())));
     let request = http::Request::post("https://api.example/v1/chat?key=hunter2")
         .header("authorization", "Bearer hunter2")

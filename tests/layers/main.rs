@@ -24,6 +24,7 @@ mod hedge;
 mod models;
 mod nesting;
 mod notices;
+mod own_protocols;
 mod pace_given;
 mod pace_learned;
 mod panics;

@@ -192,7 +192,7 @@ async fn a_request_that_tells_its_time_left_takes_one_turn_in_each_cooldown() {
     let header = HeaderName::from_static("x-time-left-ms");
     let (protocol, told) = (Http::client().deadline_header(header.clone()), Notes::default());
     let cooldown = |rate: &str| CooldownLayer::new(Http::client()).rate(rate.parse().unwrap());
-    for (lower, expected) in [("99/s", [10_000, 9000, 8000]), ("1/2s", [10_000, 9000, 8000])] {
+    for (lower, expected) in [("99/s", [10_000, 9000, 8000]), ("1/2s", [10_000, 8000, 6000])] {
         let start = Instant::now();
         let client = ServiceBuilder::new()
             .layer(DeadlineLayer::new(protocol.clone(), secs(10)))
@@ -257,4 +257,34 @@ async fn a_turn_that_was_given_before_a_pause_is_not_used_during_it() {
     first.await.unwrap_err();
     second.await.unwrap();
     assert_eq!(start.elapsed(), ms(11_500));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_were_not_polled_leave_at_the_rate() {
+    let backend = Scripted::new([OK]);
+    let service = at("10/s").layer(backend.clone());
+    send(&service, ()).await.unwrap();
+    let mut neglected: Vec<_> = (0..10).map(|_| Box::pin(send(&service, ()))).collect();
+    assert!(neglected.iter_mut().all(|call| call.now_or_never().is_none()));
+    for _ in 0..20 {
+        send(&service, ()).await.unwrap();
+    }
+    assert!(join_all(neglected).await.iter().all(Result::is_ok));
+    assert!(backend.gaps().iter().all(|&gap| gap >= ms(100)), "{:?}", backend.gaps());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_with_a_deadline_pays_each_of_two_cooldowns_once() {
+    let protocol = Http::client().deadline_header(HeaderName::from_static("x-time-left-ms"));
+    let cooldown = |rate| CooldownLayer::new(Http::client()).rate(rate).max_wait(secs(10));
+    let backend = Scripted::<_, Failure>::from_fn(|_| Step::ok(Response::new(())));
+    let client = ServiceBuilder::new()
+        .layer(DeadlineLayer::new(protocol.clone(), secs(60)))
+        .layer(RetryLayer::new(protocol))
+        .layer(cooldown(Rate::per_minute(1).unwrap().burst(5).unwrap()))
+        .layer(cooldown(Rate::per_second(1).unwrap()))
+        .service(backend.clone());
+    let results = join_all((0..5).map(|_| send(&client, Request::new(())))).await;
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(backend.arrivals(), [0, 1, 2, 3, 4].map(secs));
 }

@@ -27,7 +27,7 @@ fn answer(status: u16, headers: &[(&str, &str)]) -> Step<Response<String>, Failu
 }
 
 /// The preset, with its policy seeded.
-fn llm() -> presets::LlmPreset {
+fn llm() -> tower_keel::Stack<Http, tower_keel::http::BufferResponseLayer> {
     let policy = RetryPolicy::standard().to_builder().max_hint(secs(120)).seed(0);
     presets::llm().policy(policy.build().unwrap())
 }

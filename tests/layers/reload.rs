@@ -256,3 +256,34 @@ async fn the_budget_of_each_host_survives() {
     layer.reload(&config(&text(6)));
     assert_eq!(layer.handle().budgets().len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn quick_reloads_do_not_starve_those_who_wait() {
+    let text = |number: u64| format!("cooldown = {{ rate = '10/s', max_queue = {} }}", 99 + number);
+    let ((layer, client), start) = (running(&text(0)), Instant::now());
+    let calls = async { (join_all((0..11).map(|_| client.send(OK))).await, start.elapsed()) };
+    let reloads = async {
+        for number in 1..100 {
+            sleep(ms(30)).await;
+            layer.reload(&config(&text(number)));
+        }
+    };
+    let ((results, took), ()) = tokio::join!(calls, reloads);
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(took, secs(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_leaves_takes_no_state_of_another_whose_name_begins_with_its_own() {
+    let long = "a".repeat(300);
+    for (leaves, stays) in [("a", "a?b"), ("a?b", "a"), (&long[1..], &long[..])] {
+        let member = |name: &str| Member::new(name, Scripted::new([OK]));
+        let layer = config("").to_layer(as_told());
+        let client = layer.failover([member(leaves), member(stays)]).unwrap();
+        join_all([client.send(()), client.send(())]).await;
+        layer.handle().circuits().iter().for_each(|it| it.circuit().force_open());
+        client.replace([member(stays)]).unwrap();
+        let states: Vec<_> = layer.handle().circuits().iter().map(|it| it.state()).collect();
+        assert_eq!((states, layer.handle().pauses().len()), (vec![CircuitState::ForcedOpen], 1));
+    }
+}

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use tower_keel::{RetryBudget, Verdict};
-use tower_keel_core::internal::budget::{Account, Budget, Pace, Withdrawal};
+use tower_keel_core::internal::budget::{Account, Budget, RetryKind, Withdrawal};
 
 use crate::{model, race};
 
@@ -13,7 +13,7 @@ fn of_each_kind(retries: u32, test: fn(RetryBudget)) {
 fn withdraw(budgets: &[&RetryBudget]) -> Option<Withdrawal> {
     Withdrawal::from_all(
         budgets.iter().map(|&budget| (budget.clone().account(), None)).collect(),
-        Pace::Client,
+        RetryKind::Backoff,
     )
 }
 

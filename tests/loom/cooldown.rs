@@ -115,8 +115,8 @@ fn a_caller_that_begins_to_wait_as_the_pause_is_cleared_goes() {
 #[test]
 fn a_caller_that_begins_to_wait_during_a_reload_goes_by_the_new_settings() {
     model(|| {
-        let old = paced();
+        let mut old = paced();
         let late = call(&old, Ok(()));
-        _ = race(move || cooldown().successor(Some(&old)), || block_on(late).unwrap());
+        _ = race(move || old.reconfigure(&cooldown()), || block_on(late).unwrap());
     });
 }

@@ -10,12 +10,13 @@ use std::{
 };
 
 use tokio::runtime::{Builder, Runtime};
-use tower_keel::{Fleet, RetryBudget};
+use tower_keel::RetryBudget;
 use tower_keel_core::internal::{
     budget::{Account, Budget},
-    fleet::{Connection, Fault, Pending, Store, Totals, Update},
     random::seed_this_thread,
 };
+
+use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
 
 use crate::{bounded_model, race};
 
@@ -60,7 +61,7 @@ fn in_a_process(test: fn(Rc<Process>)) {
         let (runtime, store) = (runtime.unwrap(), Counting::default());
         let handle = runtime.handle().clone();
         let _inside = handle.enter();
-        let fleet = Fleet::new(store.clone(), 1).unwrap();
+        let fleet = tower_keel_fleet::internal::join(store.clone(), 1).unwrap();
         let budget = RetryBudget::ratio(0.1).shared(&fleet, "api").build().unwrap().account();
         test(Rc::new(Process { budget, store, runtime }));
     };

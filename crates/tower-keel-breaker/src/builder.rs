@@ -1,29 +1,12 @@
 use std::time::Duration;
 
-use tower_keel_core::{
-    ConfigError, Jitter,
-    internal::{
-        backoff::{Backoff, Curve},
-        keyed::DEFAULT_MAX_KEYS,
-        rolling::Rolling,
-        telemetry::Naming,
-    },
-};
+use tower_keel_core::{ConfigError, Jitter, internal::rolling::Rolling};
 
 use crate::{
-    CircuitBreaker, defaults,
-    trip::{OutageRule, RateRule, Rules},
+    CircuitBreaker, Window,
+    settings::{FIRST_OPEN, MAX_OPEN, Settings},
+    trip::{OutageRule, RateRule},
 };
-
-/// The calls that a rate is taken over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Window {
-    /// The last so many that ended. From 1 to 1,000,000.
-    Calls(u32),
-    /// Those that ended in this time, which moves in steps of a twentieth. At least 1 ms.
-    Time(Duration),
-}
 
 /// The settings of a [`CircuitBreaker`]. They are checked together, by [`build`](Self::build).
 ///
@@ -43,56 +26,41 @@ pub enum Window {
 ///     .build()?;
 /// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct CircuitBreakerBuilder(Settings);
 
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) rules: Rules,
-    pub(crate) first_open: Duration,
-    pub(crate) max_open: Duration,
-    open_jitter: Jitter,
-    /// `None` for the default recovery.
-    pub(crate) probes: Option<u32>,
-    pub(crate) probe_timeout: Duration,
-    pub(crate) abandoned_after: Option<Duration>,
-    pub(crate) observe_only: bool,
-    pub(crate) max_keys: usize,
-    pub(crate) seed: Option<u64>,
-    pub(crate) naming: Naming,
-}
+impl CircuitBreaker {
+    /// A builder that starts from the defaults.
+    pub fn builder() -> CircuitBreakerBuilder {
+        CircuitBreakerBuilder::default()
+    }
 
-impl Settings {
-    pub(crate) fn open_time(&self) -> Backoff {
-        Backoff {
-            curve: Curve::Exponential { base: self.first_open, factor: 2.0 },
-            floor: Duration::ZERO,
-            cap: self.max_open,
-            jitter: self.open_jitter,
-        }
+    /// Opens after `failures` in a row, stays open for `open_for`, and closes after
+    /// `successes` probes.
+    ///
+    /// # Errors
+    ///
+    /// If any of them is zero.
+    pub fn classic(failures: u32, open_for: Duration, successes: u32) -> Result<Self, ConfigError> {
+        Self::builder().consecutive_failures(failures).open_for(open_for).probes(successes).build()
     }
 }
 
-impl Default for CircuitBreakerBuilder {
+impl Default for CircuitBreaker {
     fn default() -> Self {
-        Self(Settings {
-            rules: Rules::default(),
-            first_open: defaults::FIRST_OPEN,
-            max_open: defaults::MAX_OPEN,
-            open_jitter: Jitter::Equal,
-            probes: None,
-            probe_timeout: Duration::from_secs(10),
-            abandoned_after: None,
-            observe_only: false,
-            max_keys: DEFAULT_MAX_KEYS,
-            seed: None,
-            naming: Naming::default(),
-        })
+        Self::builder().assemble()
     }
 }
 
 impl CircuitBreakerBuilder {
+    /// The rate, the span and the least calls of the default [`outage`](Self::outage) rule.
+    pub const DEFAULT_OUTAGE: (f64, Duration, u32) =
+        (OutageRule::DEFAULT.rate, OutageRule::DEFAULT.span, OutageRule::DEFAULT.min_calls);
+
+    /// The first and the longest time of the default [`open_for_growing`](Self::open_for_growing).
+    pub const DEFAULT_OPEN_TIMES: (Duration, Duration) = (FIRST_OPEN, MAX_OPEN);
+
     /// After a failure, watches the calls that are admitted next: `span` of them, and
     /// at least `min_calls`. Opens once `rate` of those have failed.
     ///
@@ -244,7 +212,7 @@ impl CircuitBreakerBuilder {
     }
 
     /// Makes the breaker from settings that are known to be valid.
-    pub(crate) fn assemble(mut self) -> CircuitBreaker {
+    fn assemble(mut self) -> CircuitBreaker {
         self.0.rules = self.0.rules.or_default();
         CircuitBreaker::new(self.0)
     }

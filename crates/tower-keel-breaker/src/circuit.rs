@@ -9,12 +9,12 @@ use std::{
 use tower_keel_core::{
     Rejected,
     internal::{
-        key::KeyKind,
+        key::Key,
         keyed::{Evict, Worth},
         random::Random,
         scope,
         sync::{
-            AtomicU64, Mutex,
+            ArcSwap, AtomicU64, Mutex,
             Ordering::{Acquire, Release},
             lock,
         },
@@ -25,9 +25,9 @@ use tower_keel_core::{
 
 use crate::{
     CircuitState, Transition,
-    builder::Settings,
     latency::SuccessTime,
-    machine::{Context, Machine, Order, Ticket},
+    machine::{Machine, Moment, Order, Ticket},
+    settings::Settings,
     state::Change,
     wakeups::Wakeups,
 };
@@ -36,7 +36,7 @@ pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
 
 /// What the circuits of one breaker have in common.
 pub(crate) struct Common {
-    pub(crate) settings: Settings,
+    pub(crate) settings: ArcSwap<Settings>,
     pub(crate) random: Random,
     pub(crate) listeners: Mutex<Vec<Listener>>,
     pub(crate) wakeups: Wakeups,
@@ -50,7 +50,7 @@ const NOT_QUIET: u64 = u64::MAX;
 pub(crate) struct SharedCircuit {
     pub(crate) common: Arc<Common>,
     pub(crate) key: Option<Arc<str>>,
-    pub(crate) source: Source,
+    pub(crate) source: ArcSwap<Source>,
     /// The machine's `quiet_generation`, written only under its lock.
     quiet: AtomicU64,
     machine: Mutex<Machine>,
@@ -58,23 +58,18 @@ pub(crate) struct SharedCircuit {
 }
 
 impl SharedCircuit {
-    pub(crate) fn new(
-        common: Arc<Common>,
-        key: Option<Arc<str>>,
-        key_kind: KeyKind,
-        order: Order,
-    ) -> Self {
-        let machine = Machine::new(order, &common.settings);
+    pub(crate) fn new(common: Arc<Common>, key: Option<&Key>, order: Order) -> Self {
+        let settings = common.settings.load_full();
+        let machine = Machine::new(order, &settings);
         let quiet = AtomicU64::new(machine.quiet_generation().unwrap_or(NOT_QUIET));
-        let source =
-            common.settings.naming.keyed_source(key.as_deref().unwrap_or_default(), key_kind);
+        let source = settings.naming.source(key);
         if order != Order::Reset {
             source.emit(Event::CircuitCounted { state: machine.state().as_str(), exists: true });
         }
         Self {
             common,
-            key,
-            source,
+            key: source.key().cloned(),
+            source: ArcSwap::from_pointee(source),
             quiet,
             machine: Mutex::new(machine),
             success_time: SuccessTime::new(),
@@ -93,33 +88,34 @@ impl SharedCircuit {
     /// Obeys an operator's order to this circuit alone, or else the one to the whole breaker. The
     /// `standing` order is read under the lock, since a later one may just have replaced it.
     pub(crate) fn obey(&self, own: Option<Order>, standing: &Mutex<Order>) {
-        self.step(|machine, cx| {
+        self.step(|machine, at| {
             let standing = *lock(standing);
             let order = own.unwrap_or(standing);
-            machine.obey(order, cx.settings);
+            machine.obey(order, at.settings);
             machine.pinned = order != standing;
         });
     }
 
-    /// Goes on where `old` is, under its own settings. No listener hears of it, since nothing has changed.
-    pub(crate) fn take_over(&self, old: &Self) {
-        let standing = old.step(|machine, _| machine.standing());
-        self.step(|machine, cx| {
-            let before = machine.state();
-            machine.take_over(standing, cx);
-            for (state, exists) in [(before, false), (machine.state(), true)] {
-                self.source.emit(Event::CircuitCounted { state: state.as_str(), exists });
-            }
-        });
+    /// Goes on under the breaker's new settings. Its state stays, so no listener is called.
+    pub(crate) fn reconfigure(&self) {
+        let (settings, mut machine) = (self.common.settings.load(), lock(&self.machine));
+        machine.reconfigure(&settings, Instant::now());
+        self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
+        let (state, renamed) =
+            (machine.state().as_str(), Arc::new(settings.naming.rename(&self.source.load())));
+        let old = self.source.swap(Arc::clone(&renamed));
+        drop(machine);
+        old.emit(Event::CircuitCounted { state, exists: false });
+        renamed.emit(Event::CircuitCounted { state, exists: true });
     }
 
     /// Runs `step` on the machine, then announces what changed.
-    pub(crate) fn step<R>(&self, step: impl FnOnce(&mut Machine, Context<'_>) -> R) -> R {
-        let Common { settings, random, .. } = &*self.common;
+    pub(crate) fn step<R>(&self, step: impl FnOnce(&mut Machine, Moment<'_>) -> R) -> R {
         let mut machine = lock(&self.machine);
-        let cx = Context { settings, random, now: Instant::now() };
-        machine.catch_up(cx);
-        let result = step(&mut machine, cx);
+        let settings = self.common.settings.load();
+        let at = Moment { settings: &settings, random: &self.common.random, now: Instant::now() };
+        machine.catch_up(at);
+        let result = step(&mut machine, at);
         self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
         let announces = !machine.changes.is_empty() && !mem::replace(&mut machine.announcing, true);
         drop(machine);
@@ -149,9 +145,12 @@ impl SharedCircuit {
                 self.common.wakeups.wake_all();
             }
             let (from, to) = (from.as_str(), to.as_str());
-            shielded(&|| self.source.emit(Event::CircuitChanged { from, to, open_for }));
-            let transition =
-                Transition { name: Arc::clone(self.source.name()), key: self.key.clone(), change };
+            shielded(&|| self.source.load().emit(Event::CircuitChanged { from, to, open_for }));
+            let transition = Transition {
+                name: Arc::clone(self.source.load().name()),
+                key: self.key.clone(),
+                change,
+            };
             let listeners = lock(&self.common.listeners).clone();
             listeners.iter().for_each(|listener| shielded(&|| listener(&transition)));
         }
@@ -162,22 +161,23 @@ impl SharedCircuit {
     pub(crate) fn admit(&self) -> Result<Option<Ticket>, Rejected> {
         self.step(Machine::admit).map(Some).or_else(|rejected| {
             self.announce_rejection();
-            if self.common.settings.observe_only { Ok(None) } else { Err(rejected) }
+            if self.common.settings.load().observe_only { Ok(None) } else { Err(rejected) }
         })
     }
 
     /// What a call would get now, unless it would be admitted.
     #[inline]
     pub(crate) fn would_reject(&self) -> Option<Rejected> {
-        if self.quiet_generation().is_some() || self.common.settings.observe_only {
+        if self.quiet_generation().is_some() || self.common.settings.load().observe_only {
             return None;
         }
         self.step(Machine::rejection)
     }
 
     pub(crate) fn announce_rejection(&self) {
-        self.source
-            .emit(Event::CircuitRejected { observe_only: self.common.settings.observe_only });
+        self.source.load().emit(Event::CircuitRejected {
+            observe_only: self.common.settings.load().observe_only,
+        });
     }
 }
 
@@ -185,7 +185,7 @@ impl Drop for SharedCircuit {
     fn drop(&mut self) {
         let state = lock(&self.machine).state();
         if state != CircuitState::Closed {
-            self.source.emit(Event::CircuitCounted { state: state.as_str(), exists: false });
+            self.source.load().emit(Event::CircuitCounted { state: state.as_str(), exists: false });
         }
     }
 }
@@ -209,7 +209,7 @@ mod tests {
     use std::time::Duration;
 
     use tokio::time::advance;
-    use tower_keel_core::{Health, Health::*, protocol::Side};
+    use tower_keel_core::{Health, Health::*, internal::key::KeyKind, protocol::Side};
 
     use super::*;
     use crate::{CircuitBreaker, CircuitBreakerBuilder, Window, permit::Permit};
@@ -217,7 +217,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn after(builder: CircuitBreakerBuilder, calls: &[Health]) -> Arc<SharedCircuit> {
-        let circuit = builder.build().unwrap().keyed("key", KeyKind::Custom);
+        let circuit = builder.build().unwrap().circuits().keyed(&Key::of("key", KeyKind::Custom));
         for &health in calls {
             Permit::request(Arc::clone(&circuit), Side::Client).unwrap().record(health);
         }

@@ -1,33 +1,19 @@
 //! Watching and controlling a breaker.
 
-use std::{
-    fmt::Display,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{fmt::Display, sync::Arc};
 
 use tower_keel_core::{
-    ConfigError, Rejected,
+    Rejected,
     internal::{
         breaker::Breaker,
         key::{Key, KeyKind},
-        keyed::Keyed,
-        random::Random,
-        sync::{Mutex, lock},
+        sync::lock,
     },
 };
 
 use crate::{
-    Circuit, CircuitBreakerBuilder, CircuitState, Transition,
-    builder::Settings,
-    circuit::{Common, SharedCircuit},
-    host_key::keys_of,
-    machine::Order,
-    permit::Permit,
-    wakeups::Wakeups,
+    Circuit, CircuitState, Transition, circuits::Circuits, machine::Order, permit::Permit,
+    settings::Settings,
 };
 
 /// A breaker's settings and circuits, and the handle to them. Clones share both.
@@ -51,34 +37,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct CircuitBreaker(Arc<Circuits>);
 
-// Aligned, so that reading it does not contend with its reference count.
-#[derive(Debug)]
-#[repr(align(64))]
-struct Circuits {
-    unkeyed: Arc<SharedCircuit>,
-    keyed: Keyed<SharedCircuit>,
-    /// The last order to all circuits, which new keys start under.
-    standing_order: Mutex<Order>,
-    /// A layer keeps a circuit in it for each host.
-    has_hosts: AtomicBool,
-}
-
 impl CircuitBreaker {
-    /// A builder that starts from the defaults.
-    pub fn builder() -> CircuitBreakerBuilder {
-        CircuitBreakerBuilder::default()
-    }
-
-    /// Opens after `failures` in a row, stays open for `open_for`, and closes after
-    /// `successes` probes.
-    ///
-    /// # Errors
-    ///
-    /// If any of them is zero.
-    pub fn classic(failures: u32, open_for: Duration, successes: u32) -> Result<Self, ConfigError> {
-        Self::builder().consecutive_failures(failures).open_for(open_for).probes(successes).build()
-    }
-
     /// The state of the circuit. Under `per_host` or `per_key` it is that of the one which rejects most,
     /// and [`states`](Self::states) has them all.
     pub fn state(&self) -> CircuitState {
@@ -93,7 +52,8 @@ impl CircuitBreaker {
     /// The circuit of one key. Under `per_host` a key looks like `https://example.com`
     /// or `http://127.0.0.1:8080`. Any URL of that host will do, and with no scheme it stands for both.
     pub fn circuit(&self, key: impl Display) -> Circuit {
-        Circuit { breaker: self.clone(), key: Some(Key::of(key).as_str().into()) }
+        let key = Some(Key::of(key, KeyKind::Custom).as_str().into());
+        Circuit { circuits: Arc::clone(&self.0), key }
     }
 
     /// Every key that has a circuit, with its state, in the order of the keys.
@@ -109,17 +69,17 @@ impl CircuitBreaker {
 
     /// Rejects every call, of every key, until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.order_all(Order::ForceOpen);
+        self.0.order_all(Order::ForceOpen);
     }
 
     /// Admits every call, of every key, until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.order_all(Order::ForceClosed);
+        self.0.order_all(Order::ForceClosed);
     }
 
     /// Closes every circuit, forgets its failures and ends any forcing.
     pub fn reset(&self) {
-        self.order_all(Order::Reset);
+        self.0.order_all(Order::Reset);
     }
 
     /// Calls `listener` at each change of any circuit's state, for as long as the
@@ -133,146 +93,70 @@ impl CircuitBreaker {
     }
 
     pub(crate) fn new(settings: Settings) -> Self {
-        let keyed = Keyed::new(settings.max_keys);
-        let common = Common {
-            random: Random::new(settings.seed),
-            settings,
-            listeners: Mutex::default(),
-            wakeups: Wakeups::default(),
-        };
-        let unkeyed =
-            Arc::new(SharedCircuit::new(Arc::new(common), None, KeyKind::None, Order::Reset));
-        Self(Arc::new(Circuits {
-            unkeyed,
-            keyed,
-            standing_order: Mutex::new(Order::Reset),
-            has_hosts: false.into(),
-        }))
+        Self(Arc::new(Circuits::new(settings)))
     }
 
-    pub(crate) fn has_hosts(&self) -> bool {
-        self.0.has_hosts.load(Relaxed)
-    }
-
-    pub(crate) fn unkeyed(&self) -> &Arc<SharedCircuit> {
-        &self.0.unkeyed
-    }
-
-    pub(crate) fn keyed(&self, key: &str, kind: KeyKind) -> Arc<SharedCircuit> {
-        self.0.keyed.get_or_create(key, || {
-            let common = Arc::clone(&self.0.unkeyed.common);
-            SharedCircuit::new(common, Some(key.into()), kind, *lock(&self.0.standing_order))
-        })
-    }
-
-    /// The circuits that a user means by `key`.
-    pub(crate) fn find(&self, key: Option<&str>) -> Vec<Arc<SharedCircuit>> {
-        let Some(key) = key else { return vec![Arc::clone(&self.0.unkeyed)] };
-        match self.0.keyed.get(key) {
-            Some(circuit) if circuit.source.kind() != KeyKind::Custom => vec![circuit],
-            exact => {
-                let hosts = keys_of(key)
-                    .into_iter()
-                    .filter(|host| host != key)
-                    .filter_map(|host| self.0.keyed.get(&host));
-                let is_host = |it: &Arc<SharedCircuit>| it.source.kind() == KeyKind::Host;
-                exact.into_iter().chain(hosts.filter(is_host)).collect()
-            }
-        }
-    }
-
-    /// The state that `key` has, or would start in.
-    pub(crate) fn state_of(&self, key: Option<&str>) -> CircuitState {
-        let state =
-            self.find(key).iter().map(|circuit| circuit.state()).reduce(CircuitState::or_worse);
-        state.unwrap_or_else(|| match *lock(&self.0.standing_order) {
-            Order::Reset => CircuitState::Closed,
-            Order::ForceOpen => CircuitState::ForcedOpen,
-            Order::ForceClosed => CircuitState::ForcedClosed,
-        })
-    }
-
-    pub(crate) fn order_one(&self, key: Option<&str>, order: Order) {
-        let mut circuits = self.find(key);
-        if let Some(key) = key.filter(|_| circuits.is_empty()) {
-            // It may be meant for a host that has had no call yet.
-            let hosts = if self.has_hosts() { keys_of(key) } else { Vec::new() };
-            circuits.extend(hosts.iter().map(|host| self.keyed(host, KeyKind::Host)));
-            circuits.push(self.keyed(key, KeyKind::Custom));
-        }
-        circuits.iter().for_each(|circuit| circuit.obey(Some(order), &self.0.standing_order));
-    }
-
-    fn order_all(&self, order: Order) {
-        // Set first, so that a key made meanwhile either starts under it or is listed below.
-        *lock(&self.0.standing_order) = order;
-        for circuit in self.0.keyed.all().iter().chain([&self.0.unkeyed]) {
-            circuit.obey(None, &self.0.standing_order);
-        }
+    #[inline]
+    pub(crate) fn circuits(&self) -> &Circuits {
+        &self.0
     }
 }
 
-/// For the presets and the config files.
+/// For tower-keel's `Stack`.
 #[doc(hidden)]
 impl CircuitBreaker {
-    pub fn name(&self) -> &Arc<str> {
-        self.0.unkeyed.source.name()
+    pub fn name(&self) -> Arc<str> {
+        Arc::clone(self.0.unkeyed.source.load().name())
     }
 
+    /// A layer will keep a circuit in it for each host.
     pub fn note_hosts(&self) {
-        if !self.has_hosts() {
-            self.0.has_hosts.store(true, Relaxed);
-        }
+        self.0.note_hosts();
     }
 
     /// Makes the circuit of a failover's member, so that it is listed before its first call.
     pub fn enrol(&self, member: &str) {
-        self.keyed(member, KeyKind::Member);
+        self.0.keyed(&Key::of(member, KeyKind::Member(member.into())));
     }
 
     /// Drops the circuits of a member that has left.
     pub fn forget(&self, member: &str) {
-        self.0.keyed.remove_member(member);
+        self.0.keyed.remove_if(|circuit| circuit.source.load().member() == Some(member));
     }
 
-    /// Those that are in use, with their keys and in the order of those.
-    pub fn circuits(&self) -> Vec<(Option<Arc<str>>, Circuit)> {
+    /// The circuits that are in use, in the order of their keys.
+    pub fn in_use(&self) -> Vec<(Option<Arc<str>>, Circuit)> {
         let mut keys: Vec<_> =
-            self.0.keyed.entries().into_iter().map(|(key, _)| Some(key)).collect();
+            self.0.keyed.all().iter().map(|circuit| circuit.key.clone()).collect();
         let has_tripped =
             matches!(self.0.unkeyed.state(), CircuitState::Open | CircuitState::HalfOpen);
-        if has_tripped || keys.is_empty() && !self.has_hosts() {
+        if has_tripped || keys.is_empty() && self.0.is_unkeyed() {
             keys.push(None);
         }
         keys.sort_unstable();
-        keys.into_iter().map(|key| (key.clone(), Circuit { breaker: self.clone(), key })).collect()
+        let circuit =
+            |key: Option<_>| (key.clone(), Circuit { circuits: Arc::clone(&self.0), key });
+        keys.into_iter().map(circuit).collect()
     }
 
-    /// A breaker with these settings, and with the circuits of `old` in place of its own.
-    pub fn successor(&self, old: Option<&Self>) -> Self {
-        let new = Self::new(self.0.unkeyed.common.settings.clone());
-        let Some(Self(old)) = old else { return new };
-        *lock(&new.0.standing_order) = *lock(&old.standing_order);
-        new.0.has_hosts.store(old.has_hosts.load(Relaxed), Relaxed);
-        new.0.unkeyed.take_over(&old.unkeyed);
-        for (key, circuit) in old.keyed.entries() {
-            new.keyed(&key, circuit.source.kind()).take_over(&circuit);
+    /// Takes the settings of `like`, and keeps its own circuits and listeners.
+    pub fn reconfigure(&self, like: &Self) {
+        let (common, settings) =
+            (&self.0.unkeyed.common, like.0.unkeyed.common.settings.load_full());
+        if settings != common.settings.load_full() {
+            self.0.keyed.set_limit(settings.max_keys);
+            common.random.reseed(settings.seed);
+            common.settings.store(settings);
+            self.0.keyed.all().iter().chain([&self.0.unkeyed]).for_each(|it| it.reconfigure());
+            common.wakeups.wake_all();
         }
-        new
     }
 }
 
-impl Default for CircuitBreaker {
-    fn default() -> Self {
-        Self::builder().assemble()
-    }
-}
-
-#[doc(hidden)]
 impl Breaker for CircuitBreaker {
     type Permit = Permit;
 
     fn admit(&self) -> Result<Permit, Rejected> {
-        Permit::for_closure(Arc::clone(self.unkeyed()))
+        Permit::for_closure(Arc::clone(&self.0.unkeyed))
     }
 }

@@ -4,15 +4,18 @@ use std::{fmt, sync::Arc};
 
 use tower_keel_core::{
     Rejected,
-    internal::{breaker::Breaker, key::KeyKind},
+    internal::{
+        breaker::Breaker,
+        key::{Key, KeyKind},
+    },
 };
 
-use crate::{CircuitBreaker, CircuitState, machine::Order, permit::Permit};
+use crate::{CircuitState, circuits::Circuits, machine::Order, permit::Permit};
 
-/// The circuit of one key of a [`CircuitBreaker`].
+/// The circuit of one key of a [`CircuitBreaker`](crate::CircuitBreaker).
 #[derive(Clone)]
 pub struct Circuit {
-    pub(crate) breaker: CircuitBreaker,
+    pub(crate) circuits: Arc<Circuits>,
     // Looked up at each use, since the key's state may have been evicted in between.
     pub(crate) key: Option<Arc<str>>,
 }
@@ -21,27 +24,27 @@ impl Circuit {
     /// Whether the breaker has a circuit of this key. If not, the key is misspelt, or has had no call
     /// yet, or was forgotten.
     pub fn exists(&self) -> bool {
-        !self.breaker.find(self.key.as_deref()).is_empty()
+        !self.circuits.find(self.key.as_deref()).is_empty()
     }
 
     /// Its state, or if it does not [exist](Self::exists), the one that it would start in.
     pub fn state(&self) -> CircuitState {
-        self.breaker.state_of(self.key.as_deref())
+        self.circuits.state_of(self.key.as_deref())
     }
 
     /// Rejects its calls until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.breaker.order_one(self.key.as_deref(), Order::ForceOpen);
+        self.circuits.order_one(self.key.as_deref(), Order::ForceOpen);
     }
 
     /// Admits its calls until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.breaker.order_one(self.key.as_deref(), Order::ForceClosed);
+        self.circuits.order_one(self.key.as_deref(), Order::ForceClosed);
     }
 
     /// Closes it, forgets its failures and ends any forcing.
     pub fn reset(&self) {
-        self.breaker.order_one(self.key.as_deref(), Order::Reset);
+        self.circuits.order_one(self.key.as_deref(), Order::Reset);
     }
 }
 
@@ -52,14 +55,13 @@ impl fmt::Debug for Circuit {
     }
 }
 
-#[doc(hidden)]
 impl Breaker for Circuit {
     type Permit = Permit;
 
     fn admit(&self) -> Result<Permit, Rejected> {
         Permit::for_closure(match &self.key {
-            Some(key) => self.breaker.keyed(key, KeyKind::Custom),
-            None => Arc::clone(self.breaker.unkeyed()),
+            Some(key) => self.circuits.keyed(&Key::of(key, KeyKind::Custom)),
+            None => Arc::clone(&self.circuits.unkeyed),
         })
     }
 }

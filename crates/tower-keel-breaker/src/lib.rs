@@ -26,34 +26,30 @@
 //! That classic rule is easy to follow, but under heavy traffic a backend that fails
 //! only some calls soon fails five in a row, and then every call is rejected. The
 //! default rule opens only for a backend that is down: see [`CircuitBreaker`].
-//!
-//! [`CircuitBreakerLayer`] is for a backend that fails. For one that asks its callers to wait or has a
-//! rate limit, [`CooldownLayer`] holds all calls back, to a [`Rate`] that it is given or learns.
 
 pub mod breaker;
-pub mod cooldown;
-
-#[doc(hidden)]
-pub mod defaults;
 
 mod builder;
 mod circuit;
 mod circuit_breaker;
 mod circuit_handle;
+mod circuits;
 mod host_key;
 mod latency;
 mod machine;
 mod permit;
 mod recovery;
+mod settings;
 mod state;
 mod trip;
 mod wakeups;
 
 pub use breaker::layer::CircuitBreakerLayer;
-pub use builder::{CircuitBreakerBuilder, Window};
+pub use builder::CircuitBreakerBuilder;
 pub use circuit_breaker::CircuitBreaker;
 pub use circuit_handle::Circuit;
-pub use cooldown::{layer::CooldownLayer, rate::Rate};
+
 pub use state::{CircuitState, Transition};
 #[doc(no_inline)]
-pub use tower_keel_core::{AnyError, ConfigError, Fleet, Rejected, Verdict, classify_fn, on_error};
+pub use tower_keel_core::{AnyError, ConfigError, Rejected, Verdict, classify_fn, on_error};
+pub use trip::Window;

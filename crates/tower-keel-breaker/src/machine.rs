@@ -13,8 +13,8 @@ use tower_keel_core::{
 
 use crate::{
     CircuitState,
-    builder::Settings,
     recovery::{Finding, ProbeId, Recovery, Trouble},
+    settings::Settings,
     state::Change,
     trip::{Evidence, Outcome, WatchId},
 };
@@ -24,7 +24,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(300);
 
 /// What a step of the machine may depend on.
 #[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
+pub(crate) struct Moment<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) random: &'a Random,
     pub(crate) now: Instant,
@@ -82,17 +82,6 @@ enum Phase {
     ForcedClosed,
 }
 
-/// What a circuit keeps when its settings change. The evidence of a closed one belongs to the old rules.
-#[derive(Clone, Copy)]
-pub(crate) struct Standing {
-    state: CircuitState,
-    open_until: Option<Instant>,
-    openings: u32,
-    trouble: Trouble,
-    last_call: Option<Instant>,
-    pinned: bool,
-}
-
 impl Phase {
     fn ordered(order: Order, settings: &Settings) -> Self {
         match order {
@@ -142,38 +131,38 @@ impl Machine {
     }
 
     /// Makes the changes that time alone brings. It comes before every other step.
-    pub(crate) fn catch_up(&mut self, cx: Context<'_>) {
-        let is_stale = self.is_stale(cx.now);
+    pub(crate) fn catch_up(&mut self, at: Moment<'_>) {
+        let is_stale = self.is_stale(at.now);
         match &mut self.phase {
             Phase::Closed(evidence) if is_stale => evidence.forget_watch(),
             Phase::Closed(evidence) => {
-                if evidence.trips_by(cx.now) {
-                    self.open(cx);
+                if evidence.trips_by(at.now) {
+                    self.open(at);
                 }
             }
-            Phase::Open { .. } | Phase::HalfOpen(_) if is_stale && cx.settings.probes.is_none() => {
-                self.obey(Order::Reset, cx.settings);
+            Phase::Open { .. } | Phase::HalfOpen(_) if is_stale && at.settings.probes.is_none() => {
+                self.obey(Order::Reset, at.settings);
             }
-            Phase::Open { until } if *until <= cx.now => {
-                self.enter(Phase::HalfOpen(Recovery::new(cx.settings, self.trouble)), None);
-                self.judge_recovery(cx);
+            Phase::Open { until } if *until <= at.now => {
+                self.enter(Phase::HalfOpen(Recovery::new(at.settings, self.trouble)), None);
+                self.judge_recovery(at);
             }
-            _ => self.judge_recovery(cx),
+            _ => self.judge_recovery(at),
         }
     }
 
     /// What a call would get now, unless it would be admitted.
-    pub(crate) fn rejection(&mut self, cx: Context<'_>) -> Option<Rejected> {
+    pub(crate) fn rejection(&mut self, at: Moment<'_>) -> Option<Rejected> {
         let rejected = |wait| Rejected::new(RejectReason::CircuitOpen, wait);
         match &mut self.phase {
             Phase::Closed(_) | Phase::ForcedClosed => None,
-            Phase::Open { until } => Some(rejected(*until - cx.now)),
+            Phase::Open { until } => Some(rejected(*until - at.now)),
             Phase::HalfOpen(recovery) => {
                 // The probes may be back at any moment, so this is a guess.
-                let wait = cx.settings.first_open.min(recovery.full_until(cx.now)? - cx.now);
+                let wait = at.settings.first_open.min(recovery.full_until(at.now)? - at.now);
                 Some(if recovery.is_hopeful() { rejected(wait).passing() } else { rejected(wait) })
             }
-            Phase::ForcedOpen => Some(rejected(cx.settings.max_open)),
+            Phase::ForcedOpen => Some(rejected(at.settings.max_open)),
         }
     }
 
@@ -186,45 +175,45 @@ impl Machine {
         }
     }
 
-    pub(crate) fn admit(&mut self, cx: Context<'_>) -> Result<Ticket, Rejected> {
-        if let Some(rejected) = self.rejection(cx) {
+    pub(crate) fn admit(&mut self, at: Moment<'_>) -> Result<Ticket, Rejected> {
+        if let Some(rejected) = self.rejection(at) {
             return Err(rejected);
         }
-        self.last_call = Some(cx.now);
+        self.last_call = Some(at.now);
         let role = match &mut self.phase {
-            Phase::Closed(evidence) => evidence.admit(cx.now).map_or(Role::Ordinary, Role::Watched),
-            Phase::HalfOpen(recovery) => Role::Probe(recovery.admit(cx.now)),
+            Phase::Closed(evidence) => evidence.admit(at.now).map_or(Role::Ordinary, Role::Watched),
+            Phase::HalfOpen(recovery) => Role::Probe(recovery.admit(at.now)),
             _ => Role::Ordinary,
         };
         Ok(Ticket { generation: self.generation, role })
     }
 
-    pub(crate) fn record(&mut self, cx: Context<'_>, ticket: Ticket, outcome: Outcome) {
+    pub(crate) fn record(&mut self, at: Moment<'_>, ticket: Ticket, outcome: Outcome) {
         if ticket.generation != self.generation {
-            return self.record_late(cx, ticket, outcome);
+            return self.record_late(at, ticket, outcome);
         }
-        self.last_call = Some(cx.now);
+        self.last_call = Some(at.now);
         if outcome.health == Health::Failure {
             self.trouble.note_failure(outcome.took);
         }
         match (&mut self.phase, ticket.role) {
             (Phase::Closed(evidence), role) => {
                 let watch = if let Role::Watched(id) = role { Some(id) } else { None };
-                if evidence.record(cx.now, watch, outcome) {
-                    self.open(cx);
+                if evidence.record(at.now, watch, outcome) {
+                    self.open(at);
                 }
             }
             (Phase::HalfOpen(recovery), Role::Probe(id)) => {
-                recovery.record(cx.settings, id, outcome);
-                self.judge_recovery(cx);
+                recovery.record(at.settings, id, outcome);
+                self.judge_recovery(at);
             }
             _ => {}
         }
     }
 
     /// Notes that a call has a good head, which `took` so long, and that its end is still to come.
-    pub(crate) fn note_head(&mut self, cx: Context<'_>, ticket: Ticket, took: Duration) {
-        let is_slow = cx.settings.rules.is_slow(Outcome { health: Health::Healthy, took });
+    pub(crate) fn note_head(&mut self, at: Moment<'_>, ticket: Ticket, took: Duration) {
+        let is_slow = at.settings.rules.is_slow(Outcome { health: Health::Healthy, took });
         if let (Phase::HalfOpen(recovery), Role::Probe(id)) = (&mut self.phase, ticket.role)
             && ticket.generation == self.generation
             && !is_slow
@@ -238,25 +227,15 @@ impl Machine {
         self.enter(Phase::ordered(order, settings), None);
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        let Self { openings, trouble, last_call, pinned, .. } = *self;
-        let open_until = if let Phase::Open { until } = self.phase { Some(until) } else { None };
-        Standing { state: self.state(), open_until, openings, trouble, last_call, pinned }
-    }
-
-    pub(crate) fn take_over(&mut self, old: Standing, cx: Context<'_>) {
-        (self.openings, self.trouble, self.last_call, self.pinned) =
-            (old.openings, old.trouble, old.last_call, old.pinned);
+    /// Goes on under new settings. The evidence of a closed circuit belongs to the old rules, and is dropped.
+    pub(crate) fn reconfigure(&mut self, settings: &Settings, now: Instant) {
         self.generation += 1;
-        self.phase = match (old.state, old.open_until) {
-            (_, Some(until)) => {
-                Phase::Open { until: until.min(after(cx.now, cx.settings.max_open)) }
-            }
-            (CircuitState::HalfOpen, _) => Phase::HalfOpen(Recovery::new(cx.settings, old.trouble)),
-            (CircuitState::ForcedOpen, _) => Phase::ForcedOpen,
-            (CircuitState::ForcedClosed, _) => Phase::ForcedClosed,
-            _ => Phase::ordered(Order::Reset, cx.settings),
-        };
+        match &mut self.phase {
+            Phase::Closed(evidence) => **evidence = Evidence::new(settings.rules),
+            Phase::Open { until } => *until = after(now, settings.max_open).min(*until),
+            Phase::HalfOpen(recovery) => *recovery = Recovery::new(settings, self.trouble),
+            Phase::ForcedOpen | Phase::ForcedClosed => {}
+        }
     }
 
     pub(crate) fn worth(&mut self, now: Instant) -> Worth {
@@ -285,38 +264,38 @@ impl Machine {
     }
 
     /// Where answers take longer than a round of probes lasts, every success comes late.
-    fn record_late(&mut self, cx: Context<'_>, ticket: Ticket, outcome: Outcome) {
+    fn record_late(&mut self, at: Moment<'_>, ticket: Ticket, outcome: Outcome) {
         let of_this_outage = self.openings > 0 && ticket.generation > self.first_opening;
-        let succeeded = outcome.health == Health::Healthy && !cx.settings.rules.is_slow(outcome);
+        let succeeded = outcome.health == Health::Healthy && !at.settings.rules.is_slow(outcome);
         if of_this_outage && succeeded {
             self.late_successes += 1;
-            self.judge_recovery(cx);
+            self.judge_recovery(at);
         }
     }
 
-    fn judge_recovery(&mut self, cx: Context<'_>) {
+    fn judge_recovery(&mut self, at: Moment<'_>) {
         let Phase::HalfOpen(recovery) = &mut self.phase else { return };
         recovery.add_late_successes(mem::take(&mut self.late_successes));
-        let finding = recovery.finding(cx.now);
+        let finding = recovery.finding(at.now);
         match finding {
             Finding::Undecided => {}
-            Finding::Down => self.open(cx),
-            Finding::Well | Finding::Unwell => self.obey(Order::Reset, cx.settings),
+            Finding::Down => self.open(at),
+            Finding::Well | Finding::Unwell => self.obey(Order::Reset, at.settings),
         }
         if let (Finding::Unwell, Phase::Closed(evidence)) = (finding, &mut self.phase) {
-            evidence.note_unwell(cx.now);
+            evidence.note_unwell(at.now);
         }
     }
 
-    fn open(&mut self, cx: Context<'_>) {
+    fn open(&mut self, at: Moment<'_>) {
         self.trouble.signs_of_life = match &self.phase {
             Phase::Closed(evidence) => evidence.signs_of_life(),
             Phase::HalfOpen(recovery) => recovery.signs_of_life(),
             _ => 0,
         };
         self.openings = self.openings.saturating_add(1);
-        let time = cx.settings.open_time().delay(self.openings, None, cx.random);
-        self.enter(Phase::Open { until: after(cx.now, time) }, Some(time));
+        let time = at.settings.open_time().delay(self.openings, None, at.random);
+        self.enter(Phase::Open { until: after(at.now, time) }, Some(time));
         if self.openings == 1 {
             self.first_opening = self.generation;
         }

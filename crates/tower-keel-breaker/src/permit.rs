@@ -6,7 +6,7 @@ use tower_keel_core::{
     Health, RejectReason, Rejected, Verdict,
     internal::{
         breaker,
-        scope::{self, Caller, Notice, Recipient},
+        scope::{self, Caller, Feedback, Recipient},
         time::Instant,
     },
     protocol::{EndListener, Side},
@@ -20,7 +20,6 @@ use crate::{
 
 const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct Permit {
     circuit: Arc<SharedCircuit>,
@@ -39,7 +38,18 @@ impl Permit {
             Some(generation) => (Some(Ticket { generation, role: Role::Ordinary }), None),
             None => (circuit.admit()?, Some(Instant::now())),
         };
-        Ok(Self { circuit, ticket, started, side, sender: Recipient::Unlocated(Caller::current()) })
+        Ok(Self {
+            circuit,
+            ticket,
+            started,
+            side,
+            sender: Recipient::Unlocated(Caller::note_call()),
+        })
+    }
+
+    /// For a breaker that is turned off.
+    pub(crate) fn unrecorded(circuit: Arc<SharedCircuit>) -> Self {
+        Self { circuit, ticket: None, started: None, side: Side::Server, sender: Recipient::Nobody }
     }
 
     /// A closure may wait without ever being pending, so its clock starts at once.
@@ -79,7 +89,7 @@ impl Permit {
         let (circuit, ticket, took) =
             (Arc::clone(&self.circuit), self.ticket.take(), self.waited());
         if let Some(ticket) = ticket.filter(|ticket| matches!(ticket.role, Role::Probe(_))) {
-            circuit.step(|machine, cx| machine.note_head(cx, ticket, took));
+            circuit.step(|machine, at| machine.note_head(at, ticket, took));
         }
         // Dropped without a word, as in a panic, it is no evidence.
         let mut permit =
@@ -108,16 +118,16 @@ impl Permit {
             return;
         };
         let failed = outcome.health == Health::Failure;
-        let open_until = self.circuit.step(|machine, cx| {
-            machine.record(cx, ticket, outcome);
-            machine.open_until(cx.now).filter(|_| failed && !cx.settings.observe_only)
+        let open_until = self.circuit.step(|machine, at| {
+            machine.record(at, ticket, outcome);
+            machine.open_until(at.now).filter(|_| failed && !at.settings.observe_only)
         });
         if matches!(ticket.role, Role::Probe(_)) && self.circuit.key.is_none() {
             // Its place is free.
             self.circuit.common.wakeups.wake_all();
         }
         if let Some(until) = open_until {
-            self.sender.post(Notice::new(until, RejectReason::CircuitOpen));
+            self.sender.post(Feedback::RejectsUntil(until, RejectReason::CircuitOpen));
         }
     }
 
@@ -132,7 +142,7 @@ impl Permit {
 
     fn waited_long_enough(&self) -> bool {
         let (waited, expired) = (self.waited(), scope::time_left() == Some(Duration::ZERO));
-        match self.circuit.common.settings.abandoned_after {
+        match self.circuit.common.settings.load().abandoned_after {
             Some(limit) => expired || waited >= limit,
             None if self.circuit.success_time.is_longer_than(waited) => false,
             None => expired || waited >= ABANDONED_AFTER,

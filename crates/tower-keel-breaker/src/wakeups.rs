@@ -1,4 +1,4 @@
-//! Waking all who wait when a circuit changes, or a pause is cleared.
+//! Waking all who wait when a circuit changes.
 
 use std::{pin::Pin, sync::Arc};
 

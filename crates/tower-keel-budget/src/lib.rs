@@ -31,9 +31,10 @@ mod builder;
 mod retry_budget;
 
 pub use budget::layer::RetryBudgetLayer;
-#[doc(hidden)]
-pub use builder::DEFAULT_RATIO;
+
 pub use builder::RetryBudgetBuilder;
 pub use retry_budget::RetryBudget;
 #[doc(no_inline)]
-pub use tower_keel_core::{ConfigError, Fleet};
+pub use tower_keel_core::ConfigError;
+#[doc(no_inline)]
+pub use tower_keel_fleet::Fleet;

@@ -1,15 +1,15 @@
-use std::{fmt::Display, sync::Arc};
+use std::{fmt::Display, mem, sync::Arc};
 
 use tower_keel_core::internal::{
     budget::{Account, Budget},
-    fleet::Sharing,
     key::{Key, KeyKind},
     keyed::{Evict, Keyed, Worth},
-    telemetry::Naming,
+    sync::{Mutex, lock},
     time::Instant,
 };
+use tower_keel_fleet::internal::Sharing;
 
-use crate::account::{Ledger, Terms};
+use crate::account::{Balance, Settings, Terms};
 
 /// A limit on retries, shared by its clones.
 ///
@@ -19,24 +19,14 @@ use crate::account::{Ledger, Terms};
 /// | [`token_bucket`](Self::token_bucket) | successes | matching gRPC's or an AWS SDK's behaviour |
 #[derive(Clone, Debug)]
 pub struct RetryBudget {
-    own: Arc<Ledger>,
+    own: Arc<Balance>,
     family: Arc<Family>,
 }
 
 #[derive(Debug)]
 struct Family {
-    terms: Terms,
-    naming: Naming,
-    sharing: Option<Sharing>,
-    by_key: Keyed<Ledger>,
-}
-
-impl Family {
-    fn ledger(&self, key: Option<&str>, kind: KeyKind) -> Ledger {
-        let source = self.naming.keyed_source(key.unwrap_or_default(), kind);
-        let link = self.sharing.as_ref().map(|sharing| sharing.link("budget", key));
-        Ledger::new(self.terms, source, link)
-    }
+    settings: Mutex<Settings>,
+    by_key: Keyed<Balance>,
 }
 
 impl RetryBudget {
@@ -45,7 +35,7 @@ impl RetryBudget {
     /// Under `per_key` or `per_host` it is the lowest of any key, and [`for_key`](Self::for_key) has
     /// each one's.
     pub fn balance(&self) -> u64 {
-        let keyed = self.keyed().iter().map(|(_, ledger)| ledger.balance()).min();
+        let keyed = self.keyed().iter().map(|(_, account)| account.balance()).min();
         // The balance for requests with no key gets no deposits where all have one.
         match keyed {
             Some(lowest) if self.own.worth(Instant::now()) == Worth::Healthy => lowest,
@@ -56,30 +46,30 @@ impl RetryBudget {
     /// Forgets the retries that this process has paid, for every key.
     pub fn reset(&self) {
         self.own.reset();
-        self.keyed().iter().for_each(|(_, ledger)| ledger.reset());
+        self.keyed().iter().for_each(|(_, account)| account.reset());
     }
 
     /// The budget of one key. Under `per_host` a key looks like `https://example.com`.
     pub fn for_key(&self, key: impl Display) -> Self {
         Self {
-            own: self.ledger(Some(Key::of(key).as_str()), KeyKind::Custom),
+            own: self.balance_of(Some(Key::of(key, KeyKind::Custom))),
             family: Arc::clone(&self.family),
         }
     }
 
-    pub(crate) fn new(
-        terms: Terms,
-        naming: Naming,
-        sharing: Option<Sharing>,
-        max_keys: usize,
-    ) -> Self {
-        let family = Family { terms, naming, sharing, by_key: Keyed::new(max_keys) };
-        Self { own: Arc::new(family.ledger(None, KeyKind::None)), family: Arc::new(family) }
+    pub(crate) fn new(settings: Settings, max_keys: usize) -> Self {
+        let own = Arc::new(Balance::new(None, &settings));
+        let family = Family { settings: Mutex::new(settings), by_key: Keyed::new(max_keys) };
+        Self { own, family: Arc::new(family) }
+    }
+
+    fn settings(&self) -> Settings {
+        lock(&self.family.settings).clone()
     }
 
     /// None, if this is the budget of one key.
-    fn keyed(&self) -> Vec<(Arc<str>, Arc<Ledger>)> {
-        if self.own.source.kind() == KeyKind::None {
+    fn keyed(&self) -> Vec<(Arc<str>, Arc<Balance>)> {
+        if self.own.source.load().key().is_none() {
             self.family.by_key.entries()
         } else {
             Vec::new()
@@ -87,21 +77,19 @@ impl RetryBudget {
     }
 
     #[inline]
-    pub(crate) fn ledger(&self, key: Option<&str>, kind: KeyKind) -> Arc<Ledger> {
-        match key {
-            Some(key) => {
-                self.family.by_key.get_or_create(key, || self.family.ledger(Some(key), kind))
-            }
-            None => Arc::clone(&self.own),
-        }
+    pub(crate) fn balance_of(&self, key: Option<Key>) -> Arc<Balance> {
+        let Some(key) = key else { return Arc::clone(&self.own) };
+        self.family
+            .by_key
+            .get_or_create(key.as_str(), || Balance::new(Some(&key), &self.settings()))
     }
 }
 
-/// For the presets and the config files.
+/// For tower-keel's `Stack`.
 #[doc(hidden)]
 impl RetryBudget {
-    pub fn name(&self) -> &Arc<str> {
-        self.family.naming.name()
+    pub fn name(&self) -> Arc<str> {
+        Arc::clone(self.settings().naming.name())
     }
 
     /// The budget of each key in their order, or else this one.
@@ -114,28 +102,36 @@ impl RetryBudget {
 
     /// A new budget with these settings that is shared. `None` for a token bucket, which can't be.
     pub fn with_sharing(&self, sharing: &Sharing) -> Option<Self> {
-        let Family { terms, naming, sharing: own, by_key } = &*self.family;
-        match (terms, own) {
-            (Terms::Bucket(_), _) => None,
-            (_, Some(_)) => Some(self.clone()),
-            _ => Some(Self::new(*terms, naming.clone(), Some(sharing.clone()), by_key.limit())),
+        match self.settings() {
+            Settings { terms: Terms::Bucket(_), .. } => None,
+            Settings { sharing: Some(_), .. } => Some(self.clone()),
+            settings => {
+                let settings = Settings { sharing: Some(sharing.clone()), ..settings };
+                Some(Self::new(settings, self.family.by_key.limit()))
+            }
         }
     }
 
-    /// A budget with these settings, and with the balances of `old` in place of its own.
-    pub fn successor(&self, old: Option<&Self>) -> Self {
-        let Family { terms, naming, sharing, by_key } = &*self.family;
-        let new = Self::new(*terms, naming.clone(), sharing.clone(), by_key.limit());
-        let Some(old) = old else { return new };
-        new.own.take_over(&old.own);
-        for (key, ledger) in old.keyed() {
-            new.ledger(Some(&key), ledger.source.kind()).take_over(&ledger);
+    /// Takes the settings of `like`, and keeps its own balances. One of the other kind starts afresh.
+    pub fn reconfigure(&mut self, like: &Self) {
+        let (old, new) = (self.settings(), like.settings());
+        if mem::discriminant(&old.terms) != mem::discriminant(&new.terms) {
+            return self.clone_from(like);
         }
-        new
+        self.family.by_key.set_limit(like.family.by_key.limit());
+        if old != new {
+            // Set first, so that a key made meanwhile either starts with them or is listed below.
+            lock(&self.family.settings).clone_from(&new);
+            self.family
+                .by_key
+                .all()
+                .iter()
+                .chain([&self.own])
+                .for_each(|it| it.reconfigure(&old, &new));
+        }
     }
 }
 
-#[doc(hidden)]
 impl Budget for RetryBudget {
     fn account(self) -> Arc<dyn Account> {
         self.own

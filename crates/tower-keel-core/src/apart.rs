@@ -5,7 +5,7 @@ use std::{
 
 use pin_project_lite::pin_project;
 
-use crate::internal::scope::Frame;
+use crate::internal::scope;
 
 /// Runs `future` apart from the call that awaits it, as if it had been spawned.
 ///
@@ -31,21 +31,21 @@ use crate::internal::scope::Frame;
 /// let token = apart(fetch_token()).shared();
 /// ```
 pub fn apart<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
-    Apart { inner: Some(future.into_future()), frame: Frame::default() }
+    Apart { inner: Some(future.into_future()), context: scope::Context::default() }
 }
 
 pin_project! {
     struct Apart<F> {
         #[pin]
         inner: Option<F>,
-        frame: Frame,
+        context: scope::Context,
     }
 
     impl<F> PinnedDrop for Apart<F> {
         // A breaker looks at the deadline when its call is dropped.
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
-            this.frame.stand_in(|| this.inner.set(None));
+            this.context.stand_in(|| this.inner.set(None));
         }
     }
 }
@@ -55,7 +55,7 @@ impl<F: Future> Future for Apart<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.frame
+        this.context
             .stand_in(|| this.inner.as_pin_mut().map_or(Poll::Pending, |inner| inner.poll(cx)))
     }
 }

@@ -19,13 +19,13 @@ pub struct Balanced;
 /// The key is in lower case and leaves out a default port: `https://example.com`,
 /// `http://127.0.0.1:8080`.
 #[derive(Clone, Copy, Debug)]
-pub struct PerHost<P>(#[doc(hidden)] pub P);
+pub struct PerHost<P>(pub P);
 
 /// One state for each result of a function, told apart by how they are displayed.
 ///
 /// A key of over 256 bytes is kept, and shown, as its start and a hash.
 #[derive(Clone, Copy)]
-pub struct PerKey<F>(#[doc(hidden)] pub F);
+pub struct PerKey<F>(pub F);
 
 impl<F> fmt::Debug for PerKey<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,7 +35,7 @@ impl<F> fmt::Debug for PerKey<F> {
 
 /// The keys of `K`, and a function that tells what each request costs of a cooldown's rate.
 #[derive(Clone, Copy)]
-pub struct WithCost<K, F>(#[doc(hidden)] pub K, #[doc(hidden)] pub F);
+pub struct WithCost<K, F>(pub K, pub F);
 
 impl<K: fmt::Debug, F> fmt::Debug for WithCost<K, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

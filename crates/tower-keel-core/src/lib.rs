@@ -27,7 +27,7 @@ mod apart;
 mod cause;
 mod config_error;
 mod deadline_exceeded;
-mod fleet;
+
 mod jitter;
 mod rejected;
 mod retry_error;
@@ -41,7 +41,7 @@ pub use apart::apart;
 pub use cause::Cause;
 pub use config_error::ConfigError;
 pub use deadline_exceeded::DeadlineExceeded;
-pub use fleet::Fleet;
+
 pub use jitter::Jitter;
 pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};

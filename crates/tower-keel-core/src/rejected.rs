@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::internal::chain;
+use crate::internal::sources;
 
 /// A local refusal: the request was not sent.
 ///
@@ -60,7 +60,7 @@ impl Rejected {
     ///
     /// For a `BoxError`, pass `&*error`.
     pub fn find<'e>(error: &'e (dyn Error + 'static)) -> Option<&'e Self> {
-        chain::find(error)
+        sources::find(error)
     }
 
     /// Why the request was refused.
@@ -75,7 +75,7 @@ impl Rejected {
 }
 
 impl RejectReason {
-    #[doc(hidden)]
+    /// In words, such as `circuit open`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::CircuitOpen => "circuit open",

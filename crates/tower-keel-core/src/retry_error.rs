@@ -7,14 +7,19 @@ use crate::{BoxError, Summary};
 /// Returned after `detailed_errors`. Its [`source`](Error::source) is the original error.
 #[derive(Debug)]
 pub struct RetryError {
-    pub(crate) source: BoxError,
-    pub(crate) summary: Summary,
+    source: BoxError,
+    summary: Summary,
 }
 
 impl RetryError {
+    /// The error of a call that went as `summary` says, and ended with `source`.
+    pub fn new(source: BoxError, summary: Summary) -> Self {
+        Self { source, summary }
+    }
+
     /// How many attempts were made, how long was waited, and why there was no further one.
     pub fn summary(&self) -> Summary {
-        self.summary
+        self.summary.clone()
     }
 
     /// The original error, which can be downcast.

@@ -1,14 +1,15 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{RejectReason, internal::route::Route};
+use crate::RejectReason;
 
 /// How a call went, over all its attempts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Summary {
     pub(crate) attempts: u32,
     pub(crate) waited: Duration,
     pub(crate) reason: StopReason,
-    pub(crate) route: Route,
+    pub(crate) member: Option<Arc<str>>,
+    pub(crate) moves: u32,
     pub(crate) may_have_been_processed: bool,
 }
 
@@ -37,12 +38,12 @@ impl Summary {
 
     /// The member of a `Failover` whose outcome the caller got. `None` if all rejected the call.
     pub fn member(&self) -> Option<&str> {
-        self.route.member.as_ref().map(|name| name.as_str())
+        self.member.as_deref()
     }
 
     /// How often a `Failover` went on to another member after a failure. Skipping one is no move.
     pub fn moves(&self) -> u32 {
-        self.route.moves
+        self.moves
     }
 }
 

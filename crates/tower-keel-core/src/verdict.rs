@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use crate::{
     Cause, RejectReason, Rejected,
-    internal::protocol::{Reach, Timing},
+    internal::{
+        inspect::Inspector,
+        timing::{Reach, Timing},
+    },
     rejected::Outlook,
 };
 
@@ -43,6 +46,7 @@ pub struct Verdict {
     pub(crate) timing: Timing,
     pub(crate) reach: Reach,
     pub(crate) note: u16,
+    pub(crate) inspector: &'static Inspector,
 }
 
 /// The row of the [`Verdict`] table that a verdict started from.
@@ -114,6 +118,7 @@ impl Verdict {
                 _ => Reach::Unknown,
             },
             note: 0,
+            inspector: &Inspector::BASIC,
             cause: Cause::new(label),
         }
     }

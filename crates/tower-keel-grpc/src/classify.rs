@@ -11,7 +11,8 @@ use tonic_types::pb;
 use tower_keel_core::{
     Rejected, Retryable, Summary, Verdict, VerdictKind,
     internal::{
-        chain::{self, DynError, ErasedError, Exposed},
+        chain::{self, DynError, ErasedError},
+        inspect::Inspector,
         protocol::{Reach, Timing},
         scope,
     },
@@ -48,16 +49,11 @@ impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
             }
             _ => judge(outcome),
         };
-        decide(verdict, self.settings.other_methods.codes)
-    }
-
-    fn erase(&self, error: Err) -> Option<ErasedError> {
-        let erased = transport::erase(error).or_else(chain::erase_as::<tonic::transport::Error, _>);
-        erased.or_else(chain::erase_as::<Status, _>).ok()
-    }
-
-    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
-        Some(Exposed { value: error, error: view(error) })
+        decide(verdict, self.settings.other_methods.codes).with_inspector(&Inspector {
+            view,
+            erase,
+            ..Inspector::BASIC
+        })
     }
 
     fn on_end(&self, response: &mut Response<B>, listener: EndListener) {
@@ -235,6 +231,12 @@ fn view(error: &dyn Any) -> Option<&DynError> {
     transport::view(error)
         .or_else(|| chain::view_as::<tonic::transport::Error>(error))
         .or_else(|| chain::view_as::<Status>(error))
+}
+
+fn erase(slot: &mut dyn Any) -> Option<ErasedError> {
+    transport::erase(slot)
+        .or_else(|| chain::erase_as::<tonic::transport::Error>(slot))
+        .or_else(|| chain::erase_as::<Status>(slot))
 }
 
 fn judge_error(error: &dyn Any) -> Verdict {

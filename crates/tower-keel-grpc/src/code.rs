@@ -30,7 +30,7 @@ fn code_name(code: Code) -> &'static str {
     NAMES[code as usize]
 }
 
-#[doc(hidden)]
+/// The code with this `name` as gRPC spells it, such as `NOT_FOUND`, in any letter case.
 pub fn from_name(name: &str) -> Option<Code> {
     from_number(NAMES.iter().position(|known| known.eq_ignore_ascii_case(name))? as u64)
 }
@@ -105,10 +105,6 @@ impl CodeSet {
 
     pub(crate) fn given(self) -> Self {
         Self { is_given: true, ..self }
-    }
-
-    pub(crate) fn not_given(self) -> Self {
-        Self { is_given: false, ..self }
     }
 
     pub(crate) fn retryable(self, code: Code) -> Retryable {

@@ -35,7 +35,7 @@ mod timeout;
 mod watched_body;
 
 pub use await_message::layer::AwaitMessageLayer;
-#[doc(hidden)]
+
 pub use code::from_name as code_from_name;
 pub use methods::method;
 pub use protocol::Grpc;

@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use tonic::Code;
-use tower_keel_core::{ConfigError, internal::telemetry::warn_of_setting};
+use tower_keel_core::ConfigError;
 
 use crate::{
     Client, Server,
@@ -37,9 +37,8 @@ use crate::{
 /// use tower_keel::{RetryLayer, grpc::Grpc};
 ///
 /// let protocol = Grpc::client()
-///     .idempotent("shop.Prices")
-///     .retry_codes_for("shop.Orders/Update", [Code::Aborted])
-///     .checked()?;
+///     .idempotent("shop.Prices")?
+///     .retry_codes_for("shop.Orders/Update", [Code::Aborted])?;
 /// let layer = RetryLayer::new(protocol);
 /// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
@@ -56,9 +55,6 @@ pub(crate) struct Settings {
     pub(crate) other_methods: MethodRules,
     pub(crate) idempotent: ByMethod<()>,
     pub(crate) replay_limit: usize,
-    first_wrong_name: Option<ConfigError>,
-    /// Codes were given under a wrong name, so any method may be the one that they were to protect.
-    pub(crate) has_lost_opt_out: bool,
 }
 
 impl<S> Grpc<S> {
@@ -70,8 +66,6 @@ impl<S> Grpc<S> {
             other_methods: MethodRules { codes: CodeSet::DEFAULT, ..MethodRules::default() },
             idempotent,
             replay_limit: 1 << 20,
-            first_wrong_name: None,
-            has_lost_opt_out: false,
         };
         Self { settings: Arc::new(settings), side: PhantomData }
     }
@@ -100,21 +94,36 @@ impl Grpc<Client> {
     /// Retries these codes, and no others, for one service (`shop.Orders`) or one method
     /// (`shop.Orders/Create`). The most specific name wins.
     ///
-    /// After a name that [can never match](Self::checked), no call is repeated that may have been processed,
-    /// unless the server invites it.
-    pub fn retry_codes_for(mut self, name: &str, codes: impl IntoIterator<Item = Code>) -> Self {
+    /// # Errors
+    ///
+    /// As for [`idempotent`](Self::idempotent).
+    pub fn retry_codes_for(
+        mut self,
+        name: &str,
+        codes: impl IntoIterator<Item = Code>,
+    ) -> Result<Self, ConfigError> {
+        check_name("retry_codes_for", name)?;
         let rules = MethodRules { codes: codes.into_iter().collect(), ..MethodRules::default() };
-        self.note_name("retry_codes_for", name);
-        self.settings_mut().has_lost_opt_out |= check_name("", name).is_err();
         self.settings_mut().methods.insert(name, rules);
-        self
+        Ok(self)
     }
 
     /// Declares one service (`shop.Orders`) or one method (`shop.Orders/Get`) safe to run
     /// twice, also at once. It is retried even if it may have been processed, and a `HedgeLayer` copies it.
-    pub fn idempotent(mut self, name: &str) -> Self {
-        self.note_name("idempotent", name);
+    ///
+    /// # Errors
+    ///
+    /// If the name looks as if it can never match, such as `Get` with no service or `shop.Orders.Get`. A service
+    /// with no package looks the same, so write that with a slash: `Orders/`.
+    pub fn idempotent(mut self, name: &str) -> Result<Self, ConfigError> {
+        check_name("idempotent", name)?;
         self.settings_mut().idempotent.insert(name, ());
+        Ok(self)
+    }
+
+    /// Declares every method [`idempotent`](Self::idempotent).
+    pub fn all_idempotent(mut self) -> Self {
+        self.settings_mut().idempotent.insert("", ());
         self
     }
 
@@ -123,25 +132,6 @@ impl Grpc<Client> {
     pub fn replay_limit(mut self, bytes: usize) -> Self {
         self.settings_mut().replay_limit = bytes;
         self
-    }
-
-    /// Makes an error of a name that looks as if it can never match, such as `Check` with no service or
-    /// `shop.Orders.Get`. Such a name also logs a warning as it is given.
-    ///
-    /// A service with no package looks the same, so write that with a slash: `Orders/`.
-    ///
-    /// # Errors
-    ///
-    /// If such a name has been given.
-    pub fn checked(self) -> Result<Self, ConfigError> {
-        self.settings.first_wrong_name.clone().map_or(Ok(self), Err)
-    }
-
-    pub(crate) fn note_name(&mut self, setting: &'static str, name: &str) {
-        if let Err(error) = check_name(setting, name) {
-            warn_of_setting(&error);
-            self.settings_mut().first_wrong_name.get_or_insert(error);
-        }
     }
 
     pub(crate) fn settings_mut(&mut self) -> &mut Settings {

@@ -6,8 +6,8 @@ use http::{HeaderName, Request};
 use tonic::body::Body;
 use tower_keel_core::{
     Retryable, Verdict, VerdictKind,
-    internal::protocol::{DefaultJitter, Effect, Locate, Timing},
-    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay},
+    internal::protocol::{DefaultJitter, Effect, Timing},
+    protocol::{CallLimits, NextAttempt, Repeatable, Replay, Target},
 };
 use tower_keel_http::internal::{FlatHeaders, Head, SavedBody, attempt_number};
 
@@ -46,7 +46,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         }
         limits.own.timeout =
             timeout::read(request.headers()).into_iter().chain(rules.timeout).min();
-        (limits.own.carries_deadline, limits.own.effect) = (true, Effect::Write);
+        limits.own.effect = Effect::Write;
         limits.own.hedging_delay = rules.hedging_delay;
         limits.own.backoff = rules.backoff.clone();
         limits.own.default_jitter = DefaultJitter::Grpc;
@@ -57,11 +57,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
             head: Head::of(request),
             headers: FlatHeaders::of(request.headers()),
             body,
-            codes: if self.settings.has_lost_opt_out {
-                rules.codes.not_given()
-            } else {
-                rules.codes
-            },
+            codes: rules.codes,
             has_service_config: rules.backoff.is_some(),
             has_members: limits.own.has_members,
             is_hedged: rules.hedging_delay.is_some(),
@@ -102,7 +98,7 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
     fn repeatable(&self, saved: &SavedCall) -> Repeatable {
         match self.settings.idempotent.find(saved.head.uri.path()) {
             _ if !saved.body.is_intact() => Repeatable::No,
-            Some(()) if !self.settings.has_lost_opt_out => Repeatable::Idempotent,
+            Some(()) => Repeatable::Idempotent,
             _ => Repeatable::IfUnprocessed,
         }
     }
@@ -127,13 +123,19 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
     }
 }
 
-impl<B> Locate<Request<B>> for Grpc {
-    fn route<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
+impl<S, B> Target<Request<B>> for Grpc<S> {
+    fn kind<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
         Some(request.uri().path().into())
     }
 
-    fn locate<'r>(&self, request: &'r Request<B>) -> (Option<Host<'r>>, &'r str) {
-        (None, request.uri().path())
+    fn path<'r>(&self, request: &'r Request<B>) -> &'r str {
+        request.uri().path()
+    }
+
+    fn refresh_deadline(&self, request: &mut Request<B>, time_left: Duration) {
+        if let Some(own) = timeout::read(request.headers()) {
+            timeout::write(request.headers_mut(), own.min(time_left));
+        }
     }
 }
 

@@ -6,8 +6,9 @@ use http::{HeaderMap, StatusCode};
 use tower_keel_core::{
     BoxError, Cause, Health, Rejected, RetryError, Retryable, Summary, Verdict,
     internal::{
-        chain::{self, ErasedError, Exposed},
-        protocol::{Allowances, Reach},
+        chain,
+        inspect::{Allowances, Inspector},
+        protocol::Reach,
     },
     protocol::{Classify, Side},
 };
@@ -23,10 +24,10 @@ use crate::{
     vendor::{self, ErrorBody},
 };
 
-impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S, B> {
+impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> for Http<S, B> {
     #[inline]
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
-        match outcome {
+        let verdict = match outcome {
             Ok(response) => match response.head().status.as_u16() {
                 status @ ..400
                     if !self.settings().revises_successes
@@ -37,7 +38,16 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
                 _ => self.settings().judge_whole_exchange(response),
             },
             Err(error) => self.settings().judge_error(error, S::SIDE),
-        }
+        };
+        verdict.with_inspector(
+            &const {
+                Inspector {
+                    view: transport::view,
+                    erase: transport::erase,
+                    allowances: allowances::<Res>,
+                }
+            },
+        )
     }
 
     fn annotate(&self, outcome: &mut Result<Res, Err>, summary: Summary) {
@@ -49,18 +59,10 @@ impl<S: Role, B, Res: HttpResponse, Err: 'static> Classify<Res, Err> for Http<S,
     fn stand_in(&self, verdict: Verdict) -> Option<Err> {
         chain::cast(BoxError::from(EarlierAttempt(verdict))).ok()
     }
+}
 
-    fn erase(&self, error: Err) -> Option<ErasedError> {
-        transport::erase(error).ok()
-    }
-
-    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
-        Some(Exposed { value: error, error: transport::view(error) })
-    }
-
-    fn allowances(&self, response: &Res) -> Allowances {
-        hint::allowances(response.head().headers)
-    }
+fn allowances<Res: HttpResponse + 'static>(response: &dyn Any) -> Allowances {
+    response.downcast_ref().map(|it: &Res| hint::allowances(it.head().headers)).unwrap_or_default()
 }
 
 impl<S: Role, B> Http<S, B> {
@@ -75,12 +77,12 @@ impl<S: Role, B> Http<S, B> {
     /// let result: Result<http::Response<()>, BoxError> = Err(open.into());
     /// assert!(!Http::client().may_have_been_processed(&result));
     /// ```
-    pub fn may_have_been_processed<Res: HttpResponse, Err: 'static>(
+    pub fn may_have_been_processed<Res: HttpResponse + 'static, Err: 'static>(
         &self,
         result: &Result<Res, Err>,
     ) -> bool {
         let summary = match result {
-            Ok(response) => response.head().extensions.get().copied(),
+            Ok(response) => response.head().extensions.get().cloned(),
             // `error_for_status` has dropped the response, and what that said of earlier attempts.
             Err(error) if transport::view(error).and_then(transport::status_of).is_some() => {
                 return true;

@@ -39,9 +39,9 @@ mod head;
 mod hint;
 mod incoming;
 mod ledger;
-mod locate;
+
 mod message;
-mod model_key;
+
 mod numbering;
 mod options;
 mod protocol;
@@ -54,6 +54,7 @@ mod reqwest;
 mod reqwest_client;
 mod saved;
 mod silence;
+mod target;
 mod transport;
 mod vendor;
 

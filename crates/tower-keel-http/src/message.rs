@@ -5,7 +5,7 @@ use std::fmt;
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use tower_keel_core::Summary;
 
-use crate::{buffer::BufferedBytes, endpoint::Target};
+use crate::buffer::BufferedBytes;
 
 /// A response, as a classifier sees it.
 #[derive(Clone, Copy)]
@@ -85,8 +85,8 @@ pub trait HttpResponse: Sized {
 
     fn extensions_mut(&mut self) -> &mut Extensions;
 
-    /// The same, where any URL that it shows lacks the query of the base URL.
-    fn without_query_of(self, _: &Target) -> Self {
+    /// The same, where the query of any URL that it shows has passed this filter.
+    fn filter_query(self, _: &dyn Fn(&str) -> String) -> Self {
         self
     }
 
@@ -117,5 +117,5 @@ impl<B> HttpResponse for http::Response<B> {
 /// A `RetryLayer` leaves them as a [`Summary`] extension, except on a first attempt that
 /// succeeds, which is spared the allocation. This reads both cases.
 pub fn summary(response: &impl HttpResponse) -> Summary {
-    response.head().extensions.get().copied().unwrap_or(Summary::AT_ONCE)
+    response.head().extensions.get().cloned().unwrap_or(Summary::AT_ONCE)
 }

@@ -176,14 +176,15 @@ impl<S, B> Http<S, B> {
         self.with_any_method(true)
     }
 
-    #[doc(hidden)]
+    /// Sets [`repeat_any_method`](Self::repeat_any_method) or not. With `false`, even a POST that
+    /// [generates](Http::llm) is not repeated.
     pub fn with_any_method(self, repeats: bool) -> Self {
         self.with(|settings| {
             settings.repeats = if repeats { Repeats::All } else { Repeats::Idempotent }
         })
     }
 
-    #[doc(hidden)]
+    /// Sets whether it judges and repeats as [`Http::llm`] does, and keeps its other settings.
     pub fn with_llm(self, is_llm: bool) -> Self {
         let (dialect, repeats) = match is_llm {
             true => (Dialect::Llm, Repeats::AlsoGenerations),

@@ -69,7 +69,7 @@ pub(crate) fn watched(body: bytes::Bytes) -> bytes::Bytes {
 
     impl Drop for Watched {
         fn drop(&mut self) {
-            tower_keel_core::internal::scope::BodyCopy::note_dropped();
+            tower_keel_core::internal::scope::Sign::BodyDropped.raise();
         }
     }
 

@@ -59,7 +59,6 @@ impl<B, Bodies> Decline<Response<B>> for Http<Server, Bodies> {
 
 /// A client's breaker on an axum route fails with "`Infallible: From<Box<dyn Error>>` is not
 /// satisfied". The compiler then lists the impls that there are, and this one's name is the advice.
-#[doc(hidden)]
 #[derive(Debug)]
 pub enum OnAnAxumRouteUseHttpServerNotHttpClient {}
 

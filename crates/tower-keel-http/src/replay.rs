@@ -5,10 +5,7 @@ use std::{task::Waker, time::Duration};
 use http::{HeaderValue, Method, Request};
 use tower_keel_core::{
     Verdict,
-    internal::{
-        protocol::{Effect, Terms},
-        scope,
-    },
+    internal::protocol::{Effect, Terms},
     protocol::{CallLimits, NextAttempt, Repeatable, Replay},
 };
 
@@ -19,10 +16,10 @@ use crate::{
     head::Head,
     ledger::Ledger,
     message::HttpRequest,
-    model_key::Model,
     numbering::attempt_number,
     protocol::{Dialect, Repeats, Settings},
     saved::{IDEMPOTENCY_KEY, Safety, SavedRequest, has_key},
+    target::Model,
     vendor,
 };
 
@@ -72,9 +69,7 @@ impl Settings {
         if let Some(attempts) = options.max_attempts {
             limits.set_max_attempts(attempts);
         }
-        limits.own.carries_deadline = self.deadline_header.is_some() && scope::expiry().is_some();
-        (limits.max_attempts() > 1 || limits.own.carries_deadline || limits.own.has_members)
-            .then_some(safety)
+        (limits.max_attempts() > 1 || limits.own.has_members).then_some(safety)
     }
 
     fn prepare_write(
@@ -138,7 +133,7 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {
-        self.settings().write_deadline(request.headers_mut(), time_left);
+        self.settings().write_deadline(request, time_left);
     }
 
     fn can_overlap(&self, saved: &Self::Saved) -> bool {

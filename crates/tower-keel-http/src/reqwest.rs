@@ -1,6 +1,7 @@
 //! reqwest's own types. A round trip through the `http` crate's would lose the response's URL.
 
 use std::{
+    borrow::Cow,
     mem,
     ops::ControlFlow,
     pin::Pin,
@@ -15,21 +16,20 @@ use http_body::Body as _;
 use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
 use tower_keel_core::{
     BoxError, Verdict,
-    internal::protocol::Locate,
-    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, RequestHost},
+    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, Target},
 };
 
 use crate::{
     Http, Replayable, ResponseHead, RetryOptions,
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
-    endpoint::{InvalidUrl, Readdress, Target},
+    endpoint::{Base, InvalidUrl, Readdress},
     ledger::Ledger,
     message::{HttpRequest, HttpResponse},
-    model_key::{Model, ModelKey},
     redirects,
     resume::{Resumable, ResumedBody},
     saved::{SavedHead, SavedRequest},
+    target::{Model, credential, path_and_model},
 };
 
 impl HttpResponse for Response {
@@ -45,9 +45,9 @@ impl HttpResponse for Response {
         self.extensions_mut()
     }
 
-    fn without_query_of(self, target: &Target) -> Self {
+    fn filter_query(self, filter: &dyn Fn(&str) -> String) -> Self {
         let mut url = self.url().clone();
-        remove_own_query(&mut url, target);
+        filter_query(&mut url, filter);
         open_at(self, url).into()
     }
 
@@ -194,7 +194,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     }
 
     fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {
-        self.settings().write_deadline(request.headers_mut(), time_left);
+        self.settings().write_deadline(request, time_left);
     }
 
     fn can_overlap(&self, saved: &Self::Saved) -> bool {
@@ -280,14 +280,14 @@ impl SentTo {
 pub(crate) struct Forwarded(pub(crate) Vec<HeaderName>);
 
 impl Readdress for Request {
-    fn readdress(&mut self, target: &Target) -> Result<Extensions, InvalidUrl> {
-        let url = target.url(self.method(), self.url().path(), self.url().query())?;
+    fn readdress(&mut self, base: &Base) -> Result<Extensions, InvalidUrl> {
+        let url = base.url(self.method(), self.url().path(), self.url().query())?;
         let mut url: Url = url.parse().map_err(|_| InvalidUrl::Path)?;
         let base_length = url.path().len().saturating_sub(self.url().path().len());
         *self.url_mut() = url.clone();
-        remove_own_query(&mut url, target);
-        target.set_headers(self);
-        if let Some(names) = target.forwarded_headers() {
+        filter_query(&mut url, &|query| base.rest_of(query));
+        base.set_headers(self);
+        if let Some(names) = base.forwarded_headers() {
             self.with_extensions(|extensions| extensions.insert(Forwarded(names.into())));
         }
         let mut extensions = Extensions::new();
@@ -301,8 +301,8 @@ fn differ(asked: &Url, reached: &Url) -> bool {
         != (reached.origin(), reached.path(), reached.query())
 }
 
-fn remove_own_query(url: &mut Url, target: &Target) {
-    let kept = url.query().map(|query| target.without_own(query).collect::<Vec<_>>().join("&"));
+fn filter_query(url: &mut Url, filter: &dyn Fn(&str) -> String) {
+    let kept = url.query().map(filter);
     url.set_query(kept.as_deref().filter(|kept| !kept.is_empty()));
 }
 
@@ -316,29 +316,29 @@ pub(crate) fn hide_credentials(error: &mut BoxError) {
     }
 }
 
-impl RequestHost<Request> for Http {
+impl Target<Request> for Http {
+    const HAS_HOSTS: bool = true;
+
     fn host<'r>(&self, request: &'r Request) -> Option<Host<'r>> {
         let url = request.url();
         Some(Host::new(url.scheme(), url.host_str()?, url.port()))
     }
 
-    fn write_model_key(&self, request: &Request, key: &mut String) {
-        let (url, headers) = (request.url(), request.headers());
+    fn credential(&self, request: &Request) -> Option<u64> {
+        Some(credential(request.headers(), request.url().query()))
+    }
+
+    fn kind<'r>(&self, request: &'r Request, _: Option<&'r str>) -> Option<Cow<'r, str>> {
         let model = request.body().and_then(Body::as_bytes).and_then(Model::of);
-        ModelKey { path: url.path(), query: url.query(), headers, model: model.as_ref() }
-            .write(key);
-    }
-}
-
-impl Locate<Request> for Http {
-    const HAS_HOSTS: bool = true;
-
-    fn locate<'r>(&self, request: &'r Request) -> (Option<Host<'r>>, &'r str) {
-        (self.host(request), request.url().path())
+        Some(path_and_model(request.url().path(), model.as_ref()))
     }
 
-    fn write_model_key(&self, request: &Request, key: &mut String) {
-        RequestHost::write_model_key(self, request, key);
+    fn path<'r>(&self, request: &'r Request) -> &'r str {
+        request.url().path()
+    }
+
+    fn refresh_deadline(&self, request: &mut Request, time_left: Duration) {
+        self.settings().refresh_deadline(request, time_left);
     }
 }
 

@@ -16,7 +16,7 @@ use reqwest::{Client, ClientBuilder, Request, Response, Url, redirect, retry};
 use tower::util::MapErrLayer;
 use tower_keel_core::{
     BoxError, Verdict,
-    internal::{chain, scope::BodyCopy},
+    internal::{chain, scope::Sign},
 };
 use tower_service::Service;
 
@@ -125,7 +125,7 @@ impl ReqwestClient {
             });
             let Some(next) = next else {
                 if hops == Hops::One {
-                    BodyCopy::note_first_hop();
+                    Sign::NotRedirected.raise();
                 }
                 // A plain success is spared the allocation.
                 if hops == Hops::Several || !response.status().is_success() {

@@ -11,7 +11,7 @@ use redis::{
     sentinel::{SentinelClientBuilder, SentinelServerType},
 };
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use tower_keel_core::internal::fleet::{Connection, Fault, Pending, Store, Totals, Update};
+use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
 
 use crate::{
     address::{Address, Sentinels},

@@ -22,4 +22,6 @@ mod store;
 
 pub use store::RedisStore;
 #[doc(no_inline)]
-pub use tower_keel_core::{ConfigError, Fleet};
+pub use tower_keel_core::ConfigError;
+#[doc(no_inline)]
+pub use tower_keel_fleet::Fleet;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tower_keel_core::internal::fleet::Totals;
+use tower_keel_fleet::internal::Totals;
 
 /// `None` unless `reply` is ten numbers, none of them negative.
 pub(crate) fn totals(reply: &str) -> Option<Totals> {

@@ -3,7 +3,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use redis::{ErrorKind, RedisResult, Script, ServerErrorKind, aio::ConnectionLike, cmd};
-use tower_keel_core::internal::fleet::{EPOCH, Gauges, LONGEST_PAUSE, Totals, Update};
+use tower_keel_fleet::internal::{EPOCH, Gauges, LONGEST_PAUSE, Totals, Update};
 
 use crate::reply::totals;
 

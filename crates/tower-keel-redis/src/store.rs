@@ -4,7 +4,11 @@ use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
-use tower_keel_core::{ConfigError, Fleet, internal::fleet::Store};
+use tower_keel_core::ConfigError;
+use tower_keel_fleet::{
+    Fleet,
+    internal::{Store, join},
+};
 
 use crate::{address::Address, connection::Connector};
 
@@ -60,7 +64,7 @@ impl RedisStore {
     ///
     /// If the URL is malformed, or a setting is out of range. The message does not repeat the URL.
     pub fn fleet(&self) -> Result<Fleet, ConfigError> {
-        Fleet::new(self.to_store()?, self.processes)
+        join(self.to_store()?, self.processes)
     }
 
     /// For the tests that all stores must pass.

@@ -7,10 +7,8 @@ use tower_keel_core::{
     Health, StopReason, Summary, Verdict,
     internal::{
         backoff::Backoff,
-        chain::Exposed,
         protocol::{DefaultJitter, Effect},
-        route::Route,
-        scope::{self, Notice, Pass, Queueing, Returned, Turn},
+        scope::{self, Heard, Returned, Routing, Sign, Turn},
         telemetry::{self, Event, Stopwatch},
         time::Instant,
     },
@@ -21,7 +19,7 @@ use crate::{
     RetryPolicy,
     attempt::{Attempt, Earlier, Judged, Sender},
     decision::{self, Plan, Situation},
-    hooks::PlannedRetry,
+    hooks::{Exposed, PlannedRetry},
     journal::Journal,
     policy::Rules,
 };
@@ -53,7 +51,9 @@ struct History<Out> {
     turns: u32,
     /// The protocol was told that the attempt that is out is the last.
     is_last: bool,
-    route: Route,
+    member: Option<Arc<str>>,
+    moves: u32,
+
     earlier: Earlier<Out>,
 }
 
@@ -100,7 +100,7 @@ impl<Out> Call<Out> {
             sender.settle(&mut self.attempt, verdict, Returned::Surely);
             self.finished = true;
             if telemetry::METERED {
-                self.emit_finished(Summary::AT_ONCE, Some(verdict));
+                self.emit_finished(&Summary::AT_ONCE, Some(verdict));
             }
         }
         done
@@ -115,16 +115,12 @@ impl<Out> Call<Out> {
         error: Option<Exposed<'_>>,
     ) -> ControlFlow<Summary, Next<Req>> {
         let verdict = &judged.verdict;
-        let outlook = match judged.notice.and_then(|notice| notice.pass) {
-            Some(pass) => self.note_pass(pass, *verdict),
-            None => *verdict,
-        };
+        let outlook = self.note_routing(judged);
         let end = outlook.ends_call();
-        let turn =
-            judged.notice.filter(|_| end.is_none()).and_then(|notice| self.accept(notice.turn?));
+        let turn = judged.heard.turn().filter(|_| end.is_none()).and_then(|turn| self.accept(turn));
         if verdict.counts() && !turn.is_some_and(|turn| turn.is_moving) {
             let returned = if end.is_some() { Returned::Surely } else { Returned::Maybe };
-            if !judged.notice.is_some_and(|notice| notice.is_reported) {
+            if !judged.heard.is_reported() {
                 sender.report(verdict, returned);
             }
             self.attempt.settle(verdict);
@@ -135,9 +131,9 @@ impl<Out> Call<Out> {
         self.may_have_been_processed |= judged.may_have_been_processed();
         self.note_attempt(*verdict);
 
-        let _limits = sender.impose_limits();
+        let _times = sender.impose_times();
         let reason = match end {
-            // Whoever else was told the deadline may report it first, and in other words.
+            // A server that was told the deadline may report it first, as an error of its own.
             Some(StopReason::NotRetryable)
                 if verdict.health() != Health::Healthy && is_expired() =>
             {
@@ -146,11 +142,12 @@ impl<Out> Call<Out> {
             Some(reason) => reason,
             None => {
                 let mut arrange = |verdict| {
-                    self.arrange_retry::<P, Req, Res>(sender, verdict, judged.notice, turn, error)
+                    self.arrange_retry::<P, Req, Res>(sender, verdict, &judged.heard, turn, error)
                 };
                 let invited = judged
-                    .notice
-                    .and_then(|notice| notice.pass?.invited)
+                    .heard
+                    .routing()
+                    .and_then(|routing| routing.invited)
                     .filter(|_| verdict.health() == Health::Failure);
                 let next = arrange(outlook).or_else(|reason| match (reason, invited) {
                     (StopReason::BudgetSpent, Some(at)) => {
@@ -171,15 +168,13 @@ impl<Out> Call<Out> {
     /// summary so far.
     pub(crate) fn finish_later(&mut self, judged: &Judged<impl Sized>) -> (Summary, EndListener) {
         let head = judged.verdict;
-        if let Some(pass) = judged.notice.and_then(|notice| notice.pass) {
-            _ = self.note_pass(pass, head);
-        }
+        _ = self.note_routing(judged);
         self.attempt.settle(&head);
         self.may_have_been_processed = true;
         let (summary, policy) = (self.summary(StopReason::Succeeded), mem::take(&mut self.policy));
         let history = self.history.take().map(|history| {
-            let History { waited, journal, route, .. } = *history;
-            Box::new(History::<()> { waited, journal, route, ..History::default() })
+            let History { waited, journal, member, moves, .. } = *history;
+            Box::new(History::<()> { waited, journal, member, moves, ..History::default() })
         });
         let mut call = Call {
             policy,
@@ -206,12 +201,15 @@ impl<Out> Call<Out> {
         (summary, listener)
     }
 
-    /// Takes in a failover's `pass`. Returns the verdict to plan by, which holds for all its members.
-    fn note_pass(&mut self, pass: Pass, verdict: Verdict) -> Verdict {
-        let route = &mut self.history.get_or_insert_default().route;
-        *route = Route { moves: route.moves.saturating_add(pass.route.moves), ..pass.route };
-        let wait = pass.elsewhere.map(|at| at.saturating_duration_since(Instant::now()));
-        wait.map_or(verdict, |wait| decision::with_member_free_in(wait, verdict))
+    /// Takes in where a failover sent the attempt. Returns the verdict to plan by, which holds for all its members.
+    fn note_routing(&mut self, judged: &Judged<impl Sized>) -> Verdict {
+        let Some(Routing { member, moves, elsewhere, .. }) = judged.heard.routing() else {
+            return judged.verdict;
+        };
+        let history = self.history.get_or_insert_default();
+        (history.member, history.moves) = (member.clone(), history.moves.saturating_add(*moves));
+        let wait = elsewhere.map(|at| at.saturating_duration_since(Instant::now()));
+        wait.map_or(judged.verdict, |wait| decision::with_member_free_in(wait, judged.verdict))
     }
 
     /// `turn`, if the call may still take one.
@@ -227,7 +225,7 @@ impl<Out> Call<Out> {
         &mut self,
         sender: &mut Sender<P, P::Saved>,
         verdict: Verdict,
-        notice: Option<Notice>,
+        heard: &Heard,
         turn: Option<Turn>,
         error: Option<Exposed<'_>>,
     ) -> Result<Next<Req>, StopReason> {
@@ -247,7 +245,7 @@ impl<Out> Call<Out> {
             default_jitter: self.default_jitter,
             now: Instant::now(),
             deadline: scope::deadline(),
-            notice,
+            rejects: heard.rejects_until(),
             turn,
         };
         let pay = |pace| sender.pay(&mut self.attempt, pace);
@@ -259,9 +257,7 @@ impl<Out> Call<Out> {
         let next = self.attempt.next(history.is_last).with_in_place(!verdict.counts());
         let request = sender.replay(next).ok_or(StopReason::NotReplayable)?;
         history.plan = Some(plan);
-        let may_keep_place = history.turns <= MAX_TURNS / 2;
-        let keeps_place = may_keep_place && turn.is_some_and(|turn| turn.keeps_place);
-        self.attempt.queue_at(if keeps_place { Queueing::Front } else { Queueing::Back });
+        sender.keep_place(turn.and_then(|turn| turn.queued_since));
         self.emit(Event::Retrying { attempt: number, verdict: &verdict, delay: plan.delay });
         if let Some(journal) = self.history.as_mut().and_then(|history| history.journal.as_mut()) {
             let retry = PlannedRetry { attempt: number, verdict, delay: plan.delay };
@@ -285,7 +281,7 @@ impl<Out> Call<Out> {
         let history = self.history.get_or_insert_default();
         let delay = history.plan.map_or(Duration::ZERO, |plan| plan.delay);
         history.waited = history.waited.saturating_add(delay);
-        history.route.member = None;
+        history.member = None;
         self.attempt.advance();
         self.emit(Event::AttemptBegan { after_delay: Some(delay) });
     }
@@ -304,21 +300,24 @@ impl<Out> Call<Out> {
         let summary = self.summary(reason);
         let failed = verdict.is_some_and(|verdict| verdict.health() != Health::Healthy);
         if failed && (summary.attempts() > 1 || summary.moves() > 0) {
-            scope::post_give_up();
+            Sign::GaveUp.raise();
         }
-        self.emit_finished(summary, verdict);
+        self.emit_finished(&summary, verdict);
         summary
     }
 
-    fn emit_finished(&mut self, summary: Summary, verdict: Option<&Verdict>) {
+    fn emit_finished(&mut self, summary: &Summary, verdict: Option<&Verdict>) {
         self.emit(Event::Finished { summary, verdict, elapsed: self.stopwatch.elapsed() });
     }
 
     fn summary(&self, reason: StopReason) -> Summary {
-        let (waited, route) =
-            self.history.as_ref().map(|it| (it.waited, it.route)).unwrap_or_default();
+        let (waited, member, moves) = self
+            .history
+            .as_ref()
+            .map(|it| (it.waited, it.member.clone(), it.moves))
+            .unwrap_or_default();
         Summary::new(self.attempt.number(), waited, reason, self.may_have_been_processed)
-            .with_route(route)
+            .with_member(member, moves)
     }
 
     #[cold]
@@ -363,7 +362,9 @@ impl<Out> Default for History<Out> {
             journal: None,
             turns: 0,
             is_last: false,
-            route: Route::DIRECT,
+            member: None,
+            moves: 0,
+
             earlier: Earlier::default(),
         }
     }

@@ -3,12 +3,12 @@
 use std::{borrow::Cow, time::Duration};
 
 use tower_keel_core::{
-    Jitter, Retryable, StopReason, Verdict, VerdictKind,
+    Jitter, RejectReason, Retryable, StopReason, Verdict, VerdictKind,
     internal::{
         backoff::Backoff,
-        budget::Pace,
+        budget::RetryKind,
         protocol::{DefaultJitter, Timing},
-        scope::{Notice, Turn},
+        scope::Turn,
         time::{Instant, after, scale},
     },
     protocol::Repeatable,
@@ -37,8 +37,9 @@ pub(crate) struct Situation<'a> {
     pub(crate) default_jitter: DefaultJitter,
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
-    pub(crate) notice: Option<Notice>,
-    /// The notice's, unless the call has had too many.
+    /// Until when a layer beneath would reject an attempt.
+    pub(crate) rejects: Option<(Instant, RejectReason)>,
+    /// A cooldown's offer, unless the call has had too many.
     pub(crate) turn: Option<Turn>,
 }
 
@@ -48,7 +49,7 @@ pub(crate) struct Plan {
     pub(crate) delay: Duration,
     streak: Streak,
     /// `None` if the budgets are not asked.
-    pace: Option<Pace>,
+    kind: Option<RetryKind>,
 }
 
 /// How far the backoff has come.
@@ -72,8 +73,7 @@ pub(crate) fn check_repeat(verdict: &Verdict, repeatable: Repeatable) -> Result<
     }
 }
 
-/// The last failure of a failover's pass speaks for one member. If another is worth a try after `wait`,
-/// this is the verdict that holds for them all.
+/// The `verdict` is on one member of a failover. This revises it, given that another is worth a try after `wait`.
 pub(crate) fn with_member_free_in(wait: Duration, verdict: Verdict) -> Verdict {
     let own_wait = match verdict.ends_call() {
         Some(_) => Duration::MAX,
@@ -89,9 +89,9 @@ pub(crate) fn with_member_free_in(wait: Duration, verdict: Verdict) -> Verdict {
 pub(crate) fn plan(
     rules: &Rules,
     situation: &Situation<'_>,
-    pay: impl FnOnce(Pace) -> bool,
+    pay: impl FnOnce(RetryKind) -> bool,
 ) -> Result<Plan, StopReason> {
-    let Situation { verdict, repeatable, attempts_left, now, deadline, notice, .. } = *situation;
+    let Situation { verdict, repeatable, attempts_left, now, deadline, rejects, .. } = *situation;
 
     // 1. Can the request be sent again, and is that safe?
     check_repeat(&verdict, repeatable)?;
@@ -108,11 +108,11 @@ pub(crate) fn plan(
         return Err(StopReason::Deadline);
     }
     // 5. Will the circuit have stopped being open by then?
-    if let Some(notice) = notice.filter(|notice| due < notice.until) {
-        return Err(notice.reason.into());
+    if let Some((_, reason)) = rejects.filter(|&(until, _)| due < until) {
+        return Err(reason.into());
     }
     // 6. Does the budget grant it?
-    if !plan.pace.is_none_or(pay) {
+    if !plan.kind.is_none_or(pay) {
         return Err(StopReason::BudgetSpent);
     }
     Ok(plan)
@@ -124,7 +124,7 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
     let streak = last.map(|last| last.streak).unwrap_or_default();
     let hint = verdict.hint().unwrap_or_default();
     let least = match (verdict.timing(), rules.settings.long_hint) {
-        (Timing::InPlace, _) => return Some(Plan { delay: Duration::ZERO, streak, pace: None }),
+        (Timing::InPlace, _) => return Some(Plan { delay: Duration::ZERO, streak, kind: None }),
         (Timing::ExactHoweverLong, _) => hint,
         (_, LongHint::GiveUp) if hint > rules.settings.max_hint => return None,
         _ => hint.min(rules.settings.max_hint),
@@ -133,17 +133,17 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
     if situation.turn.is_some_and(|turn| turn.is_moving) {
         let hold_off = HOLD_OFF.saturating_mul(streak.turns).min(LONGEST_HOLD_OFF);
         let streak = Streak { turns: streak.turns + 1, ..streak };
-        return Some(Plan { delay: least.max(hold_off), streak, pace: None });
+        return Some(Plan { delay: least.max(hold_off), streak, kind: None });
     }
-    let pace = match verdict.kind() {
+    let kind = match verdict.kind() {
         _ if situation.turn.is_some() => None,
         // The backend never saw that attempt, so this one costs what it would have.
-        VerdictKind::Refused => last.and_then(|last| last.pace),
-        VerdictKind::Throttled if followed => Some(Pace::Server),
-        _ => Some(Pace::Client),
+        VerdictKind::Refused => last.and_then(|last| last.kind),
+        VerdictKind::Throttled if followed => Some(RetryKind::Hinted),
+        _ => Some(RetryKind::Backoff),
     };
     if matches!(verdict.timing(), Timing::Exact | Timing::ExactHoweverLong) {
-        return Some(Plan { delay: least, streak: Streak::default(), pace });
+        return Some(Plan { delay: least, streak: Streak::default(), kind });
     }
 
     let backoff = situation
@@ -158,7 +158,7 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
     let delay = backoff.delay(steps, streak.last, &rules.random);
     let mut streak = Streak { steps, last: Some(delay), ..streak };
     let Some(horizon) = verdict.horizon() else {
-        return Some(Plan { delay: delay.max(least), streak, pace });
+        return Some(Plan { delay: delay.max(least), streak, kind });
     };
     let allowed = rules.settings.max_hint.saturating_sub(streak.towards_horizon);
     let step = even_step(horizon.min(allowed), situation);
@@ -170,7 +170,7 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
     };
     let delay = delay.max(step);
     streak.towards_horizon = streak.towards_horizon.saturating_add(delay);
-    Some(Plan { delay, streak, pace })
+    Some(Plan { delay, streak, kind })
 }
 
 /// The delay that puts the last attempt at `horizon`, or else leaves it a share of the time left.

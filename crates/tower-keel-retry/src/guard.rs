@@ -27,7 +27,6 @@ pub trait Guard<P, T, E> {
 #[non_exhaustive]
 pub struct NoBreaker;
 
-#[doc(hidden)]
 impl Permit for NoBreaker {
     fn settle(self, _: &Verdict) {}
 }

@@ -1,14 +1,27 @@
 //! What a call tells those who listen.
 
-use std::{error::Error, fmt, sync::Arc, time::Duration};
+use std::{any::Any, error::Error, fmt, sync::Arc, time::Duration};
 
 use tower_keel_core::{
     Cause, Summary, Verdict,
     internal::{
-        chain::{self, Exposed},
+        chain::{self, DynError},
         scope,
     },
 };
+
+/// An error of any type, and the same as an `Error` if its protocol knows it for one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exposed<'e> {
+    value: &'e dyn Any,
+    error: Option<&'e DynError>,
+}
+
+impl<'e> Exposed<'e> {
+    pub(crate) fn new(value: &'e dyn Any, verdict: &Verdict) -> Self {
+        Self { value, error: (verdict.inspector().view)(value) }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum News<'a> {
@@ -154,7 +167,7 @@ pub struct Report {
 impl Report {
     /// Why it stopped, after how many attempts and how much waiting.
     pub fn summary(&self) -> Summary {
-        self.summary
+        self.summary.clone()
     }
 
     /// How long it took in all.

@@ -4,10 +4,10 @@ use std::mem;
 
 use tower_keel_core::{
     Verdict,
-    internal::{chain::Exposed, telemetry::Event, time::Instant},
+    internal::{telemetry::Event, time::Instant},
 };
 
-use crate::hooks::{Attempt, News, Observers, PlannedRetry, Report};
+use crate::hooks::{Attempt, Exposed, News, Observers, PlannedRetry, Report};
 
 /// A call that retries without limit must not grow without limit.
 const MAX_HISTORY: usize = 1024;
@@ -58,7 +58,11 @@ impl Journal {
             }
             Event::Finished { summary, .. } => {
                 let (elapsed, history) = (self.call_began.elapsed(), mem::take(&mut self.history));
-                observers.notify(News::Finished(&Report { summary, elapsed, history }));
+                observers.notify(News::Finished(&Report {
+                    summary: summary.clone(),
+                    elapsed,
+                    history,
+                }));
             }
             _ => {}
         }

@@ -6,7 +6,7 @@ use tower_keel_core::{
     StopReason, Verdict,
     internal::{
         budget::{Account, Dated, Withdrawal},
-        scope::{Caller, Returned, Role, SenderScope, Signals},
+        scope::{AttemptScope, Caller, Heard, Returned, Role, SenderScope},
         telemetry::Event,
         time::Instant,
     },
@@ -24,7 +24,8 @@ use crate::{
 pub struct Resumption {
     policy: RetryPolicy,
     scope: SenderScope,
-    signals: Signals,
+    attempt: AttemptScope,
+    heard: Heard,
     /// Noted at the head, since the layers above are gone when the body is read.
     funds: Vec<(Arc<dyn Account>, Option<Dated>)>,
     /// These three are since the last progress.
@@ -40,8 +41,9 @@ impl Resumption {
         Self {
             policy,
             // Like a hedge, it shares the budgets of a retry above or beneath it.
-            scope: SenderScope::new(Role::Hedge, Caller::current()),
-            signals: Signals { attempt: 1, ..Signals::default() },
+            scope: SenderScope::new(Role::Hedge, Caller::note_call()),
+            attempt: AttemptScope { number: 1, ..AttemptScope::default() },
+            heard: Heard::default(),
             funds: Vec::new(),
             failures: 0,
             last: None,
@@ -52,23 +54,24 @@ impl Resumption {
 
     /// Polls a request's future in view of the layers beneath.
     pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        self.scope.enter(&mut self.signals, beneath)
+        let (result, heard) = self.scope.enter(self.attempt, beneath);
+        self.heard = heard;
+        result
     }
 
     /// The first request has ended with `verdict`, and its outcome goes to the layers above.
     pub fn pass_up(&mut self, verdict: &Verdict) {
-        let notice = self.signals.notice.take();
-        if !notice.as_ref().is_some_and(|notice| notice.is_reported) {
+        let heard = mem::take(&mut self.heard);
+        if !heard.is_reported() {
             self.scope.report(verdict, Returned::Surely);
         }
-        notice.into_iter().for_each(|notice| self.scope.pass_up(*notice));
+        self.scope.pass_up(heard);
         self.funds = self.scope.funds();
     }
 
     /// Makes the next request a repeat of this call, and no new one, for the budgets beneath.
     pub fn advance(&mut self) {
-        self.signals =
-            Signals { attempt: self.signals.attempt.saturating_add(1), ..Signals::default() };
+        self.attempt.number = self.attempt.number.saturating_add(1);
         self.paid.iter_mut().for_each(Withdrawal::mark_sent);
     }
 
@@ -88,14 +91,14 @@ impl Resumption {
             default_jitter: Default::default(),
             now: Instant::now(),
             deadline: None,
-            notice: None,
+            rejects: None,
             turn: None,
         };
         // A blip cuts many downloads at once, and each has shown that its requests are of use.
         let is_earned = mem::take(&mut self.has_progressed);
-        let pay = |pace| {
+        let pay = |kind| {
             is_earned
-                || Withdrawal::from_all(self.funds.clone(), pace)
+                || Withdrawal::from_all(self.funds.clone(), kind)
                     .map(|it| self.paid.push(it))
                     .is_some()
         };

@@ -25,6 +25,7 @@ use crate::{
     call::Call,
     error::{DetailedError, ErrorMode, OriginalError},
     guard::{Guard, NoBreaker},
+    hooks::Exposed,
 };
 
 /// Runs a closure under a [`RetryPolicy`], with no Tower service.
@@ -103,14 +104,15 @@ impl<P, B, M> Retrier<P, B, M> {
     /// The last attempt's, or an earlier one's if that may have been processed and the last was not sent.
     // Every type has a parameter of its own. With associated types in their place, or
     // with `AsyncFnMut`, the compiler can't prove the future `Send` in a spawned task.
-    pub async fn run<T, E, Fut, Pass, Guarded, Out>(
+    pub async fn run<T, E, Fut, Admission, Guarded, Out>(
         &self,
         mut operation: impl FnMut() -> Fut, // To borrow a `&mut` in it, use `run_with`.
     ) -> Result<T, Out>
     where
         Fut: Future<Output = Result<T, E>>,
+        E: 'static,
         P: Classify<T, E>,
-        B: Guard<P, T, E, Permit = Pass, Error = Guarded>,
+        B: Guard<P, T, E, Permit = Admission, Error = Guarded>,
         M: ErrorMode<Guarded, Error = Out>,
     {
         self.run_with((), |()| {
@@ -140,15 +142,16 @@ impl<P, B, M> Retrier<P, B, M> {
     /// # Errors
     ///
     /// The last attempt's, or an earlier one's if that may have been processed and the last was not sent.
-    pub async fn run_with<S, T, E, Fut, Pass, Guarded, Out>(
+    pub async fn run_with<S, T, E, Fut, Admission, Guarded, Out>(
         &self,
         mut state: S,
         mut operation: impl FnMut(S) -> Fut,
     ) -> Result<T, Out>
     where
         Fut: Future<Output = (S, Result<T, E>)>,
+        E: 'static,
         P: Classify<T, E>,
-        B: Guard<P, T, E, Permit = Pass, Error = Guarded>,
+        B: Guard<P, T, E, Permit = Admission, Error = Guarded>,
         M: ErrorMode<Guarded, Error = Out>,
     {
         let (mut budget, mut call, mut sender) = self.start();
@@ -191,6 +194,7 @@ impl<P, B, M> Retrier<P, B, M> {
         mut operation: impl FnMut() -> Result<T, E>,
     ) -> Result<T, M::Error>
     where
+        E: 'static,
         P: Classify<T, E>,
         B: Guard<P, T, E>,
         M: ErrorMode<B::Error>,
@@ -212,8 +216,8 @@ impl<P, B, M> Retrier<P, B, M> {
     }
 
     fn start<Out>(&self) -> (BudgetScope, Call<Out>, Rerun) {
-        let budget = BudgetScope::new(self.budget.clone(), Caller::current());
-        let caller = if self.budget.is_some() { Caller::Layer } else { Caller::current() };
+        let budget = BudgetScope::new(self.budget.clone(), Caller::note_call());
+        let caller = if self.budget.is_some() { Caller::Layer } else { Caller::note_call() };
         let mut limits = self.policy.limits();
         let sender = Sender::save::<(), ()>(Role::Retry, caller, AnyError, &mut (), &mut limits);
         (budget, Call::start(self.policy.clone(), &limits), sender)
@@ -221,6 +225,7 @@ impl<P, B, M> Retrier<P, B, M> {
 
     fn judge<T, E>(&self, permit: B::Permit, outcome: Result<T, E>) -> Ran<T, E, B::Error>
     where
+        E: 'static,
         P: Classify<T, E>,
         B: Guard<P, T, E>,
     {
@@ -237,13 +242,17 @@ impl<P, B, M> Retrier<P, B, M> {
         (verdict, outcome): Ran<T, E, B::Error>,
     ) -> ControlFlow<Result<T, M::Error>, Duration>
     where
+        E: 'static,
         P: Classify<T, E>,
         B: Guard<P, T, E>,
         M: ErrorMode<B::Error>,
     {
-        let judged = call.attempt.judged(outcome, verdict);
-        let error =
-            if let Ok(Err(error)) = &judged.outcome { self.protocol.expose(error) } else { None };
+        let mut judged = call.attempt.judged(outcome, verdict);
+        let error = if let Ok(Err(error)) = &judged.outcome {
+            Some(Exposed::new(error, &verdict))
+        } else {
+            None
+        };
         match call.conclude::<AnyError, (), T>(sender, &judged, error) {
             Continue(((), delay)) => {
                 if let Ok(own) = judged.outcome {
@@ -252,7 +261,7 @@ impl<P, B, M> Retrier<P, B, M> {
                 Continue(delay)
             }
             Break(summary) => {
-                sender.pass_up(&judged);
+                sender.pass_up(&mut judged);
                 let result = match call.instead_of(&judged).map_or(judged.outcome, Ok) {
                     Ok(own) => own.map_err(|error| B::pass_error(&self.protocol, error)),
                     Err(rejection) => rejection,

@@ -68,43 +68,42 @@ mod box_client;
 #[cfg(feature = "serde")]
 pub mod config;
 #[cfg(any(feature = "http", feature = "serde"))]
-mod failover_client;
-#[cfg(any(feature = "http", feature = "serde"))]
 pub mod handle;
-#[cfg(any(feature = "http", feature = "serde"))]
-#[cfg_attr(not(feature = "http"), allow(unreachable_pub))] // The presets' types name it.
-mod head_limit;
-#[cfg(any(feature = "http", feature = "serde"))]
-mod hosts;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
 #[cfg(feature = "http")]
 pub mod presets;
+#[cfg(any(feature = "http", feature = "serde"))]
+mod settings;
+#[cfg(any(feature = "http", feature = "serde"))]
+mod stack;
 
 pub use box_client::BoxClient;
-#[cfg(any(feature = "http", feature = "serde"))]
-pub use failover_client::FailoverClient;
 #[cfg(any(feature = "http", feature = "serde"))]
 #[doc(no_inline)]
 pub use handle::StackHandle;
 #[cfg(feature = "reqwest-middleware")]
 pub use middleware::KeelMiddleware;
+#[cfg(any(feature = "http", feature = "serde"))]
+pub use stack::{FailoverClient, Stack, StackService};
 pub use tower_keel_breaker::{
-    Circuit, CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState,
-    CooldownLayer, Rate, Transition, Window, breaker, cooldown,
+    Circuit, CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer, CircuitState, Transition,
+    Window, breaker,
 };
 pub use tower_keel_budget::{RetryBudget, RetryBudgetBuilder, RetryBudgetLayer, budget};
 pub use tower_keel_core::{
-    AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Fleet, Health, Jitter, RejectReason,
+    AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, RejectReason,
     Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind, apart, classify_fn,
     key, on_error, protocol,
 };
+pub use tower_keel_fleet::Fleet;
 #[cfg(feature = "grpc")]
 #[doc(inline)]
 pub use tower_keel_grpc as grpc;
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use tower_keel_http as http;
+pub use tower_keel_limit::{CooldownLayer, Rate, cooldown};
 #[cfg(feature = "redis")]
 #[doc(inline)]
 pub use tower_keel_redis as redis;

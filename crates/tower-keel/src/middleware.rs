@@ -17,9 +17,9 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    BoxError, Rejected, RetryError,
-    http::{ReqwestClient, RetryOptions},
-    presets::{self, ClientPreset},
+    BoxError, Rejected, RetryError, Stack,
+    http::{Http, ReqwestClient, RetryOptions},
+    presets,
 };
 
 type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<Response, BoxError>> + Send + 'a>>;
@@ -41,7 +41,7 @@ type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<Response, BoxError>> + S
 /// The layers are applied anew for each request. Ours keep their state in the layer, but
 /// one that makes it in `Layer::layer`, such as Tower's rate limit, would start afresh.
 #[derive(Clone, Debug)]
-pub struct KeelMiddleware<L = ClientPreset> {
+pub struct KeelMiddleware<L = Stack<Http>> {
     layers: L,
     /// Follows the redirects, if the chain ends in it.
     client: Option<ReqwestClient>,
@@ -75,7 +75,7 @@ impl Default for KeelMiddleware {
 #[async_trait::async_trait]
 impl<L> Middleware for KeelMiddleware<L>
 where
-    L: for<'a> Stack<'a> + Send + Sync + 'static,
+    L: for<'a> Wraps<'a> + Send + Sync + 'static,
 {
     async fn handle(
         &self,
@@ -101,11 +101,11 @@ where
     message = "`{Self}` can't run inside reqwest-middleware",
     note = "its service must take reqwest's requests, be `Send`, and not need `'static`, as `Buffer` and boxing do"
 )]
-pub trait Stack<'a> {
+pub trait Wraps<'a> {
     fn run(&self, rest: Rest<'a>, request: Request) -> BoxFuture<'a>;
 }
 
-impl<'a, L, S> Stack<'a> for L
+impl<'a, L, S> Wraps<'a> for L
 where
     L: Layer<Rest<'a>, Service = S>,
     S: Service<Request, Response = Response, Error: Into<BoxError>, Future: Send> + Send + 'a,

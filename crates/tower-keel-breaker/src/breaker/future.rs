@@ -36,8 +36,8 @@ impl<P, F> ResponseFuture<P, F> {
     }
 
     pub(super) fn rejected(rejected: Rejected, protocol: P) -> Self {
-        // So that a sender above knows if this call is not its attempt's first.
-        Caller::current();
+        // A sender above must know if this rejects a later step of its attempt, such as a redirect.
+        Caller::note_call();
         Self { state: State::Rejected { rejected }, protocol }
     }
 }

@@ -27,10 +27,10 @@ use crate::CircuitBreaker;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CircuitBreakerLayer<P, K = Unkeyed> {
-    pub(super) protocol: P,
-    pub(super) key: K,
+    protocol: P,
+    key: K,
     // Made here and not in `layer`, which axum calls for each connection.
-    pub(super) breaker: CircuitBreaker,
+    breaker: CircuitBreaker,
 }
 
 impl<P> CircuitBreakerLayer<P> {
@@ -70,8 +70,7 @@ impl<P> CircuitBreakerLayer<P> {
         self.keyed_by(Balanced::default())
     }
 
-    #[doc(hidden)]
-    pub fn keyed_by<K>(self, key: K) -> CircuitBreakerLayer<P, K> {
+    fn keyed_by<K>(self, key: K) -> CircuitBreakerLayer<P, K> {
         CircuitBreakerLayer::of(self.protocol, key, self.breaker)
     }
 }
@@ -84,7 +83,7 @@ impl<P, K> CircuitBreakerLayer<P, K> {
 
     /// Uses the settings and circuits of `breaker` in place of the default's.
     pub fn breaker(mut self, breaker: CircuitBreaker) -> Self {
-        if self.breaker.has_hosts() {
+        if self.breaker.circuits().has_hosts() {
             breaker.note_hosts();
         }
         self.breaker = breaker;
@@ -101,6 +100,7 @@ impl<S: Clone, P: Clone, K: Clone> Layer<S> for CircuitBreakerLayer<P, K> {
     type Service = CircuitBreakerService<S, P, K>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        CircuitBreakerService::new(inner, self.clone())
+        let Self { protocol, key, breaker } = self.clone();
+        CircuitBreakerService::new(inner, protocol, key, breaker)
     }
 }

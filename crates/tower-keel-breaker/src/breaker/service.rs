@@ -7,21 +7,23 @@ use std::{
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     Rejected,
-    internal::key::{KeyKind, KeyOf},
+    internal::key::{KeyOf, Keying},
     key::Unkeyed,
     protocol::{Classify, Reject},
 };
 use tower_service::Service;
 
 use super::ResponseFuture;
-use crate::{CircuitBreakerLayer, permit::Permit, wakeups::Wakeup};
+use crate::{CircuitBreaker, permit::Permit, wakeups::Wakeup};
 
-/// The service that a [`CircuitBreakerLayer`] makes.
+/// The service that a [`CircuitBreakerLayer`](crate::CircuitBreakerLayer) makes.
 #[derive(Debug)]
 #[rustfmt::skip] // The compiler quotes the next line.
 pub struct CircuitBreakerService<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     inner: S,
-    layer: CircuitBreakerLayer<P, K>,
+    protocol: P,
+    key: K,
+    breaker: CircuitBreaker,
     /// Set if `poll_ready` found the circuit open. The inner service was then not
     /// asked, so the next call must be rejected even if the circuit has closed since.
     rejection: Option<Rejected>,
@@ -50,8 +52,8 @@ impl Waiting {
 }
 
 impl<S, P, K> CircuitBreakerService<S, P, K> {
-    pub(super) fn new(inner: S, layer: CircuitBreakerLayer<P, K>) -> Self {
-        Self { inner, layer, rejection: None, waiting: None }
+    pub(super) fn new(inner: S, protocol: P, key: K, breaker: CircuitBreaker) -> Self {
+        Self { inner, protocol, key, breaker, rejection: None, waiting: None }
     }
 
     tower_keel_core::inner_accessors!(S);
@@ -59,7 +61,7 @@ impl<S, P, K> CircuitBreakerService<S, P, K> {
 
 impl<S: Clone, P: Clone, K: Clone> Clone for CircuitBreakerService<S, P, K> {
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.layer.clone())
+        Self::new(self.inner.clone(), self.protocol.clone(), self.key.clone(), self.breaker.clone())
     }
 }
 
@@ -76,13 +78,15 @@ where
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
         // A keyed circuit is not known until the request is.
-        let circuit = (K::KIND == KeyKind::None).then(|| self.layer.breaker.unkeyed());
+        let (keying, circuits) = (self.key.keying(), self.breaker.circuits());
+        let circuit =
+            matches!(keying, Keying::Single | Keying::Balanced).then_some(&circuits.unkeyed);
         let ready = loop {
             self.rejection = circuit.and_then(|circuit| circuit.would_reject());
             if self.rejection.is_some() {
                 // Gives back any capacity that an earlier poll reserved or queued for.
                 self.inner = self.inner.clone();
-                if !K::IS_BALANCED {
+                if keying != Keying::Balanced {
                     break Ok(());
                 }
             } else if let Poll::Ready(ready) = self.inner.poll_ready(cx) {
@@ -99,23 +103,31 @@ where
             self.waiting = change.map(|change| Box::new(Waiting { change, probe_is_due: None }));
         };
         drop(self.waiting.take());
-        Poll::Ready(ready.map_err(|error| self.layer.protocol.pass_error(error)))
+        Poll::Ready(ready.map_err(|error| self.protocol.pass_error(error)))
     }
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let CircuitBreakerLayer { protocol, key, breaker } = &self.layer;
+        let (protocol, keying, circuits) =
+            (&self.protocol, self.key.keying(), self.breaker.circuits());
         if let Some(rejected) = self.rejection.take() {
-            breaker.unkeyed().announce_rejection();
+            circuits.unkeyed.announce_rejection();
             return ResponseFuture::rejected(rejected, protocol.clone());
         }
-        let circuit = match key.key_of(&request) {
-            Some(key) => breaker.keyed(key.as_str(), K::KIND),
-            None => Arc::clone(breaker.unkeyed()),
+        if keying == Keying::Single {
+            circuits.note_unkeyed_call();
+        }
+        let circuit = match self.key.key_of(&request) {
+            Some(key) => circuits.keyed(&key),
+            None => Arc::clone(&circuits.unkeyed),
         };
-        match Permit::request(circuit, protocol.side()) {
+        let permit = match keying {
+            Keying::Off => Ok(Permit::unrecorded(circuit)),
+            _ => Permit::request(circuit, protocol.side()),
+        };
+        match permit {
             Ok(mut permit) => {
-                if K::IS_BALANCED {
+                if keying == Keying::Balanced {
                     permit.tell_nobody();
                 }
                 ResponseFuture::admitted(self.inner.call(request), permit, protocol.clone())
@@ -124,7 +136,8 @@ where
                 // Dropping the ready instance gives back the capacity that it reserved.
                 self.inner = self.inner.clone();
                 // The circuit has opened since it was ready, and a retry will reach another replica.
-                let rejected = if K::IS_BALANCED { rejected.passing() } else { rejected };
+                let rejected =
+                    if keying == Keying::Balanced { rejected.passing() } else { rejected };
                 ResponseFuture::rejected(rejected, protocol.clone())
             }
         }

@@ -1,31 +1,22 @@
 //! When a half-open circuit closes, or opens again.
 
+mod finding;
 mod probes;
 mod ramp;
 
 use tower_keel_core::{Health, internal::time::Instant};
 
-pub(crate) use self::ramp::Trouble;
+pub(crate) use self::{
+    finding::{Finding, ProbeId},
+    ramp::Trouble,
+};
 use self::{probes::Probes, ramp::Ramp};
-use crate::{builder::Settings, trip::Outcome};
-
-/// Counts the probes of one recovery.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ProbeId(u32);
+use crate::{settings::Settings, trip::Outcome};
 
 #[derive(Debug)]
 pub(crate) enum Recovery {
     Probes(Probes),
     Ramp(Box<Ramp>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Finding {
-    Undecided,
-    Well,
-    /// Most calls fail, but not so many that the circuit should be open.
-    Unwell,
-    Down,
 }
 
 impl Recovery {

@@ -18,7 +18,7 @@ use tower_keel_core::{
 };
 
 use super::{Finding, ProbeId};
-use crate::{builder::Settings, trip::reaches};
+use crate::{settings::Settings, trip::reaches};
 
 /// The places at the start, and how many more each sign of life brings.
 const PLACES: u64 = 3;

@@ -1,29 +1,25 @@
 //! When a closed circuit opens. Every rule takes constant time for each call.
 
 mod outage;
+mod outcome;
 mod rate;
 
 use std::time::Duration;
 
 pub(crate) use outage::{OutageRule, WatchId};
+pub(crate) use outcome::{Outcome, reaches};
 pub(crate) use rate::RateRule;
+pub use rate::Window;
 use tower_keel_core::{Health, internal::time::Instant};
 
 use self::{outage::Outage, rate::Rate};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Rules {
     pub(crate) outage: Option<OutageRule>,
     pub(crate) consecutive: Option<u32>,
     pub(crate) failure_rate: Option<RateRule>,
     pub(crate) slow_rate: Option<(Duration, RateRule)>,
-}
-
-/// How an admitted call ended.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Outcome {
-    pub(crate) health: Health,
-    pub(crate) took: Duration,
 }
 
 impl Rules {
@@ -131,10 +127,4 @@ impl Evidence {
                 .flatten()
                 .any(|rate| rate.any(now))
     }
-}
-
-/// Whether `part` is at least `rate` of `whole`.
-pub(crate) fn reaches(part: u64, whole: u64, rate: f64) -> bool {
-    // Dividing is exact at the threshold, where multiplying the rate is not.
-    whole > 0 && part as f64 / whole as f64 >= rate
 }

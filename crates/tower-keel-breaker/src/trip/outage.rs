@@ -19,7 +19,6 @@ use tower_keel_core::{
 };
 
 use super::{Outcome, reaches};
-use crate::defaults;
 
 /// How long watched calls may stay out, on top of twice the slowest recent failure. When
 /// calls hang until a timeout, that failure shows how long the timeout is.
@@ -31,7 +30,7 @@ const SCEPTICISM: u64 = 5;
 /// If no failure follows within this time, the backend has got better.
 const UNWELL_FOR: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct OutageRule {
     pub(crate) rate: f64,
     pub(crate) span: Duration,
@@ -39,11 +38,8 @@ pub(crate) struct OutageRule {
 }
 
 impl OutageRule {
-    pub(super) const DEFAULT: Self = Self {
-        rate: defaults::OUTAGE_RATE,
-        span: defaults::OUTAGE_SPAN,
-        min_calls: defaults::OUTAGE_MIN_CALLS,
-    };
+    pub(crate) const DEFAULT: Self =
+        Self { rate: 0.95, span: Duration::from_secs(1), min_calls: 20 };
 
     fn calls_needed(&self, sign_of_life: bool) -> u64 {
         u64::from(self.min_calls) * if sign_of_life { SCEPTICISM } else { 1 }

@@ -1,6 +1,6 @@
 //! The share of bad calls in a sliding window.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use tower_keel_core::internal::{
     rolling::{Rolling, Tally},
@@ -8,9 +8,18 @@ use tower_keel_core::internal::{
 };
 
 use super::reaches;
-use crate::Window;
 
-#[derive(Clone, Copy, Debug)]
+/// The calls that a rate is taken over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Window {
+    /// The last so many that ended. From 1 to 1,000,000.
+    Calls(u32),
+    /// Those that ended in this time, which moves in steps of a twentieth. At least 1 ms.
+    Time(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RateRule {
     pub(crate) rate: f64,
     pub(crate) window: Window,

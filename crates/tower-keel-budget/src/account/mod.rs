@@ -4,24 +4,36 @@ mod bucket;
 mod periods;
 mod ratio;
 mod shared;
+mod terms;
 
 use std::sync::Arc;
 
 use tower_keel_core::{
     Verdict,
     internal::{
-        budget::{Account, Dated, Pace, Receipt},
-        fleet::Link,
+        budget::{Account, Dated, Receipt, RetryKind},
+        key::Key,
         keyed::{Evict, Worth},
-        telemetry::{self, Event, Source},
+        sync::ArcSwap,
+        telemetry::{self, Event, Naming, Source},
         time::Instant,
     },
 };
 
-use self::{bucket::BucketAccount, ratio::RatioAccount};
-pub(crate) use self::{bucket::BucketTerms, ratio::RatioTerms};
+use tower_keel_fleet::internal::Sharing;
 
-#[derive(Clone, Copy, Debug)]
+use self::{bucket::BucketAccount, ratio::RatioAccount};
+pub(crate) use self::{bucket::BucketTerms, terms::RatioTerms};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub(crate) terms: Terms,
+    pub(crate) naming: Naming,
+    /// Only a ratio can be shared.
+    pub(crate) sharing: Option<Sharing>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Terms {
     Ratio(RatioTerms),
     Bucket(BucketTerms),
@@ -30,9 +42,9 @@ pub(crate) enum Terms {
 // Aligned, so that reading it does not contend with its reference count.
 #[derive(Debug)]
 #[repr(align(64))]
-pub(crate) struct Ledger {
+pub(crate) struct Balance {
     kind: Kind,
-    pub(crate) source: Source,
+    pub(crate) source: ArcSwap<Source>,
 }
 
 #[derive(Debug)]
@@ -41,19 +53,19 @@ enum Kind {
     Bucket(BucketAccount),
 }
 
-impl Ledger {
-    /// Only a ratio takes a `link`.
-    pub(crate) fn new(terms: Terms, source: Source, link: Option<Link>) -> Self {
-        let kind = match terms {
+impl Balance {
+    pub(crate) fn new(key: Option<&Key>, settings: &Settings) -> Self {
+        let link = settings.sharing.as_ref().map(|it| it.link("budget", key.map(Key::as_str)));
+        let kind = match settings.terms {
             Terms::Ratio(terms) => Kind::Ratio(RatioAccount::new(terms, link)),
             Terms::Bucket(terms) => Kind::Bucket(BucketAccount::new(terms)),
         };
-        Self { kind, source }
+        Self { kind, source: ArcSwap::from_pointee(settings.naming.source(key)) }
     }
 
     fn meter(&self) {
         if telemetry::METERED {
-            self.source.emit(Event::BudgetBalance(self.balance()));
+            self.source.load().emit(Event::BudgetBalance(self.balance()));
         }
     }
 
@@ -65,11 +77,19 @@ impl Ledger {
         self.meter();
     }
 
-    /// A budget of the other kind starts afresh.
-    pub(crate) fn take_over(&self, old: &Self) {
-        match (&self.kind, &old.kind) {
-            (Kind::Ratio(ratio), Kind::Ratio(old)) => ratio.take_over(old, Instant::now()),
-            (Kind::Bucket(bucket), Kind::Bucket(old)) => bucket.take_over(old),
+    /// Goes from the `old` settings to `new` ones of the same kind.
+    pub(crate) fn reconfigure(&self, old: &Settings, new: &Settings) {
+        let source = self.source.load_full();
+        self.source.store(Arc::new(new.naming.rename(&source)));
+        match (&self.kind, new.terms) {
+            (Kind::Ratio(ratio), Terms::Ratio(terms)) => {
+                ratio.set_terms(terms, Instant::now());
+                if old.sharing != new.sharing {
+                    let key = source.key().map(|key| &**key);
+                    ratio.set_link(new.sharing.as_ref().map(|it| it.link("budget", key)));
+                }
+            }
+            (Kind::Bucket(bucket), Terms::Bucket(terms)) => bucket.set_terms(terms),
             _ => {}
         }
     }
@@ -82,15 +102,13 @@ impl Ledger {
     }
 }
 
-impl Account for Ledger {
+impl Account for Balance {
     fn deposit(&self) -> Option<Dated> {
         let Kind::Ratio(ratio) = &self.kind else { return None };
         // The balance takes the lock, so the deposits that are spared it are not metered.
         if !ratio.deposit_on_credit() {
-            let tally = ratio.deposit(Instant::now());
-            if telemetry::METERED {
-                self.source.emit(Event::BudgetBalance(ratio.balance_of(tally)));
-            }
+            ratio.deposit(Instant::now());
+            self.meter();
         }
         ratio.dated()
     }
@@ -106,16 +124,16 @@ impl Account for Ledger {
         matches!(self.kind, Kind::Bucket(_))
     }
 
-    fn withdraw(&self, pace: Pace, deposit: Option<Dated>) -> Option<Receipt> {
+    fn withdraw(&self, kind: RetryKind, deposit: Option<Dated>) -> Option<Receipt> {
         let receipt = match &self.kind {
-            Kind::Ratio(_) if pace == Pace::Server => Some(Receipt::Free),
+            Kind::Ratio(_) if kind == RetryKind::Hinted => Some(Receipt::Free),
             Kind::Ratio(ratio) => {
-                ratio.withdraw(Instant::now(), deposit).map(|entry| Receipt::Counted(entry, pace))
+                ratio.withdraw(Instant::now(), deposit).map(|entry| Receipt::Counted(entry, kind))
             }
             Kind::Bucket(bucket) => bucket.withdraw().map(Receipt::Tokens),
         };
         if receipt.is_none() {
-            self.source.emit(Event::BudgetDenied);
+            self.source.load().emit(Event::BudgetDenied);
         }
         self.meter();
         receipt
@@ -132,8 +150,8 @@ impl Account for Ledger {
 
     fn redeem(&self, receipt: Receipt) {
         match (&self.kind, receipt) {
-            (Kind::Ratio(ratio), Receipt::Counted(entry, Pace::Client))
-                if ratio.terms.success_earns_retry =>
+            (Kind::Ratio(ratio), Receipt::Counted(entry, RetryKind::Backoff))
+                if ratio.success_earns_retry() =>
             {
                 ratio.refund(entry)
             }
@@ -144,7 +162,7 @@ impl Account for Ledger {
     }
 }
 
-impl Evict for Ledger {
+impl Evict for Balance {
     fn worth(&self, now: Instant) -> Worth {
         let in_debt = match &self.kind {
             Kind::Ratio(ratio) => ratio.has_spent(now),
@@ -162,8 +180,6 @@ impl Evict for Ledger {
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
-
-    use tower_keel_core::internal::telemetry::Naming;
 
     use super::*;
 
@@ -184,10 +200,11 @@ mod tests {
             threshold: 0,
         };
         for terms in [Terms::Ratio(ratio), Terms::Bucket(bucket)] {
-            let ledger = Ledger::new(terms, Naming::default().source(), None);
+            let account =
+                Balance::new(None, &Settings { terms, naming: Naming::default(), sharing: None });
             for worth in [Worth::Healthy, Worth::Suspect, Worth::Protecting] {
-                assert_eq!(ledger.worth(Instant::now()), worth);
-                ledger.withdraw(Pace::Client, None);
+                assert_eq!(account.worth(Instant::now()), worth);
+                account.withdraw(RetryKind::Backoff, None);
             }
         }
     }

@@ -60,7 +60,7 @@ impl Periods {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::ratio::ONE_FOR_ONE, *};
+    use super::{super::terms::ONE_FOR_ONE, *};
 
     fn spend(periods: &mut Periods, period: u64) -> usize {
         std::iter::from_fn(|| periods.withdraw(period, &ONE_FOR_ONE)).take(99).count()

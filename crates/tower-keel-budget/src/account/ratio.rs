@@ -3,20 +3,21 @@
 use std::{
     num::NonZeroU16,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
 use tower_keel_core::internal::{
     budget::{Dated, Entry},
-    fleet::{Link, Participant, Report},
     rolling::{Rolling, SLOTS, Tally},
     sync::{AtomicI64, AtomicU64, Mutex, MutexGuard, Ordering::Relaxed, lock},
     time::Instant,
 };
 
+use tower_keel_fleet::internal::{Link, Participant, Report};
+
 use super::{
     periods::Periods,
     shared::{self, Shared},
+    terms::RatioTerms,
 };
 
 /// Below this many calls in the window, each deposit reads the clock.
@@ -28,63 +29,44 @@ const SLOW: u64 = 2;
 const DATES: u64 = u16::MAX as u64;
 const RETRY: Tally = Tally { total: 0, marked: 1 };
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RatioTerms {
-    pub(crate) ratio: f64,
-    pub(crate) window: Duration,
-    pub(crate) reserve: u32,
-    pub(crate) min_calls: u32,
-    pub(crate) success_earns_retry: bool,
-}
-
-impl RatioTerms {
-    fn balance(&self, Tally { total: calls, marked: retries }: Tally) -> u64 {
-        if calls < self.min_calls.into() {
-            return u64::MAX;
-        }
-        self.earned(calls).saturating_add(self.reserve.into()).saturating_sub(retries)
-    }
-
-    /// What is left without the reserve.
-    pub(super) fn unspent(&self, Tally { total: calls, marked: retries }: Tally) -> u64 {
-        self.earned(calls).saturating_sub(retries)
-    }
-
-    fn earned(&self, calls: u64) -> u64 {
-        // In binary, 100 × 0.29 falls a hair short of 29.
-        (calls as f64 * self.ratio * (1.0 + 4.0 * f64::EPSILON)) as u64
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct RatioAccount {
-    pub(super) terms: RatioTerms,
     /// How many more deposits may skip the clock and the lock. They are dated to the last
     /// one that did not, so they can age out early, but never late.
     credit: AtomicI64,
     /// The date of that last one.
     date: AtomicU64,
     book: Mutex<Book>,
-    /// If a fleet shares it.
-    link: Option<Link>,
+
     this: Weak<Self>,
 }
 
 #[derive(Debug)]
 struct Book {
+    terms: RatioTerms,
     /// Tallies calls as the total, and retries as the marked.
     window: Rolling,
     periods: Periods,
     /// The credit that was given last, and when.
     granted: Option<(u64, Instant)>,
-    shared: Option<Box<Shared>>,
+    /// If a fleet shares it.
+    shared: Option<(Arc<Link>, Box<Shared>)>,
 }
 
 impl Book {
-    fn add(&mut self, now: Instant, tally: Tally, terms: &RatioTerms) -> u64 {
+    fn add(&mut self, now: Instant, tally: Tally) -> u64 {
         let slot = self.window.add(now, tally);
-        self.periods.add(slot / SLOTS, tally, terms);
+        self.periods.add(slot / SLOTS, tally, &self.terms);
         slot
+    }
+
+    fn balance(&mut self, now: Instant) -> u64 {
+        let (tally, terms) = (self.window.sum(now), &self.terms);
+        let fleet =
+            self.shared.as_ref().map(|(link, _)| shared::balance(terms, tally, link.view()));
+        terms
+            .balance(tally)
+            .min(fleet.map_or(u64::MAX, |fleet| terms.unspent(tally).max(fleet as u64)))
     }
 
     /// How many slots ago `deposit` was made.
@@ -99,19 +81,18 @@ fn date(slot: u64) -> u64 {
 }
 
 impl RatioAccount {
-    pub(crate) fn new(terms: RatioTerms, link: Option<Link>) -> Arc<Self> {
+    pub(crate) fn new(terms: RatioTerms, link: Option<Arc<Link>>) -> Arc<Self> {
         let book = Book {
+            terms,
             window: Rolling::new(terms.window),
             periods: Periods::default(),
             granted: None,
-            shared: link.as_ref().map(|_| Box::new(Shared::new())),
+            shared: link.map(|link| (link, Box::new(Shared::new()))),
         };
         Arc::new_cyclic(|this| Self {
-            terms,
             credit: AtomicI64::new(0),
             date: AtomicU64::new(0),
             book: Mutex::new(book),
-            link,
             this: Weak::clone(this),
         })
     }
@@ -128,12 +109,9 @@ impl RatioAccount {
         NonZeroU16::new(self.date.load(Relaxed) as u16).map(Dated)
     }
 
-    /// Returns what is in the window.
-    pub(crate) fn deposit(&self, now: Instant) -> Tally {
-        // A report ends the credit, so the first call after one comes here.
-        self.note_use();
+    pub(crate) fn deposit(&self, now: Instant) {
         let mut book = self.settled();
-        let slot = book.add(now, Tally { total: 1, marked: 0 }, &self.terms);
+        let slot = book.add(now, Tally { total: 1, marked: 0 });
         self.date.store(date(slot), Relaxed);
         let tally = book.window.sum(now);
         if tally.total >= BUSY {
@@ -142,11 +120,13 @@ impl RatioAccount {
             // A `store` would do, but loom lets a racing `fetch_sub` overwrite one, as no machine does.
             self.credit.swap(credit as i64, Relaxed);
         }
-        tally
+        // A report ends the credit, so the first call after one comes here.
+        self.note_use(book);
     }
 
     pub(crate) fn withdraw(&self, now: Instant, deposit: Option<Dated>) -> Option<Entry> {
-        let (mut book, terms) = (self.settled(), &self.terms);
+        let mut book = self.settled();
+        let terms = &book.terms.clone();
         let tally = book.window.sum(now);
         let age = deposit.map_or(0, |deposit| book.age(deposit));
         let own_period = (book.window.slot() - age) / SLOTS;
@@ -160,9 +140,11 @@ impl RatioAccount {
             return Some(Entry { period, slot });
         }
         let is_granted = terms.balance(tally) > 0
-            && (book.shared.as_mut().zip(self.link.as_ref()))
-                .is_none_or(|(shared, link)| shared.grants(terms, tally, link.view(), now));
-        let slot = is_granted.then(|| book.add(now, RETRY, terms))?;
+            && book
+                .shared
+                .as_mut()
+                .is_none_or(|(link, shared)| shared.grants(terms, tally, link.view(), now));
+        let slot = is_granted.then(|| book.add(now, RETRY))?;
         Some(Entry { period: slot / SLOTS, slot: Some(slot) })
     }
 
@@ -173,33 +155,35 @@ impl RatioAccount {
     }
 
     pub(crate) fn balance(&self, now: Instant) -> u64 {
-        let tally = self.settled().window.sum(now);
-        self.balance_of(tally)
+        self.settled().balance(now)
     }
 
-    pub(crate) fn balance_of(&self, tally: Tally) -> u64 {
-        let fleet = self.link.as_ref().map(|link| shared::balance(&self.terms, tally, link.view()));
-        let fleet = fleet.map_or(u64::MAX, |fleet| self.terms.unspent(tally).max(fleet as u64));
-        self.terms.balance(tally).min(fleet)
+    pub(crate) fn success_earns_retry(&self) -> bool {
+        lock(&self.book).terms.success_earns_retry
     }
 
     pub(crate) fn reset(&self) {
         self.settled().window.unmark_all();
     }
 
-    /// Counts all that is in the window of `old` as of `now`.
-    pub(crate) fn take_over(&self, old: &Self, now: Instant) {
-        let tally = old.settled().window.sum(now);
-        self.settled().add(now, tally, &self.terms);
-        if self.link.as_ref().zip(old.link.as_ref()).is_some_and(|(new, old)| new.take_over(old)) {
-            self.note_use();
+    /// What was spent stays spent. Under a new window, all of it counts from `now`.
+    pub(crate) fn set_terms(&self, terms: RatioTerms, now: Instant) {
+        let mut book = self.settled();
+        if terms.window != book.terms.window {
+            book.window.set_window(terms.window, now);
         }
+        book.terms = terms;
     }
 
-    fn note_use(&self) {
-        if let Some(link) = &self.link {
-            link.note_use(|| Weak::clone(&self.this) as Weak<Self>);
-        }
+    pub(crate) fn set_link(&self, link: Option<Arc<Link>>) {
+        self.settled().shared = link.map(|link| (link, Box::new(Shared::new())));
+    }
+
+    fn note_use(&self, book: MutexGuard<'_, Book>) {
+        let link =
+            book.shared.as_ref().map(|(link, _)| link).filter(|link| !link.is_used()).cloned();
+        drop(book);
+        link.inspect(|link| link.note_use(Weak::clone(&self.this) as Weak<Self>));
     }
 
     pub(crate) fn has_spent(&self, now: Instant) -> bool {
@@ -212,40 +196,26 @@ impl RatioAccount {
         if let Some((granted, then)) = book.granted.take() {
             // A deposit that found no credit left takes the lock, and is counted there.
             let unused = u64::try_from(self.credit.swap(0, Relaxed)).unwrap_or(0);
-            book.add(then, Tally { total: granted - unused, marked: 0 }, &self.terms);
+            book.add(then, Tally { total: granted - unused, marked: 0 });
         }
         book
     }
 }
 
 impl Participant for RatioAccount {
-    fn link(&self) -> Option<&Link> {
-        self.link.as_ref()
-    }
-
     fn report(&self, now: Instant) -> Option<Report> {
         let mut book = self.settled();
         let tally = book.window.sum(now);
-        let figures = book.shared.as_ref()?.figures(tally, now);
+        let figures = book.shared.as_ref()?.1.figures(tally, now);
         Some(Report { figures, pause_ends: None, is_needed: tally != Tally::default() })
     }
 }
 
-/// A retry for each call of the last 10 s.
-#[cfg(test)]
-pub(super) const ONE_FOR_ONE: RatioTerms = RatioTerms {
-    ratio: 1.0,
-    window: Duration::from_secs(10),
-    reserve: 0,
-    min_calls: 0,
-    success_earns_retry: false,
-};
-
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::{cell::Cell, time::Duration};
 
-    use super::*;
+    use super::{super::terms::ONE_FOR_ONE, *};
 
     #[test]
     fn a_busy_budget_seldom_reads_the_clock_yet_counts_each_call_and_keeps_none_too_long() {
@@ -273,7 +243,7 @@ mod tests {
     }
 
     fn deposit_many(ratio: &RatioAccount, calls: u32, now: Instant) -> Option<Dated> {
-        (0..calls).for_each(|_| _ = ratio.deposit(now));
+        (0..calls).for_each(|_| ratio.deposit(now));
         ratio.dated()
     }
 

@@ -6,11 +6,12 @@
 use std::time::Duration;
 
 use tower_keel_core::internal::{
-    fleet::{Figures, View},
     random::Random,
     rolling::Tally,
     time::{Instant, after},
 };
+
+use tower_keel_fleet::internal::{Figures, View};
 
 use super::RatioTerms;
 

@@ -53,6 +53,11 @@ impl RetryBudgetLayer {
 }
 
 impl<K> RetryBudgetLayer<K> {
+    #[doc(hidden)]
+    pub fn of(key: K, budget: RetryBudget) -> Self {
+        Self { budget, key }
+    }
+
     /// The budget, to read its balance or share it.
     pub fn handle(&self) -> RetryBudget {
         self.budget.clone()

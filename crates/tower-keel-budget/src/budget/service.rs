@@ -2,7 +2,7 @@ use std::task::{Context, Poll};
 
 use tower_keel_core::{
     internal::{
-        key::{Key, KeyOf},
+        key::{KeyOf, Keying},
         scope::{BudgetScope, Caller},
     },
     key::Unkeyed,
@@ -45,11 +45,12 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for RetryBudgetService<S,
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let RetryBudgetLayer { budget, key } = &self.layer;
-        // The key is dropped here, so that a keyed layer beneath can use its buffer.
-        let ledger = budget.ledger(key.key_of(&request).as_ref().map(Key::as_str), K::KIND);
-        let caller = Caller::current();
+
+        let account =
+            (key.keying() != Keying::Off).then(|| budget.balance_of(key.key_of(&request)) as _);
+        let caller = Caller::note_call();
         Caller::Layer.call(|| {
-            ResponseFuture::new(self.inner.call(request), BudgetScope::new(Some(ledger), caller))
+            ResponseFuture::new(self.inner.call(request), BudgetScope::new(account, caller))
         })
     }
 }

@@ -5,14 +5,15 @@ mod ratio;
 
 use tower_keel_core::{
     ConfigError,
-    internal::{fleet::Sharing, keyed::DEFAULT_MAX_KEYS, telemetry::Naming},
+    internal::{keyed::DEFAULT_MAX_KEYS, telemetry::Naming},
 };
+use tower_keel_fleet::internal::Sharing;
 
-pub use self::{
-    bucket::TokenBucket,
-    ratio::{DEFAULT_RATIO, Ratio},
+pub use self::{bucket::TokenBucket, ratio::Ratio};
+use crate::{
+    RetryBudget,
+    account::{Settings, Terms},
 };
-use crate::{RetryBudget, account::Terms};
 
 /// The settings of a [`RetryBudget`] of the kind `K`: a [`ratio`](RetryBudget::ratio) or a
 /// [`token_bucket`](RetryBudget::token_bucket). They are checked together, by `build`.
@@ -56,6 +57,9 @@ impl<K> RetryBudgetBuilder<K> {
 
     /// Makes the budget from settings that are known to be valid.
     fn assemble(self, terms: Terms) -> RetryBudget {
-        RetryBudget::new(terms, self.naming, self.sharing, self.max_keys)
+        RetryBudget::new(
+            Settings { terms, naming: self.naming, sharing: self.sharing },
+            self.max_keys,
+        )
     }
 }

@@ -2,19 +2,14 @@
 
 use std::time::Duration;
 
-use tower_keel_core::{
-    ConfigError, Fleet,
-    internal::{fleet::Sharing, rolling::Rolling},
-};
+use tower_keel_core::{ConfigError, internal::rolling::Rolling};
+use tower_keel_fleet::{Fleet, internal::Sharing};
 
 use super::RetryBudgetBuilder;
 use crate::{
     RetryBudget,
     account::{RatioTerms, Terms},
 };
-
-#[doc(hidden)]
-pub const DEFAULT_RATIO: f64 = 0.1;
 
 /// The kind of a [`RetryBudget::ratio`]'s builder.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +18,9 @@ pub struct Ratio {
 }
 
 impl RetryBudget {
+    /// The [`ratio`](Self::ratio) of the default budget.
+    pub const DEFAULT_RATIO: f64 = 0.1;
+
     /// Allows `ratio` retries for each first attempt in a rolling window, plus a
     /// reserve. From 0 to 1,000; `0.1` is 10%.
     ///
@@ -44,7 +42,7 @@ impl RetryBudget {
 /// Retries of 10% of the calls in the last 10 s, plus 10.
 impl Default for RetryBudget {
     fn default() -> Self {
-        let builder = Self::ratio(DEFAULT_RATIO);
+        let builder = Self::ratio(Self::DEFAULT_RATIO);
         let terms = Terms::Ratio(builder.kind.terms);
         builder.assemble(terms)
     }

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    route::MemberName,
-    sync::{Mutex, lock},
-};
+use super::sync::{Mutex, lock};
 
 /// The claims on one request. It travels in the request and its copies, so it holds for later passes
 /// whatever lies between the retry and the failover.
@@ -17,7 +14,7 @@ pub struct Affinity(Arc<Mutex<Vec<Claim>>>);
 pub struct Claim {
     /// Tells nested failovers apart.
     pub failover: usize,
-    pub member: MemberName,
+    pub member: Arc<str>,
     /// The service whose replicas may have the request too.
     pub service: Option<Arc<str>>,
 }

@@ -3,27 +3,15 @@
 //! A bound of `E: Error` would shut out `BoxError`, and one impl for each would
 //! conflict. So protocols take any `E: 'static` and ask `Any` what it is.
 
-use std::{any::Any, error::Error, io, iter, sync::Arc};
+use std::{any::Any, error::Error, io, sync::Arc};
 
 use tower::load_shed::error::Overloaded;
 
+pub use super::sources::{DynError, ErasedError, find, links};
 use crate::{
     BoxError, DeadlineExceeded, Rejected, RetryError, Verdict,
-    internal::protocol::{Reach, Timing},
+    internal::timing::{Reach, Timing},
 };
-
-/// An error that can be downcast.
-pub type DynError = dyn Error + 'static;
-
-/// An error that is known to be `Send`, to be downcast to its own type again.
-pub type ErasedError = Box<dyn Any + Send + Sync>;
-
-/// An error of any type, and the same as an `Error` if its protocol knows it for one.
-#[derive(Clone, Copy, Debug)]
-pub struct Exposed<'e> {
-    pub value: &'e dyn Any,
-    pub error: Option<&'e DynError>,
-}
 
 /// `value` as an error, if it is of the type `E`.
 pub fn view_as<E: Error + 'static>(value: &dyn Any) -> Option<&DynError> {
@@ -59,16 +47,16 @@ pub fn boxed<E: Into<BoxError> + 'static>(error: E) -> BoxError {
         .map_or_else(Into::into, anyhow::Error::reallocate_into_boxed_dyn_error_without_backtrace)
 }
 
-/// Erases `error` if it is an `E`, or else gives it back.
-pub fn erase_as<E: Send + Sync + 'static, Err: 'static>(error: Err) -> Result<ErasedError, Err> {
-    cast::<Err, E>(error).map(|error| Box::new(error) as _)
+/// Takes the error out of `slot`, if that is an `Option<E>`.
+pub fn erase_as<E: Send + Sync + 'static>(slot: &mut dyn Any) -> Option<ErasedError> {
+    Some(Box::new(slot.downcast_mut::<Option<E>>()?.take()?))
 }
 
 /// The same for the types that this crate knows.
-pub fn erase<Err: 'static>(error: Err) -> Result<ErasedError, Err> {
-    erase_as::<BoxError, _>(error)
-        .or_else(erase_as::<io::Error, _>)
-        .or_else(erase_as::<anyhow::Error, _>)
+pub fn erase(slot: &mut dyn Any) -> Option<ErasedError> {
+    erase_as::<BoxError>(slot)
+        .or_else(|| erase_as::<io::Error>(slot))
+        .or_else(|| erase_as::<anyhow::Error>(slot))
 }
 
 /// `value` as a `To` if that is its type, or else as it was.
@@ -78,20 +66,6 @@ pub fn cast<From: 'static, To: 'static>(value: From) -> Result<To, From> {
         Some(same) => Ok(same),
         None => Err(place.expect("only a cast takes it")),
     }
-}
-
-/// `error` and its sources, outermost first.
-pub fn links(error: &DynError) -> impl Iterator<Item = &DynError> {
-    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        // `io::Error::source` skips the error that it wraps.
-        Some(io) => io.get_ref().map(|wrapped| wrapped as _),
-        None => error.source(),
-    })
-}
-
-/// The outermost `E` among `error` and its sources.
-pub fn find<E: Error + 'static>(error: &DynError) -> Option<&E> {
-    links(error).find_map(|link| link.downcast_ref())
 }
 
 /// The verdict on `error` if it is one of our own rejections.

@@ -2,11 +2,11 @@
 
 use std::hash::Hasher;
 
-/// SipHash-2-4 of `parts`, each after its length.
-// The hasher that replaces it may change its algorithm with any version of Rust.
-#[allow(deprecated)]
+use siphasher::sip::SipHasher24;
+
+/// Each of the `parts` is hashed after its length.
 pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
-    let mut hasher = std::hash::SipHasher::new();
+    let mut hasher = SipHasher24::new();
     for part in parts {
         hasher.write(&(part.len() as u64).to_le_bytes());
         hasher.write(part);

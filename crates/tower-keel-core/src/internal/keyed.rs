@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     fmt,
+    ops::DerefMut,
     sync::{Arc, PoisonError},
 };
 
@@ -40,10 +41,10 @@ pub enum Worth {
 /// The table. It never holds more than its limit.
 pub struct Keyed<T> {
     table: RwLock<Table<T>>,
-    limit: usize,
 }
 
 struct Table<T> {
+    limit: usize,
     /// Seeded at random, and its order is never shown, so colliding keys are hard to pick.
     entries: HashMap<Arc<str>, Entry<T>>,
     /// How many more new keys must come before the table may be scanned again.
@@ -60,8 +61,9 @@ struct Entry<T> {
 
 impl<T: Evict> Keyed<T> {
     pub fn new(limit: usize) -> Self {
-        let table = Table { entries: HashMap::default(), until_sweep: 0, queues: BTreeMap::new() };
-        Self { table: RwLock::new(table), limit }
+        let table =
+            Table { limit, entries: HashMap::default(), until_sweep: 0, queues: BTreeMap::new() };
+        Self { table: RwLock::new(table) }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<T>> {
@@ -79,11 +81,11 @@ impl<T: Evict> Keyed<T> {
         if let Some(state) = self.get(key) {
             return state;
         }
-        let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
+        let mut table = self.write();
         if let Some(entry) = table.entries.get(key) {
             return Arc::clone(&entry.state);
         }
-        if table.entries.len() >= self.limit {
+        if table.entries.len() >= table.limit {
             table.make_room(Instant::now());
         }
         let state = Arc::new(create());
@@ -92,19 +94,21 @@ impl<T: Evict> Keyed<T> {
     }
 
     pub fn limit(&self) -> usize {
-        self.limit
+        self.read().limit
     }
 
-    /// Removes the keys of a failover's member: its name, alone or before a `?`.
-    pub fn remove_member(&self, name: &str) {
-        let is_its = |key: &str| {
-            key.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('?'))
-        };
+    pub fn set_limit(&self, limit: usize) {
+        let mut table = self.write();
+        table.limit = limit;
+        while table.entries.len() > limit {
+            table.make_room(Instant::now());
+        }
+    }
+
+    pub fn remove_if(&self, is_removed: impl Fn(&T) -> bool) {
         // Dropped outside the lock, since that may emit an event.
-        let _removed: Vec<_> = {
-            let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
-            table.entries.extract_if(|key, _| is_its(key)).collect()
-        };
+        let _removed: Vec<_> =
+            self.write().entries.extract_if(|_, entry| is_removed(&entry.state)).collect();
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
@@ -118,6 +122,10 @@ impl<T: Evict> Keyed<T> {
             .iter()
             .map(|(key, entry)| (Arc::clone(key), Arc::clone(&entry.state)))
             .collect()
+    }
+
+    fn write(&self) -> impl DerefMut<Target = Table<T>> {
+        self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Table<T>> {
@@ -136,7 +144,7 @@ impl<T: Evict> Table<T> {
 
     fn make_room(&mut self, now: Instant) {
         let full = self.entries.len();
-        if self.until_sweep == 0 {
+        if self.until_sweep == 0 || self.queues.is_empty() {
             self.sweep(now);
         }
         if self.entries.len() == full {
@@ -225,7 +233,7 @@ enum Class {
 // Keys may be credentials, so they stay out of this.
 impl<T> fmt::Debug for Keyed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Keyed").field("limit", &self.limit).finish_non_exhaustive()
+        f.debug_struct("Keyed").finish_non_exhaustive()
     }
 }
 
@@ -258,7 +266,7 @@ mod tests {
     fn flood(table: &Keyed<Worth>, worth: Worth, between: impl Fn()) {
         for key in 0..1000_u32 {
             table.get_or_create(&key.to_string(), || worth);
-            assert!(table.all().len() <= table.limit);
+            assert!(table.all().len() <= table.limit());
             between();
         }
     }

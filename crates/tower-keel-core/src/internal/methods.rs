@@ -1,28 +1,25 @@
 //! What the sibling crates may do with the public types.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
-    BoxError, ConfigError, RejectReason, Rejected, RetryError, Retryable, StopReason, Summary,
-    Verdict, VerdictKind,
+    ConfigError, RejectReason, Rejected, Retryable, StopReason, Summary, Verdict, VerdictKind,
     internal::{
-        protocol::{Reach, Terms, Timing},
-        route::Route,
+        chain,
+        inspect::{Allowances, Inspector},
+        timing::{Reach, Timing},
     },
-    protocol::{CallLimits, Host, NextAttempt, default_port},
     rejected::Outlook,
 };
 
+impl Inspector {
+    /// Knows boxed errors and those of the standard library, and no response.
+    pub const BASIC: Self =
+        Self { view: chain::view, erase: chain::erase, allowances: |_| Allowances::default() };
+}
+
 /// A quota is seldom restored sooner, and one call a minute finds out at little cost.
 const REST: Duration = Duration::from_secs(60);
-
-#[doc(hidden)]
-impl CallLimits {
-    #[inline]
-    pub fn new(max_attempts: u32) -> Self {
-        Self { max_attempts, own: Terms::default() }
-    }
-}
 
 #[doc(hidden)]
 impl ConfigError {
@@ -53,44 +50,14 @@ impl ConfigError {
 }
 
 #[doc(hidden)]
-impl Host<'_> {
-    /// The name in lower case, and the port.
-    pub fn address(&self) -> (String, u16) {
-        (self.name.to_ascii_lowercase(), self.port.unwrap_or(default_port(self.scheme)))
-    }
-}
-
-#[doc(hidden)]
-impl NextAttempt {
-    pub fn new(number: u32, is_last: bool) -> Self {
-        Self { number, is_last, in_place: false }
-    }
-
-    /// Sets whether it takes the place of an attempt that the server never saw.
-    pub fn with_in_place(self, in_place: bool) -> Self {
-        Self { in_place, ..self }
-    }
-
-    pub fn is_in_place(&self) -> bool {
-        self.in_place
-    }
-}
-
-#[doc(hidden)]
-impl RetryError {
-    pub fn new(source: BoxError, summary: Summary) -> Self {
-        Self { source, summary }
-    }
-}
-
-#[doc(hidden)]
 impl Summary {
     /// Of a call whose first attempt succeeded.
     pub const AT_ONCE: Self = Self {
         attempts: 1,
         waited: Duration::ZERO,
         reason: StopReason::Succeeded,
-        route: Route::DIRECT,
+        member: None,
+        moves: 0,
         may_have_been_processed: true,
     };
 
@@ -100,11 +67,11 @@ impl Summary {
         reason: StopReason,
         may_have_been_processed: bool,
     ) -> Self {
-        Self { attempts, waited, reason, route: Route::DIRECT, may_have_been_processed }
+        Self { attempts, waited, reason, member: None, moves: 0, may_have_been_processed }
     }
 
-    pub fn with_route(self, route: Route) -> Self {
-        Self { route, ..self }
+    pub fn with_member(self, member: Option<Arc<str>>, moves: u32) -> Self {
+        Self { member, moves, ..self }
     }
 }
 
@@ -117,6 +84,16 @@ impl Verdict {
     /// Whether the attempt counts against the limit on attempts, and for the budgets.
     pub fn counts(&self) -> bool {
         self.timing != Timing::InPlace
+    }
+
+    #[inline]
+    pub const fn with_inspector(mut self, inspector: &'static Inspector) -> Self {
+        self.inspector = inspector;
+        self
+    }
+
+    pub fn inspector(&self) -> &'static Inspector {
+        self.inspector
     }
 
     pub const fn with_timing(mut self, timing: Timing) -> Self {

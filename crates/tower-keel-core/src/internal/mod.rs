@@ -7,13 +7,13 @@ pub mod budget;
 pub mod chain;
 pub mod digest;
 pub mod duration;
-pub mod fleet;
+pub mod inspect;
 pub mod key;
 pub mod keyed;
 pub mod protocol;
 pub mod random;
 pub mod rolling;
-pub mod route;
+
 pub mod scope;
 pub mod sync;
 pub mod telemetry;
@@ -21,3 +21,5 @@ pub mod time;
 
 mod accessors;
 mod methods;
+pub(crate) mod sources;
+pub(crate) mod timing;

@@ -28,6 +28,13 @@ impl Random {
         Self(Some(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed))))
     }
 
+    /// Starts over from `seed`, if there is one.
+    pub fn reseed(&self, seed: Option<u64>) {
+        if let Some((stream, seed)) = self.0.as_ref().zip(seed) {
+            *lock(stream) = Xoshiro256PlusPlus::seed_from_u64(seed);
+        }
+    }
+
     /// Draws from the calling thread's stream, for a value that the whole process shares.
     pub fn per_thread() -> Self {
         Self(None)

@@ -28,6 +28,8 @@ pub struct Rolling {
     slot_nanos: u128,
     /// Set by the first use, which may be under another clock than the constructor.
     origin: Option<Instant>,
+    /// The slot that began at the origin.
+    first: u64,
     current: u64,
     slots: [Tally; SLOTS as usize],
     sum: Tally,
@@ -42,10 +44,18 @@ impl Rolling {
         Self {
             slot_nanos: (window.as_nanos() / u128::from(SLOTS)).max(1),
             origin: None,
+            first: 0,
             current: 0,
             slots: Default::default(),
             sum: Tally::default(),
         }
+    }
+
+    /// Changes the length of the window. All that is in it counts from `now`, and the slots go on from theirs.
+    pub fn set_window(&mut self, window: Duration, now: Instant) {
+        let sum = self.sum(now);
+        *self = Self { first: self.current, current: self.current, ..Self::new(window) };
+        self.add(now, sum);
     }
 
     /// The tally of the window that ends `now`.
@@ -84,7 +94,7 @@ impl Rolling {
         let elapsed = now.saturating_duration_since(*self.origin.get_or_insert(now));
         let target = u64::try_from(elapsed.as_nanos() / self.slot_nanos).unwrap_or(u64::MAX);
         // Two threads may read the clock in one order, and get here in the other.
-        let steps = target.saturating_sub(self.current);
+        let steps = target.saturating_add(self.first).saturating_sub(self.current);
         for step in 1..=steps.min(SLOTS) {
             let expired = std::mem::take(&mut self.slots[index(self.current + step)]);
             self.sum.total -= expired.total;

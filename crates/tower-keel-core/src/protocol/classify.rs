@@ -3,13 +3,7 @@
 use std::time::Duration;
 
 use super::EndListener;
-use crate::{
-    Summary, Verdict,
-    internal::{
-        chain::{self, ErasedError, Exposed},
-        protocol::Allowances,
-    },
-};
+use crate::{Summary, Verdict};
 
 /// Judges the outcome of an attempt.
 ///
@@ -59,28 +53,5 @@ pub trait Classify<Res, Err> {
     fn stand_in(&self, verdict: Verdict) -> Option<Err> {
         let _ = verdict;
         None
-    }
-
-    /// `error` in a form that a retry can keep through its next attempts, if it is of a known type.
-    #[doc(hidden)]
-    fn erase(&self, error: Err) -> Option<ErasedError>
-    where
-        Err: 'static,
-    {
-        chain::erase(error).ok()
-    }
-
-    /// Shows `error` to a hook.
-    #[doc(hidden)]
-    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
-        let _ = error;
-        None
-    }
-
-    /// What the headers of `response` say is left of the server's limits.
-    #[doc(hidden)]
-    fn allowances(&self, response: &Res) -> Allowances {
-        let _ = response;
-        Allowances::default()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Verdict, internal::protocol::Timing};
+use crate::{Verdict, internal::timing::Timing};
 
 /// A layer that waits to hear how a response ends. See [`Classify::on_end`](super::Classify::on_end).
 ///
@@ -12,16 +12,18 @@ pub struct EndListener {
     listener: Option<Box<dyn FnOnce(Verdict) + Send>>,
 }
 
-#[doc(hidden)]
 impl EndListener {
+    /// Calls `listener` with the verdict on the end of a response whose `head` was judged so.
     pub fn new(head: Verdict, listener: impl FnOnce(Verdict) + Send + 'static) -> Self {
         Self { head, listener: Some(Box::new(listener)) }
     }
 
+    /// The verdict on the head.
     pub fn head(&self) -> Verdict {
         self.head
     }
 
+    /// Tells the layer how the response has ended.
     pub fn tell(mut self, verdict: Verdict) {
         self.listener.take().into_iter().for_each(|listener| listener(verdict));
     }

@@ -8,12 +8,12 @@ use std::{
     sync::Once,
 };
 
-use super::{CallLimits, Classify, Host, NextAttempt, Reject, Repeatable, Replay};
+use super::{CallLimits, Classify, NextAttempt, Reject, Repeatable, Replay, Target};
 use crate::{
     BoxError, DeadlineExceeded, Health, Rejected, Verdict,
     internal::{
-        chain::{self, DynError, Exposed},
-        protocol::Locate,
+        chain::{self, DynError},
+        inspect::Inspector,
         telemetry::warn_of_setting,
     },
 };
@@ -38,10 +38,6 @@ impl<Res, Err: 'static> Classify<Res, Err> for AnyError {
     #[inline]
     fn classify(&self, outcome: &Result<Res, Err>) -> Verdict {
         outcome.as_ref().map_or_else(|error| any_error(error), |_| Verdict::success())
-    }
-
-    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
-        Some(Exposed { value: error, error: chain::view(error) })
     }
 }
 
@@ -78,13 +74,14 @@ where
     V: Into<Verdict>,
     F: Fn(&E) -> V + Clone,
 {
-    OnError { judge, view: chain::view, error: PhantomData }
+    let inspector = &const { Inspector { view: view_either::<E, E>, ..Inspector::BASIC } };
+    OnError { judge, inspector, error: PhantomData }
 }
 
 /// The protocol that [`on_error`] returns.
 pub struct OnError<E, F> {
     judge: F,
-    view: fn(&dyn Any) -> Option<&DynError>,
+    inspector: &'static Inspector,
     error: PhantomData<fn(&E)>,
 }
 
@@ -108,7 +105,7 @@ impl<E: Error + 'static, F> OnError<E, F> {
     where
         F: Fn(&E) -> V + Clone,
     {
-        let Self { judge, view, error } = self;
+        let Self { judge, inspector, error } = self;
         let judge = move |found: &E| {
             judge(found).into().with_health(if is_unwell(found) {
                 Health::Failure
@@ -116,7 +113,7 @@ impl<E: Error + 'static, F> OnError<E, F> {
                 Health::Healthy
             })
         };
-        OnError { judge, view, error }
+        OnError { judge, inspector, error }
     }
 
     /// Also looks for `E` among the sources of `Outer`, the error type of the service or closure. A second
@@ -133,12 +130,13 @@ impl<E: Error + 'static, F> OnError<E, F> {
     /// ```
     #[must_use]
     pub fn through<Outer: Error + 'static>(self) -> Self {
-        Self { view: |error| chain::view_as::<Outer>(error).or_else(|| chain::view(error)), ..self }
+        let inspector = &const { Inspector { view: view_either::<E, Outer>, ..Inspector::BASIC } };
+        Self { inspector, ..self }
     }
+}
 
-    fn view<'e>(&self, error: &'e dyn Any) -> Option<&'e DynError> {
-        chain::view_as::<E>(error).or_else(|| (self.view)(error))
-    }
+fn view_either<A: Error + 'static, B: Error + 'static>(error: &dyn Any) -> Option<&DynError> {
+    chain::view_as::<A>(error).or_else(|| chain::view_as::<B>(error)).or_else(|| chain::view(error))
 }
 
 #[cold]
@@ -161,7 +159,7 @@ where
         let Err(error) = outcome else {
             return Verdict::success();
         };
-        let error = self.view(error);
+        let error = (self.inspector.view)(error);
         if error.is_none() {
             warn_of_hidden_sources(type_name::<Err>());
         }
@@ -173,16 +171,13 @@ where
                     .or_else(|| chain::timeout(error))
             })
             .unwrap_or_else(|| Verdict::broken().with_cause("unknown error"))
-    }
-
-    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
-        Some(Exposed { value: error, error: self.view(error) })
+            .with_inspector(self.inspector)
     }
 }
 
 impl<E, F: Clone> Clone for OnError<E, F> {
     fn clone(&self) -> Self {
-        Self { judge: self.judge.clone(), view: self.view, error: PhantomData }
+        Self { judge: self.judge.clone(), inspector: self.inspector, error: PhantomData }
     }
 }
 
@@ -233,10 +228,6 @@ where
             None => verdict,
         }
     }
-
-    fn expose<'e>(&self, error: &'e Err) -> Option<Exposed<'e>> {
-        Some(Exposed { value: error, error: chain::view(error) })
-    }
 }
 
 impl<F> fmt::Debug for ClassifyFn<F> {
@@ -265,11 +256,7 @@ macro_rules! clone_requests_and_box_errors {
             }
         }
 
-        impl<Req $($(, $param)+)?> Locate<Req> for $protocol $(<$($param),+>)? {
-            fn locate<'r>(&self, _: &'r Req) -> (Option<Host<'r>>, &'r str) {
-                (None, "")
-            }
-        }
+        impl<Req $($(, $param)+)?> Target<Req> for $protocol $(<$($param),+>)? {}
 
         impl<Res, Err: Into<BoxError> + 'static $($(, $param)+)?> Reject<Res, Err>
             for $protocol $(<$($param),+>)?

@@ -7,7 +7,7 @@
 //! | [`Classify`] | what does this outcome mean? | all but the budget |
 //! | [`Replay`] | how is this request sent again, and is that safe? | retry, hedge |
 //! | [`Reject`] | how does a local refusal look as a result? | breaker, cooldown, deadline |
-//! | [`RequestHost`] | where is this request going? | `per_host` |
+//! | [`Target`] | where is this request going? | cooldown, presets, `per_host` |
 //!
 //! [`AnyError`](crate::AnyError), [`on_error`](crate::on_error) and
 //! [`classify_fn`](crate::classify_fn) serve any service whose request is `Clone`. Write your own
@@ -62,14 +62,15 @@ pub(crate) mod generic;
 
 mod classify;
 mod end;
-mod host;
+
 mod reject;
 mod replay;
+mod target;
 
 pub use classify::Classify;
 pub use end::EndListener;
 pub use generic::{ClassifyFn, OnError};
-pub(crate) use host::default_port;
-pub use host::{Host, RequestHost};
+
 pub use reject::{Reject, Side};
 pub use replay::{CallLimits, NextAttempt, Repeatable, Replay};
+pub use target::{Host, Target};

@@ -43,7 +43,6 @@ pub trait Replay<Req, Res> {
 
     /// Wakes `waker` when [`can_overlap`](Self::can_overlap) may have changed, which spares a hedge
     /// the wait for its next look.
-    #[doc(hidden)]
     fn wake_on_overlap(&self, saved: &Self::Saved, waker: &Waker) {
         let _ = (saved, waker);
     }
@@ -58,12 +57,18 @@ pub trait Replay<Req, Res> {
 /// The limits of one call. They start as the policy's.
 #[derive(Clone, Debug)]
 pub struct CallLimits {
-    pub(crate) max_attempts: u32,
+    max_attempts: u32,
     #[doc(hidden)]
     pub own: Terms,
 }
 
 impl CallLimits {
+    /// The limits of a call that may make so many attempts.
+    #[inline]
+    pub fn new(max_attempts: u32) -> Self {
+        Self { max_attempts, own: Terms::default() }
+    }
+
     /// The most attempts of this call. With 1, nothing needs to be saved.
     pub fn max_attempts(&self) -> u32 {
         self.max_attempts
@@ -80,12 +85,28 @@ impl CallLimits {
 /// The attempt that a request is being produced for.
 #[derive(Clone, Copy, Debug)]
 pub struct NextAttempt {
-    pub(crate) number: u32,
-    pub(crate) is_last: bool,
-    pub(crate) in_place: bool,
+    number: u32,
+    is_last: bool,
+    in_place: bool,
 }
 
 impl NextAttempt {
+    /// The attempt with this `number`.
+    pub fn new(number: u32, is_last: bool) -> Self {
+        Self { number, is_last, in_place: false }
+    }
+
+    /// Sets [`is_in_place`](Self::is_in_place).
+    #[must_use]
+    pub fn with_in_place(self, in_place: bool) -> Self {
+        Self { in_place, ..self }
+    }
+
+    /// Whether it takes the place of an attempt that no server saw, and so is no further one to the server.
+    pub fn is_in_place(&self) -> bool {
+        self.in_place
+    }
+
     /// Its number: 2 for the first retry.
     pub fn number(&self) -> u32 {
         self.number

@@ -33,7 +33,7 @@ impl AwaitMessageLayer {
     ///
     /// # Errors
     ///
-    /// If a name looks like one that [can never match](crate::Grpc::checked).
+    /// If a name looks like one that [can never match](crate::Grpc::idempotent).
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, ConfigError> {
         let mut methods = ByMethod::default();
         for name in names {

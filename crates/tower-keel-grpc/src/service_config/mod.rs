@@ -1,17 +1,22 @@
 //! gRPC's standard service config.
 
+mod error;
 mod field;
 mod policies;
 
-use std::{error::Error, fmt, str::FromStr, time::Duration};
+use std::{str::FromStr, time::Duration};
 
+pub use error::ServiceConfigError;
 use field::Field;
 use policies::{hedge_rules, no_retries, retry_rules};
 use tower_keel_budget::RetryBudget;
-use tower_keel_core::internal::telemetry::warn_of_setting;
+
 use tower_keel_retry::{HedgeLayer, RetryLayer};
 
-use crate::{Grpc, methods::MethodRules};
+use crate::{
+    Grpc,
+    methods::{MethodRules, check_name},
+};
 
 const MAX_TOKENS: f64 = 1000.0;
 /// Throttling counts to three decimals.
@@ -47,8 +52,8 @@ const LEAST_TOKENS: f64 = 0.001;
 pub struct ServiceConfig {
     retry: Grpc,
     hedge: Grpc,
-    hedges: bool,
-    /// In a `hedgingPolicy`. Such a file has always been read, and still is.
+
+    /// In a `hedgingPolicy` or a name. The rest of the document can be read without those.
     fault: Option<ServiceConfigError>,
     throttling: Option<RetryBudget>,
 }
@@ -60,27 +65,15 @@ impl ServiceConfig {
     ///
     /// # Errors
     ///
-    /// If a `hedgingPolicy` is not valid.
+    /// If a `hedgingPolicy` is not valid, or a name can never match.
     pub fn to_layers(&self) -> Result<(RetryLayer<Grpc>, HedgeLayer<Grpc>), ServiceConfigError> {
-        let layers = (self.retry_layer(), HedgeLayer::new(self.hedge.clone(), Duration::ZERO));
-        self.fault.clone().map_or(Ok(layers), Err)
-    }
-
-    /// The first of [those layers](Self::to_layers), which does all but hedge. If the config has a
-    /// `hedgingPolicy`, this logs a warning.
-    pub fn to_layer(&self) -> RetryLayer<Grpc> {
-        if self.hedges {
-            warn_of_setting(&"`hedgingPolicy` needs `ServiceConfig::to_layers`, not `to_layer`");
-        }
-        self.retry_layer()
-    }
-
-    fn retry_layer(&self) -> RetryLayer<Grpc> {
-        let layer = RetryLayer::new(self.retry.clone());
-        match &self.throttling {
-            Some(budget) => layer.budget(budget.clone()),
-            None => layer,
-        }
+        self.fault.clone().map_or(Ok(()), Err)?;
+        let retry = self
+            .throttling
+            .iter()
+            .cloned()
+            .fold(RetryLayer::new(self.retry.clone()), RetryLayer::budget);
+        Ok((retry, HedgeLayer::new(self.hedge.clone(), Duration::ZERO)))
     }
 
     /// How much of a request is kept for a retry, as with [`Grpc::replay_limit`].
@@ -104,13 +97,13 @@ impl FromStr for ServiceConfig {
             })?;
         let root = Field::root(&document);
 
-        let (mut retry, mut hedge) = (Grpc::client(), Grpc::client().idempotent(""));
+        let (mut retry, mut hedge) = (Grpc::client(), Grpc::client().all_idempotent());
         retry.settings_mut().other_methods = no_retries();
         hedge.settings_mut().other_methods = no_retries();
-        let (mut hedges, mut fault) = (false, None);
+        let mut fault = None;
         for entry in root.get("methodConfig")?.items()? {
             let (mut retries, copies) = (retry_rules(&entry)?, hedge_rules(&entry));
-            hedges |= entry.get("hedgingPolicy")?.if_present().is_some();
+
             let copies = copies.unwrap_or_else(|error| {
                 fault.get_or_insert(error);
                 no_retries()
@@ -121,7 +114,11 @@ impl FromStr for ServiceConfig {
             }
             for field in entry.get("name")?.items()? {
                 let name = full_name(&field)?;
-                retry.note_name("name", &name);
+                if check_name("name", &name).is_err() {
+                    fault.get_or_insert(field.invalid(
+                        r#"a service such as "shop.Orders", and perhaps a method such as "Get""#,
+                    ));
+                }
                 hedge.settings_mut().methods.insert(&name, copies.clone());
                 if retry.settings_mut().methods.insert(&name, retries.clone()).is_some() {
                     return Err(field.invalid("a name that is not listed twice"));
@@ -129,7 +126,7 @@ impl FromStr for ServiceConfig {
             }
         }
         let throttling = root.get("retryThrottling")?.if_present().map(throttling).transpose()?;
-        Ok(Self { retry, hedge, hedges, fault, throttling })
+        Ok(Self { retry, hedge, fault, throttling })
     }
 }
 
@@ -150,26 +147,3 @@ fn throttling(field: Field<'_>) -> Result<RetryBudget, ServiceConfigError> {
         .build()
         .map_err(|error| field.invalid(error))
 }
-
-/// A service config that is not valid. The message names the field, its value and what is allowed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServiceConfigError {
-    field: String,
-    message: String,
-}
-
-impl ServiceConfigError {
-    /// Where the fault is, such as `methodConfig[0].retryPolicy.maxAttempts`. Empty if it
-    /// is the whole document's.
-    pub fn field(&self) -> &str {
-        &self.field
-    }
-}
-
-impl fmt::Display for ServiceConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl Error for ServiceConfigError {}

@@ -52,10 +52,12 @@ pub trait Replayable: Sized {
         true
     }
 
-    #[doc(hidden)]
-    fn wake_on_overlap(_: &Self::Saved, _: &Waker) {}
+    /// Wakes `waker` when [`can_overlap`](Self::can_overlap) may have changed.
+    fn wake_on_overlap(saved: &Self::Saved, waker: &Waker) {
+        let _ = (saved, waker);
+    }
 
-    #[doc(hidden)]
+    /// The whole body, if it is in memory. [`Http::llm`](crate::Http::llm) reads the model from it.
     fn in_memory(&self) -> Option<&[u8]> {
         None
     }

@@ -17,7 +17,7 @@ use tower_keel_core::{
 
 use super::{
     Erased,
-    tape::{Tape, Turn},
+    tape::{ReaderId, Tape},
 };
 
 /// Makes any body [`Replayable`](crate::Replayable), such as hyper's `Incoming`.
@@ -35,7 +35,7 @@ use super::{
 /// ```
 pub struct ReplayBody {
     tape: Arc<Mutex<Tape>>,
-    turn: Turn,
+    reader: ReaderId,
     /// Without it, an upload of known length would go chunked.
     remaining: SizeHint,
     ended: bool,
@@ -57,7 +57,7 @@ impl ReplayBody {
         let remaining = body.size_hint();
         let tape = Tape::new(Box::pin(Erased::new(body)), record_up_to);
         let ended = tape.has_ended();
-        Self { tape: Arc::new(Mutex::new(tape)), turn: Turn::default(), remaining, ended }
+        Self { tape: Arc::new(Mutex::new(tape)), reader: ReaderId::default(), remaining, ended }
     }
 }
 
@@ -74,7 +74,7 @@ impl Body for ReplayBody {
             return Poll::Ready(None);
         }
         let mut tape = lock(&this.tape);
-        tape.check(this.turn)?;
+        tape.check(this.reader)?;
         let frame = ready!(tape.poll_frame(cx)).transpose()?;
         this.ended = tape.is_played_out();
         let waiting = this.ended.then(|| tape.on_end.take()).flatten();
@@ -107,8 +107,8 @@ fn less(size: &SizeHint, bytes: u64) -> SizeHint {
 impl Drop for ReplayBody {
     fn drop(&mut self) {
         // Only a replay has a backlog.
-        if !self.ended && self.turn != Turn::default() {
-            lock(&self.tape).leave(self.turn);
+        if !self.ended && self.reader != ReaderId::default() {
+            lock(&self.tape).leave(self.reader);
         }
     }
 }
@@ -179,7 +179,7 @@ impl SavedBody {
         }
         Some(wrap(ReplayBody {
             tape: Arc::clone(tape),
-            turn: takeover.turn,
+            reader: takeover.reader,
             ended,
             remaining: self.size,
         }))

@@ -18,17 +18,17 @@ use super::{
 
 pub(super) type Source = Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>;
 
-/// Which attempt's body may read. Taking over begins the next turn.
+/// Tells the bodies of a request's attempts apart. Only the latest may read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Turn(u64);
+pub(super) struct ReaderId(u64);
 
 pub(super) struct Tape {
     source: State,
     recording: Recording,
-    /// Of the reader whose turn it is, so that one which was taken over holds no bytes.
+    /// Of the latest reader, so that one which was taken over holds no bytes.
     backlog: Backlog,
-    turn: Turn,
-    /// Of the reader whose turn it is, while it waits for the source.
+    reader: ReaderId,
+    /// Of the latest reader, while it waits for the source.
     waker: Option<Waker>,
     /// Of a hedge that waits for the tape to be played out.
     pub(super) on_end: Option<Waker>,
@@ -43,7 +43,7 @@ enum State {
 
 /// What a new reader needs to start from the beginning.
 pub(super) struct Takeover {
-    pub(super) turn: Turn,
+    pub(super) reader: ReaderId,
     /// To be woken outside the lock, so that the old reader learns of its end.
     pub(super) old_reader: Option<Waker>,
 }
@@ -54,7 +54,7 @@ impl Tape {
             source: if source.is_end_stream() { State::Ended } else { State::Open(source) },
             recording: record_up_to.map_or(Recording::Off, Recording::up_to),
             backlog: Backlog::default(),
-            turn: Turn::default(),
+            reader: ReaderId::default(),
             waker: None,
             on_end: None,
         }
@@ -68,14 +68,14 @@ impl Tape {
         matches!(self.source, State::Ended)
     }
 
-    /// Whether the reader whose turn it is has had everything.
+    /// Whether the latest reader has had everything.
     pub(super) fn is_played_out(&self) -> bool {
         self.has_ended() && self.backlog.is_empty()
     }
 
-    /// The reader with this `turn` is gone.
-    pub(super) fn leave(&mut self, turn: Turn) {
-        if turn == self.turn {
+    /// This `reader` is gone.
+    pub(super) fn leave(&mut self, reader: ReaderId) {
+        if reader == self.reader {
             self.backlog = Backlog::default();
         }
     }
@@ -88,12 +88,12 @@ impl Tape {
 
     pub(super) fn take_over(&mut self) -> Option<Takeover> {
         self.backlog = self.recording.backlog()?;
-        self.turn.0 += 1;
-        Some(Takeover { turn: self.turn, old_reader: self.waker.take() })
+        self.reader.0 += 1;
+        Some(Takeover { reader: self.reader, old_reader: self.waker.take() })
     }
 
-    pub(super) fn check(&self, turn: Turn) -> Result<(), BoxError> {
-        if turn == self.turn { Ok(()) } else { Err(Unreadable::TakenOver.into()) }
+    pub(super) fn check(&self, reader: ReaderId) -> Result<(), BoxError> {
+        if reader == self.reader { Ok(()) } else { Err(Unreadable::TakenOver.into()) }
     }
 
     pub(super) fn poll_frame(

@@ -7,7 +7,7 @@ use std::{
 
 use http_body::Body;
 use pin_project_lite::pin_project;
-use tower_keel_core::{BoxError, internal::scope::BodyCopy};
+use tower_keel_core::{BoxError, internal::scope::Sign};
 
 use super::{Bufferable, reading::Reading};
 use crate::BufferResponseLayer;
@@ -43,7 +43,7 @@ where
             Some(reading) => reading,
             None => {
                 let response = ready!(this.inner.poll(cx)).map_err(Into::into)?;
-                BodyCopy::note_response();
+                Sign::Answered.raise();
                 let response =
                     match response.pass_if(|status, headers| this.layer.ignores(status, headers)) {
                         Continue(response) => response.open(),

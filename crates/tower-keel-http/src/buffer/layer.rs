@@ -33,19 +33,19 @@ pub struct BufferResponseLayer {
 
 #[derive(Clone, Default)]
 pub(super) struct EventSettings {
-    pub(super) hold: Option<Hold>,
+    pub(super) hold: Option<OutputWait>,
     pub(super) max_silence: Option<Duration>,
     pub(super) judge: Option<Judge>,
 }
 
 /// How long the head of an event stream waits for the first output.
 #[derive(Clone, Copy)]
-pub(super) enum Hold {
+pub(super) enum OutputWait {
     ThenPass(Duration),
     ThenFail(Duration),
 }
 
-impl Hold {
+impl OutputWait {
     pub(super) fn time(self) -> Duration {
         let (Self::ThenPass(time) | Self::ThenFail(time)) = self;
         time
@@ -82,14 +82,14 @@ impl BufferResponseLayer {
     ///
     /// It knows the events of OpenAI, Anthropic, Gemini and OpenRouter. A compressed stream is not read.
     pub fn event_streams(mut self, hold: Duration) -> Self {
-        self.events.hold = Some(Hold::ThenPass(hold));
+        self.events.hold = Some(OutputWait::ThenPass(hold));
         self
     }
 
     /// As [`event_streams`](Self::event_streams), and in its place. But an attempt with no output within
     /// `limit` of its head fails, with an `io::Error` of the kind `TimedOut`.
     pub fn first_output_within(mut self, limit: Duration) -> Self {
-        self.events.hold = Some(Hold::ThenFail(limit));
+        self.events.hold = Some(OutputWait::ThenFail(limit));
         self
     }
 
@@ -117,13 +117,12 @@ impl BufferResponseLayer {
         mut self,
         judge: impl Fn(&Event<'_>, EventKind) -> EventKind + Send + Sync + 'static,
     ) -> Self {
-        self.events.hold.get_or_insert(Hold::ThenPass(DEFAULT_HOLD));
+        self.events.hold.get_or_insert(OutputWait::ThenPass(DEFAULT_HOLD));
         self.events.judge = Some(Arc::new(judge));
         self
     }
 
     /// Whether a response with this head passes untouched.
-    #[doc(hidden)]
     pub fn ignores(&self, status: StatusCode, headers: &HeaderMap) -> bool {
         !self.reads(status) && !is_event_stream(headers)
     }

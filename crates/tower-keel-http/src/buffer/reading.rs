@@ -20,7 +20,7 @@ use tower_keel_core::BoxError;
 use super::{
     BodyCut, BufferedBody, BufferedBytes,
     events::{Finding, Scanner},
-    layer::Hold,
+    layer::OutputWait,
 };
 use crate::{
     BufferResponseLayer,
@@ -43,7 +43,7 @@ enum Goal {
     ErrorBody,
     FirstOutput {
         scanner: Box<Scanner>,
-        hold: Hold,
+        hold: OutputWait,
         finding: Option<Finding>,
     },
 }
@@ -112,7 +112,7 @@ impl<B: Body<Error: Into<BoxError>>> Reading<B> {
                 self.head.extensions.insert(error);
                 Ok(())
             }
-            (_, Goal::FirstOutput { hold: Hold::ThenFail(limit), .. }) if is_late => {
+            (_, Goal::FirstOutput { hold: OutputWait::ThenFail(limit), .. }) if is_late => {
                 Err(timed_out("the event stream had no output", *limit).into())
             }
             _ => body.take_error().map_or(Ok(()), |error| Err(BodyCut(error).into())),

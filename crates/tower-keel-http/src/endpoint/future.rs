@@ -9,7 +9,7 @@ use http::Extensions;
 use pin_project_lite::pin_project;
 use tower_keel_core::BoxError;
 
-use super::{InvalidUrl, Target};
+use super::{Base, InvalidUrl};
 use crate::message::HttpResponse;
 
 pin_project! {
@@ -28,7 +28,7 @@ pin_project! {
             inner: F,
             extensions: Extensions,
             // There if it has a query to keep out of the outcome.
-            target: Option<Arc<Target>>,
+            base: Option<Arc<Base>>,
         },
         Refused { error: InvalidUrl },
     }
@@ -41,12 +41,12 @@ where
     type Output = Result<Res, BoxError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (inner, extensions, target) = match self.project().state.project() {
-            StateProjection::Sent { inner, extensions, target } => (inner, extensions, target),
+        let (inner, extensions, base) = match self.project().state.project() {
+            StateProjection::Sent { inner, extensions, base } => (inner, extensions, base),
             StateProjection::Refused { error } => return Poll::Ready(Err(error.clone().into())),
         };
-        let mut response = match (ready!(inner.poll(cx)).map_err(Into::into), target) {
-            (Ok(response), Some(target)) => response.without_query_of(target),
+        let mut response = match (ready!(inner.poll(cx)).map_err(Into::into), base) {
+            (Ok(response), Some(base)) => response.filter_query(&|query| base.rest_of(query)),
             #[cfg(feature = "reqwest")]
             (Err(mut error), Some(_)) => {
                 crate::reqwest::hide_credentials(&mut error);

@@ -4,7 +4,7 @@ use http::{HeaderName, HeaderValue};
 use tower_keel_core::ConfigError;
 use tower_layer::Layer;
 
-use super::{Endpoint, target::Target};
+use super::{Endpoint, base::Base};
 
 /// Sends requests to one base URL, with headers of its own. It goes around each member of a `Failover`.
 ///
@@ -30,7 +30,7 @@ use super::{Endpoint, target::Target};
 /// It takes `http::Request`, and reqwest's with that feature. The error type becomes `BoxError`.
 #[derive(Clone)]
 #[must_use]
-pub struct EndpointLayer(Arc<Target>);
+pub struct EndpointLayer(Arc<Base>);
 
 impl EndpointLayer {
     /// Sends requests below `base_url`. Its query, if it has one, is added to theirs, and is kept out of
@@ -40,7 +40,7 @@ impl EndpointLayer {
     ///
     /// Unless it is an `http` or `https` URL with no user name. The error does not repeat the URL.
     pub fn new(base_url: &str) -> Result<Self, ConfigError> {
-        Target::parse(base_url.trim()).map(|target| Self(Arc::new(target)))
+        Base::parse(base_url.trim()).map(|base| Self(Arc::new(base)))
     }
 
     /// Sets a header on each request, in place of any that it has. Space around the `value` is dropped.
@@ -104,7 +104,7 @@ impl<S> Layer<S> for EndpointLayer {
     type Service = Endpoint<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Endpoint { inner, target: Arc::clone(&self.0) }
+        Endpoint { inner, base: Arc::clone(&self.0) }
     }
 }
 

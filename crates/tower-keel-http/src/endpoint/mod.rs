@@ -2,12 +2,12 @@
 
 pub(crate) mod layer;
 
+mod base;
 mod future;
 mod service;
-mod target;
 
+#[cfg(feature = "reqwest")]
+pub(crate) use base::Readdress;
+pub(crate) use base::{Base, InvalidUrl, OwnHeaders};
 pub use future::ResponseFuture;
 pub use service::Endpoint;
-#[cfg(feature = "reqwest")]
-pub(crate) use target::Readdress;
-pub(crate) use target::{InvalidUrl, OwnHeaders, Target};

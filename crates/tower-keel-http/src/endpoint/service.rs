@@ -3,25 +3,35 @@ use std::{
     task::{Context, Poll},
 };
 
-use tower_keel_core::{BoxError, internal::scope::Credentials};
+use tower_keel_core::{BoxError, internal::scope::Sign};
 use tower_service::Service;
 
 use super::{
     ResponseFuture,
+    base::{Base, Readdress},
     future::State,
-    target::{Readdress, Target},
 };
 use crate::message::HttpResponse;
 
 /// The service that an [`EndpointLayer`](crate::EndpointLayer) makes.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Endpoint<S> {
     pub(super) inner: S,
-    pub(super) target: Arc<Target>,
+    pub(super) base: Arc<Base>,
 }
 
 impl<S> Endpoint<S> {
     tower_keel_core::inner_accessors!(S);
+}
+
+impl<S: Clone> Clone for Endpoint<S> {
+    fn clone(&self) -> Self {
+        // A member's type hides its endpoint, so a failover clones each new member once and watches for this.
+        if self.base.removes_credentials() {
+            Sign::DropsCredentials.raise();
+        }
+        Self { inner: self.inner.clone(), base: Arc::clone(&self.base) }
+    }
 }
 
 impl<S, Req: Readdress> Service<Req> for Endpoint<S>
@@ -33,18 +43,14 @@ where
     type Future = ResponseFuture<S::Future>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        let ready = self.inner.poll_ready(cx).map_err(Into::into);
-        if self.target.removes_credentials() {
-            Credentials::Removed.tell();
-        }
-        ready
+        self.inner.poll_ready(cx).map_err(Into::into)
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let state = match request.readdress(&self.target) {
+        let state = match request.readdress(&self.base) {
             Ok(extensions) => {
-                let target = self.target.has_query().then(|| Arc::clone(&self.target));
-                State::Sent { inner: self.inner.call(request), extensions, target }
+                let base = self.base.has_query().then(|| Arc::clone(&self.base));
+                State::Sent { inner: self.inner.call(request), extensions, base }
             }
             Err(error) => State::Refused { error },
         };

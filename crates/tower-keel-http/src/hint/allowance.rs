@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use http::HeaderMap;
-use tower_keel_core::internal::protocol::{Allowance, Allowances, Refill, Unit};
+use tower_keel_core::internal::inspect::{Allowance, Allowances, Refill, Unit};
 
 use super::{ietf, number, rate_limit::reset, server_time, values};
 use crate::vendor::{BUCKETS, LimitHeaders, WINDOWS};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
-use tower_keel_core::internal::protocol::{Allowance, Refill, Unit};
+use tower_keel_core::internal::inspect::{Allowance, Refill, Unit};
 
 /// The drafts' names for the count that remains, and for the seconds to the reset.
 const REMAINING: [&str; 3] = ["r", "a", "remaining"];

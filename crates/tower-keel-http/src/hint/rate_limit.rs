@@ -5,7 +5,7 @@
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, StatusCode};
-use tower_keel_core::internal::protocol::Unit;
+use tower_keel_core::internal::inspect::Unit;
 
 use super::{ietf, longest, number, time_until, values};
 use crate::vendor::{self, BUCKETS, LimitHeaders};

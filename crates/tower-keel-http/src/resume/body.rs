@@ -1,20 +1,20 @@
 use std::{
     fmt,
     pin::Pin,
-    sync::{Mutex, PoisonError},
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use sync_wrapper::SyncWrapper;
 use tower_keel_core::BoxError;
 
 type Frames = Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>;
 
 /// A response body that may come from several answers.
 pub struct ResumedBody {
-    /// Never locked: it only makes the body `Sync`, as reqwest needs. `None` after the end.
-    frames: Mutex<Option<Frames>>,
+    /// reqwest needs a body to be `Sync`. `None` after the end.
+    frames: SyncWrapper<Option<Frames>>,
     left: Option<u64>,
 }
 
@@ -23,7 +23,7 @@ impl ResumedBody {
         frames: impl Body<Data = Bytes, Error = BoxError> + Send + 'static,
         size: Option<u64>,
     ) -> Self {
-        Self { frames: Mutex::new(Some(Box::pin(frames))), left: size }
+        Self { frames: SyncWrapper::new(Some(Box::pin(frames))), left: size }
     }
 }
 
@@ -36,7 +36,7 @@ impl Body for ResumedBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { frames, left } = self.get_mut();
-        let frames = frames.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let frames = frames.get_mut();
         let Some(body) = frames else { return Poll::Ready(None) };
         let frame = ready!(body.as_mut().poll_frame(cx));
         match &frame {
@@ -56,7 +56,7 @@ impl Body for ResumedBody {
 
 impl Default for ResumedBody {
     fn default() -> Self {
-        Self { frames: Mutex::new(None), left: Some(0) }
+        Self { frames: SyncWrapper::new(None), left: Some(0) }
     }
 }
 

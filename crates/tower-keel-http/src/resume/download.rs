@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tower_keel_core::{
     BoxError, Cause, StopReason, Verdict,
     internal::{
-        scope::{Caller, Limits},
+        scope::{Caller, Times},
         time::{Instant, after},
     },
     protocol::{Classify, NextAttempt, Replay},
@@ -142,13 +142,14 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
         self.progress.ask(request.headers_mut());
         let resumption = &mut self.resumption;
         // A retry beneath must not sleep past the limit. It returns the failure, whose hint is kept to here.
-        let limits = Limits { deadline: Some(after(Instant::now(), *max_silence)), expiry: None };
+        let times =
+            Times { deadline: Some(after(Instant::now(), *max_silence)), ..Times::default() };
         let answer = async move {
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
             resumption.advance();
             let mut future = pin!(Caller::Layer.call(|| service.call(request)));
             let poll = |cx: &mut Context<'_>| {
-                let _limits = limits.impose();
+                let _times = times.impose();
                 resumption.enter(|| future.as_mut().poll(cx))
             };
             poll_fn(poll).await.map_err(Into::into)

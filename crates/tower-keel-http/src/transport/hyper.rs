@@ -23,8 +23,8 @@ pub(super) fn view(value: &dyn Any) -> Option<&DynError> {
     chain::view_as::<ClientError>(value).or_else(|| chain::view_as::<hyper::Error>(value))
 }
 
-pub(super) fn erase<Err: 'static>(error: Err) -> Result<ErasedError, Err> {
-    chain::erase_as::<ClientError, _>(error).or_else(chain::erase_as::<hyper::Error, _>)
+pub(super) fn erase(slot: &mut dyn Any) -> Option<ErasedError> {
+    chain::erase_as::<ClientError>(slot).or_else(|| chain::erase_as::<hyper::Error>(slot))
 }
 
 /// Whether hyper has no say in `error`.

@@ -2,42 +2,19 @@
 
 pub(crate) mod hyper;
 
+mod fault;
+
 use std::{any::Any, io};
 
+pub use fault::Fault;
+use fault::connection_lost;
 use http::StatusCode;
 use tower_keel_core::{
-    Cause, Verdict,
+    Verdict,
     internal::chain::{self, DynError, ErasedError},
 };
 
 use crate::{buffer::BodyCut, endpoint::InvalidUrl, redirects::RedirectFailed};
-
-/// What a transport error comes to. gRPC has rules of its own for the first three.
-#[derive(Clone, Copy, Debug)]
-pub enum Fault {
-    /// There was nobody to connect to.
-    Connect,
-    /// There was a connection, but the server did not take the request.
-    Unseen(Cause),
-    /// The stream was reset, with this HTTP/2 error code.
-    Reset(u16),
-    /// Any other.
-    Other(Verdict),
-}
-
-impl Fault {
-    /// What it means in HTTP.
-    pub fn verdict(self) -> Verdict {
-        match self {
-            Self::Connect => Verdict::unsent().with_cause("connect"),
-            Self::Unseen(cause) => Verdict::unsent().with_cause(cause),
-            Self::Reset(code) => {
-                Verdict::transient().with_cause(Cause::new("stream reset").with_code(code))
-            }
-            Self::Other(verdict) => verdict,
-        }
-    }
-}
 
 /// `value` as an error, if it is boxed or of a known type.
 pub fn view(value: &dyn Any) -> Option<&DynError> {
@@ -52,11 +29,11 @@ pub fn view(value: &dyn Any) -> Option<&DynError> {
     error
 }
 
-/// Erases `error` if it is of one of those types, or else gives it back.
-pub fn erase<Err: 'static>(error: Err) -> Result<ErasedError, Err> {
-    let erased = chain::erase(error).or_else(hyper::erase);
+/// Takes the error out of `slot`, if that is an `Option` of one of those types.
+pub fn erase(slot: &mut dyn Any) -> Option<ErasedError> {
+    let erased = chain::erase(slot).or_else(|| hyper::erase(slot));
     #[cfg(feature = "reqwest")]
-    let erased = erased.or_else(chain::erase_as::<reqwest::Error, _>);
+    let erased = erased.or_else(|| chain::erase_as::<reqwest::Error>(slot));
     erased
 }
 
@@ -146,8 +123,4 @@ fn judge_io(error: &io::Error) -> Option<Fault> {
         | Kind::NetworkDown => connection_lost(),
         _ => return None,
     })
-}
-
-fn connection_lost() -> Fault {
-    Fault::Other(Verdict::transient().with_cause("connection lost"))
 }

@@ -7,19 +7,16 @@ use std::{
 use tower_keel_core::{
     Health, Retryable, Summary, Verdict,
     internal::{
-        budget::Pace,
+        budget::RetryKind,
         protocol::Reach,
-        scope::{
-            self, BodyCopy, Caller, Calls, Limits, Recipient, Resend, Returned, Role, SenderScope,
-            Steps,
-        },
+        scope::{self, Caller, Recipient, Returned, Role, SenderScope, Sign, Times, Watch},
         time::{Instant, earliest},
     },
     protocol::{CallLimits, Classify, EndListener, NextAttempt, Repeatable, Replay},
 };
 use tower_service::Service;
 
-use super::{Attempt, Judged, timeout::OwnLimits};
+use super::{Attempt, Judged, timeout::OwnTimes};
 use crate::polling::poll_and_drop;
 
 /// Makes the attempts of one call. Its methods are in the order of an attempt's life.
@@ -27,7 +24,7 @@ pub(crate) struct Sender<P, Saved> {
     protocol: P,
     saved: Option<Saved>,
     scope: SenderScope,
-    own: Option<Box<OwnLimits>>,
+    own: Option<Box<OwnTimes>>,
 }
 
 impl<P, Saved> Sender<P, Saved> {
@@ -44,12 +41,12 @@ impl<P, Saved> Sender<P, Saved> {
         P: Replay<Req, Res, Saved = Saved>,
     {
         let saved = protocol.save(request, limits);
-        limits.own.carries_deadline &= saved.is_some();
+
         // A retry above has written the scope's deadline into the request, and keeps to it itself.
         let is_own = |timeout: &Duration| {
             role == Role::Retry || scope::time_left().is_none_or(|left| *timeout < left)
         };
-        let own = OwnLimits::of(limits.own.timeout.filter(is_own), limits.own.max_elapsed);
+        let own = OwnTimes::of(limits.own.timeout.filter(is_own), limits.own.max_elapsed);
         Self { protocol, saved, scope: SenderScope::new(role, caller), own }
     }
 
@@ -66,7 +63,7 @@ impl<P, Saved> Sender<P, Saved> {
         P: Replay<Req, Res>,
     {
         let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
-        let _limits = self.impose_limits();
+        let _times = self.impose_times();
         if let Some(time_left) = scope::time_left() {
             self.protocol.pass_on_deadline(&mut request, time_left);
         }
@@ -76,56 +73,33 @@ impl<P, Saved> Sender<P, Saved> {
     /// Runs a part of `attempt` in view of the layers beneath.
     #[inline(always)]
     pub(crate) fn enter<R>(&mut self, attempt: &mut Attempt, beneath: impl FnOnce() -> R) -> R {
-        let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
-        let _limits = self.impose_limits();
-        self.scope.enter(&mut attempt.signals, beneath)
+        let (result, heard) = {
+            let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
+            let _times = self.impose_times();
+            self.scope.enter(attempt.scope, beneath)
+        };
+        attempt.hear(heard);
+        result
     }
 
-    /// Polls the `future` of `attempt`. The `service` is for a [`Resend`].
+    /// Polls the `future` of `attempt`.
     #[inline(always)]
-    pub(crate) fn poll<S, Req, Res, Err>(
+    pub(crate) fn poll<F: Future>(
         &mut self,
         attempt: &mut Attempt,
-        mut future: Pin<&mut Option<S::Future>>,
-        service: &mut S,
+        future: Pin<&mut Option<F>>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Res, Err>>
-    where
-        S: Service<Req, Future: Future<Output = Result<Res, Err>>>,
-        P: Replay<Req, Res, Saved = Saved>,
-    {
-        if attempt.signals.resend == Resend::Asked
-            && let Err(error) = ready!(self.poll_resend(attempt, future.as_mut(), service, cx))
-        {
-            return Poll::Ready(failure::<S, Req>(error));
-        }
+    ) -> Poll<F::Output> {
+        let watch = attempt.redirects.map(|_| Watch::begin());
         let outcome = self.enter(attempt, || poll_and_drop(future, cx));
-        if outcome.is_pending() {
-            attempt.signals.steps.note_wait();
+        if let Some((redirects, watch)) = attempt.redirects.as_mut().zip(watch) {
+            redirects.note_poll(watch.seen(), outcome.is_pending());
+            // A retry or a failover may go on to further attempts, and sums them up for those above it.
+            if self.scope.role() != Role::Hedge {
+                [Sign::BodyDropped, Sign::NotRedirected].into_iter().for_each(Sign::withdraw);
+            }
         }
         outcome
-    }
-
-    #[cold]
-    fn poll_resend<S, Req, Res>(
-        &mut self,
-        attempt: &mut Attempt,
-        mut future: Pin<&mut Option<S::Future>>,
-        service: &mut S,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), S::Error>>
-    where
-        S: Service<Req>,
-        P: Replay<Req, Res, Saved = Saved>,
-    {
-        // First, since it may hold the capacity that the new request needs.
-        scope::discarding(|| future.set(None));
-        ready!(service.poll_ready(cx))?;
-        // Nothing has read the request, so this does not fail. If it did, the deadline ends the call.
-        let Some(request) = self.replay_in_place(attempt) else { return Poll::Pending };
-        attempt.signals.resend = Resend::Made;
-        future.set(Some(self.send(attempt, service, request)));
-        Poll::Ready(Ok(()))
     }
 
     /// What `outcome` means, whatever the request.
@@ -147,19 +121,16 @@ impl<P, Saved> Sender<P, Saved> {
     where
         P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err>,
     {
-        let Steps { calls, body } = attempt.signals.steps;
-        if calls == Calls::HasCalledAgain && verdict.refusal().is_some() {
+        let redirects = attempt.redirects.unwrap_or_default();
+        if redirects.has_called_again && verdict.refusal().is_some() {
             verdict = Verdict::transient()
                 .with_health(Health::Unknown)
                 .with_cause("a later step rejected");
             outcome = self.protocol.stand_in(verdict).map_or(outcome, Err);
-        } else if body == BodyCopy::DroppedEarly && outcome.is_ok() {
+        } else if redirects.has_outlived_body && outcome.is_ok() {
             verdict = verdict.of_last_step();
         }
-        if attempt.signals.resend == Resend::Asked {
-            // The error is of `poll_ready`, after which the service must be left alone.
-            verdict = Verdict::local().with_cause("not ready");
-        } else if let Some(saved) = self.saved.as_mut().filter(|_| !verdict.is_success()) {
+        if let Some(saved) = self.saved.as_mut().filter(|_| !verdict.is_success()) {
             verdict = self.protocol.review(saved, outcome.as_ref().ok(), verdict);
         } else if outcome.is_ok() && verdict.refusal().is_none() {
             // Only the request could show that the response is not that of a redirect.
@@ -202,15 +173,22 @@ impl<P, Saved> Sender<P, Saved> {
         })
     }
 
-    /// Frees the saved request, unless `attempt` may have to be resent.
-    pub(crate) fn send_no_more(&mut self, attempt: &Attempt) {
-        self.saved.take_if(|_| !attempt.may_be_resent());
+    /// Frees the saved request.
+    pub(crate) fn send_no_more(&mut self) {
+        self.saved = None;
+    }
+
+    /// Has the next attempt go ahead of the calls that joined a cooldown's queue after `since`.
+    pub(crate) fn keep_place(&mut self, since: Option<Instant>) {
+        if since.is_some() || self.own.is_some() {
+            self.own.get_or_insert_default().times.queued_since = since;
+        }
     }
 
     /// Pays for the attempt after `attempt`. That is refunded unless it comes to [`Attempt::advance`].
-    pub(crate) fn pay(&self, attempt: &mut Attempt, pace: Pace) -> bool {
+    pub(crate) fn pay(&self, attempt: &mut Attempt, kind: RetryKind) -> bool {
         let repeat = attempt.repeat.get_or_insert_default();
-        repeat.withdrawal = self.scope.withdraw(pace);
+        repeat.withdrawal = self.scope.withdraw(kind);
         repeat.withdrawal.is_some()
     }
 
@@ -227,8 +205,8 @@ impl<P, Saved> Sender<P, Saved> {
         P: Replay<Req, Res, Saved = Saved>,
     {
         let request = self.replay(NextAttempt::new(attempt.number(), false).with_in_place(true))?;
-        attempt.begin_anew();
-        self.scope.resend(attempt.number());
+        attempt.forget_redirects();
+        self.scope.restart(attempt.number());
         Some(request)
     }
 
@@ -244,27 +222,27 @@ impl<P, Saved> Sender<P, Saved> {
         let Some(own) = &mut self.own else { return Poll::Pending };
         ready!(own.poll_expiry(cx));
         let Some(outcome) = self.protocol.expired() else { return Poll::Pending };
-        Poll::Ready(Judged { outcome, verdict: Verdict::timeout(), notice: None })
+        Poll::Ready(Judged::new(outcome, Verdict::timeout()))
     }
 
     /// Hands the last outcome up, with what was learned of it.
     pub(crate) fn deliver<Res, Err>(
         &self,
-        last: Judged<Result<Res, Err>>,
-        summary: Summary,
+        mut last: Judged<Result<Res, Err>>,
+        summary: &Summary,
     ) -> Result<Res, Err>
     where
         P: Classify<Res, Err>,
     {
-        self.pass_up(&last);
+        self.pass_up(&mut last);
         let mut outcome = last.outcome;
-        let timeout = self.own.as_ref().and_then(|own| own.limits.expiry);
+        let timeout = self.own.as_ref().and_then(|own| own.times.expiry);
         // Annotating may allocate, which a plain success should not pay for.
-        if summary != Summary::AT_ONCE || timeout.is_some() {
+        if *summary != Summary::AT_ONCE || timeout.is_some() {
             // The response keeps to its request's timeout, but may outlive the layers above.
             let expired = scope::expiry().filter(|&expiry| expiry <= Instant::now());
-            let _only = Limits::expiring(earliest(timeout, expired)).replace();
-            self.protocol.annotate(&mut outcome, summary);
+            let _only = Times::expiring(earliest(timeout, expired)).replace();
+            self.protocol.annotate(&mut outcome, summary.clone());
         }
         if let Some(response) = outcome.as_mut().ok().filter(|_| last.verdict.is_provisional()) {
             let budgets = self.scope.hearers();
@@ -277,12 +255,12 @@ impl<P, Saved> Sender<P, Saved> {
     }
 
     /// The layers above face the same circuit, and the same server that wants no retry.
-    pub(crate) fn pass_up<Out>(&self, last: &Judged<Out>) {
-        if let Some(notice) = last.notice {
-            self.scope.pass_up(notice);
+    pub(crate) fn pass_up<Out>(&self, last: &mut Judged<Out>) {
+        if !last.heard.0.is_empty() {
+            self.scope.pass_up(std::mem::take(&mut last.heard));
         }
         if last.verdict.retryable() == Retryable::Declined {
-            scope::post_give_up();
+            Sign::GaveUp.raise();
         }
     }
 
@@ -301,14 +279,9 @@ impl<P, Saved> Sender<P, Saved> {
         self.own.is_none()
     }
 
-    /// The call's own limits bind the layers beneath, and this one, until the result is dropped.
+    /// The call's own times hold for the layers beneath, and this one, until the result is dropped.
     #[inline(always)]
-    pub(crate) fn impose_limits(&self) -> impl Sized + use<P, Saved> {
-        self.own.as_ref().map(|own| own.limits.impose())
+    pub(crate) fn impose_times(&self) -> impl Sized + use<P, Saved> {
+        self.own.as_ref().map(|own| own.times.impose())
     }
-}
-
-/// `Err(error)`, where the compiler knows only the future's output and not the service's error.
-fn failure<S: Service<Req>, Req>(error: S::Error) -> <S::Future as Future>::Output {
-    Err(error)
 }

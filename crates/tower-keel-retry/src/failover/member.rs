@@ -11,8 +11,8 @@ pub struct Member<S> {
 }
 
 impl<S> Member<S> {
-    /// A member of the first priority. The `name` takes 1 to 63 bytes. It shows in logs and
-    /// metrics, so keep credentials out of it.
+    /// A member of the first priority. The `name` shows in logs and metrics,
+    /// so keep credentials out of it.
     pub fn new(name: impl Into<String>, service: S) -> Self {
         Self { name: name.into(), priority: 0, replica_of: None, service }
     }
@@ -33,8 +33,8 @@ impl<S> Member<S> {
         &self.name
     }
 
-    #[doc(hidden)]
-    pub fn wrap<T>(self, wrap: impl FnOnce(&str, S) -> T) -> Member<T> {
+    /// The same member, with the service that `wrap` makes of its name and its present one.
+    pub fn map<T>(self, wrap: impl FnOnce(&str, S) -> T) -> Member<T> {
         let Self { name, priority, replica_of, service } = self;
         Member { service: wrap(&name, service), name, priority, replica_of }
     }

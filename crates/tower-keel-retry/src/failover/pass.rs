@@ -11,10 +11,9 @@ use std::{
 use tower_keel_core::{
     RejectReason, Rejected, StopReason, Summary, Verdict, VerdictKind,
     internal::{
-        budget::Pace,
+        budget::RetryKind,
         protocol::Effect,
-        route::Route,
-        scope::{self, Notice, Queueing, Returned, Role},
+        scope::{self, Feedback, Returned, Role},
         telemetry::Event,
         time::{Instant, after},
     },
@@ -36,7 +35,7 @@ use crate::{
 pub(super) struct Pass<S, P, Req, Saved, Out> {
     roster: Arc<Roster<S>>,
     order: Order,
-    stage: Stage<S, Req>,
+    stage: Stage<Req>,
     sender: Sender<P, Saved>,
     attempt: Attempt,
     /// The request allows no retry, so only a member that could not be reached is moved on from.
@@ -50,9 +49,9 @@ pub(super) struct Pass<S, P, Req, Saved, Out> {
     trouble: Option<Box<(Setbacks<Out>, Standby<S>)>>,
 }
 
-enum Stage<S, Req> {
+enum Stage<Req> {
     Choosing(Option<Req>),
-    Sent { seat: usize, service: S },
+    Sent { seat: usize },
 }
 
 impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
@@ -104,7 +103,7 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<Result<Res, P::Error>> {
         loop {
-            let Stage::Sent { seat, ref mut service } = self.stage else {
+            let Stage::Sent { seat } = self.stage else {
                 match ready!(self.poll_next(cx)) {
                     Some((seat, Ok(service))) => sent.set(Some(self.send(seat, service))),
                     Some((seat, Err(error))) => self.skip_failed(seat, error),
@@ -112,8 +111,7 @@ where
                 }
                 continue;
             };
-            let Poll::Ready(outcome) =
-                self.sender.poll(&mut self.attempt, sent.as_mut(), service, cx)
+            let Poll::Ready(outcome) = self.sender.poll(&mut self.attempt, sent.as_mut(), cx)
             else {
                 self.count_move(seat);
                 if let Some((_, Standby { is_used: true, .. })) = self.trouble.as_deref() {
@@ -138,8 +136,7 @@ where
 
     /// The next member that is ready, or else one that was skipped and is worth a wait.
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Readied<S, Err>>> {
-        let mut above = self.sender.above();
-        let (is_hedged, keeps_place) = (above.is(Role::Hedge), above.queueing().keeps_place());
+        let is_hedged = self.sender.above().is(Role::Hedge);
         while let Some(at) =
             self.order.next(&self.roster, |seat| is_hedged && scope::is_taken(&seat.name))
         {
@@ -155,10 +152,8 @@ where
             }
             let mut service = seat.service.clone();
             if let Poll::Ready(ready) = poll_ready_now(&mut service, cx) {
-                // A request that a cooldown has rejected is gone.
-                let may_skip = self.sender.repeatable() != Repeatable::No;
-                let nowhere = Queueing::Nowhere { keeps_place };
-                self.attempt.queue_at(if may_skip { nowhere } else { Queueing::Back });
+                // A request that can't be made again would be lost to a cooldown's rejection.
+                self.attempt.scope.avoids_waiting = self.sender.repeatable() != Repeatable::No;
                 return Poll::Ready(Some((at, ready.map(|()| service))));
             }
             seat.source.emit(Event::Skipped { why: "not ready" });
@@ -166,8 +161,8 @@ where
             setbacks.add(Outlook::hopeful(now, now));
             standby.add_unready(at);
         }
-        self.attempt.queue_at(if keeps_place { Queueing::Front } else { Queueing::Back });
-        // The call would have waited for such a member for nothing, had there been no other.
+        self.attempt.scope.avoids_waiting = false;
+        // Waiting for a skipped member is free, as it would be if that were the only one.
         self.attempt.refund();
         let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
         setbacks.failed.inspect(|&failed| standby.keep_ahead_of(failed, &self.roster));
@@ -184,7 +179,7 @@ where
         let request = request.take().expect("polled after completion");
         self.claims.note_sent(&self.roster, seat);
         let future = self.sender.send(&self.attempt, &mut service, request);
-        self.stage = Stage::Sent { seat, service };
+        self.stage = Stage::Sent { seat };
         future
     }
 
@@ -192,7 +187,7 @@ where
     #[cold]
     fn skip_failed(&mut self, seat: usize, error: Err) {
         self.roster.seats[seat].source.emit(Event::Skipped { why: "not ready" });
-        let failed = Judged { outcome: Err(error), verdict: Verdict::local(), notice: None };
+        let failed = Judged::new(Err(error), Verdict::local());
         self.setbacks().add_refusal(after(Instant::now(), Duration::MAX), Refusal::Given(failed));
     }
 
@@ -205,16 +200,17 @@ where
     ) -> ControlFlow<Result<Res, P::Error>, Req> {
         self.roster.seats[seat].source.emit(Event::Skipped { why: reason.as_str() });
         let ((setbacks, standby), now) = (self.trouble(), Instant::now());
-        if let Some(turn) = rejection.notice.and_then(|notice| notice.turn) {
-            setbacks.add(Outlook::hopeful(turn.at, now));
-            standby.add_cooling(seat, turn.at);
+        if let Some(turn) = rejection.heard.could_wait_until() {
+            setbacks.add(Outlook::hopeful(turn, now));
+            standby.add_cooling(seat, turn);
         }
         let ends = after(now, rejection.verdict.refused_for());
         setbacks.add(match rejection.verdict.ends_call() {
             Some(_) => Outlook::rejects_until(ends),
             None => Outlook::hopeful(now, now),
         });
-        setbacks.add_refusal(ends, Refusal::Given(Judged { notice: None, ..rejection }));
+        setbacks
+            .add_refusal(ends, Refusal::Given(Judged::new(rejection.outcome, rejection.verdict)));
         match self.sender.replay_in_place(&mut self.attempt) {
             Some(request) => Continue(request),
             None => Break(self.give_up(StopReason::NotReplayable)),
@@ -230,13 +226,16 @@ where
         self.count_move(seat);
         let verdict = judged.verdict;
         self.attempt.settle(&verdict);
-        // A cooldown of the member's own has told us if it rests, which it may do for one model only.
+        // A spent quota rests the whole member, unless it has a cooldown, which can rest one model alone.
         if let Some(rest) = verdict.rest()
-            && judged.notice.is_none_or(|notice| notice.reason != RejectReason::Cooldown)
+            && judged
+                .heard
+                .rejects_until()
+                .is_none_or(|(_, reason)| reason != RejectReason::Cooldown)
         {
             let until = after(Instant::now(), rest);
             self.roster.seats[seat].rest(until);
-            judged.notice = Some(Notice::new(until, RejectReason::Cooldown));
+            judged.heard.0.push(Feedback::RejectsUntil(until, RejectReason::Cooldown));
         }
         let elsewhere = verdict.with_other_backends();
         let may_move = match elsewhere.ends_call() {
@@ -245,8 +244,8 @@ where
         };
         let stays = !verdict.is_success() && self.claims.keep_at(&self.roster, seat, &verdict);
         if let Some(reason) = may_move.err().or(stays.then_some(StopReason::UnsafeToRepeat)) {
-            // No other member makes this worth a retry, but if there is one, this member's circuit
-            // must not stop it.
+            // The pass ends here. If the retry above tries again, it can reach other members, so it must not
+            // give up for this one's open circuit.
             self.release_failure();
             self.trouble = None;
             if !stays && elsewhere.ends_call().is_none() && self.roster.seats.len() > 1 {
@@ -273,8 +272,8 @@ where
 
     #[cold]
     fn arrange_move(&mut self, from: usize, verdict: &Verdict) -> Result<Req, StopReason> {
-        let (_limits, now, roster) =
-            (self.sender.impose_limits(), Instant::now(), Arc::clone(&self.roster));
+        let (_times, now, roster) =
+            (self.sender.impose_times(), Instant::now(), Arc::clone(&self.roster));
         let has_more = !self.order.is_over(&roster);
         let is_harmless = !verdict.may_have_been_processed() || self.claims.effect == Effect::Read;
         let stop = if self.is_sent_once && !(verdict.kind() == VerdictKind::Unsent && is_harmless) {
@@ -284,7 +283,7 @@ where
         } else {
             let is_paid = !has_more
                 || is_free_move(verdict)
-                || self.sender.pay(&mut self.attempt, Pace::Client);
+                || self.sender.pay(&mut self.attempt, RetryKind::Backoff);
             (!is_paid).then_some(StopReason::BudgetSpent)
         };
         let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
@@ -341,7 +340,7 @@ where
                 let verdict = Verdict::refused(&rejected);
                 match self.earlier.take() {
                     Some((seat, outcome)) => {
-                        self.finish(seat, Judged { outcome, verdict, notice: None }, reason)
+                        self.finish(seat, Judged::new(outcome, verdict), reason)
                     }
                     None => self.sender.protocol().reject(rejected),
                 }
@@ -363,13 +362,15 @@ where
         let may_have_been_processed = self.may_have_been_processed;
         let seat = seat.map(|seat| &self.roster.seats[seat]);
         seat.inspect(|seat| seat.source.emit(Event::Answered { moves: self.moves }));
-        let route = Route { member: seat.map(|seat| seat.name), moves: self.moves };
+        let member = seat.map(|seat| Arc::clone(&seat.name));
         let setbacks = self.trouble.take().map(|trouble| trouble.0).unwrap_or_default();
-        let notice = setbacks.notice(last.notice, route, Instant::now());
-        last.notice = Some(Notice { may_have_been_processed, ..notice });
-        let summary =
-            Summary::new(1, Duration::ZERO, reason, may_have_been_processed).with_route(route);
-        self.sender.deliver(last, summary).map_err(|error| self.sender.protocol().pass_error(error))
+        last.heard = setbacks.feedback(last.heard, member.clone(), self.moves);
+        last.heard.0.extend(may_have_been_processed.then_some(Feedback::MayHaveBeenProcessed));
+        let summary = Summary::new(1, Duration::ZERO, reason, may_have_been_processed)
+            .with_member(member, self.moves);
+        self.sender
+            .deliver(last, &summary)
+            .map_err(|error| self.sender.protocol().pass_error(error))
     }
 
     fn trouble(&mut self) -> &mut (Setbacks<Result<Res, Err>>, Standby<S>) {

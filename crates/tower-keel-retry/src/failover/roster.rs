@@ -13,8 +13,7 @@ use tower_keel_core::{
     ConfigError,
     internal::{
         affinity::Claim,
-        key::KeyKind,
-        route::MemberName,
+        key::{Key, KeyKind},
         sync::ArcSwap,
         telemetry::{Naming, Source},
         time::Instant,
@@ -35,7 +34,7 @@ pub(super) struct Roster<S> {
 static FAILOVERS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Seat<S> {
-    pub(super) name: MemberName,
+    pub(super) name: Arc<str>,
     pub(super) priority: u32,
     pub(super) replica_of: Option<Arc<str>>,
     pub(super) service: S,
@@ -61,12 +60,18 @@ impl<S> Roster<S> {
         ConfigError::unless(!members.is_empty(), "members", &members, "at least one member")?;
         members.sort_by_key(|member| member.priority);
         let old_seats = before.into_iter().flat_map(|roster| &roster.seats);
-        let rests: HashMap<_, _> = old_seats.map(|seat| (seat.name, &seat.rests_until)).collect();
+        let rests: HashMap<_, _> = old_seats.map(|seat| (&seat.name, &seat.rests_until)).collect();
         let (mut seats, mut names) = (Vec::new(), HashSet::new());
         for Member { name, priority, replica_of, service } in members {
-            let (source, name) =
-                (naming.keyed_source(&name, KeyKind::Member), MemberName::new(&name)?);
-            ConfigError::unless(names.insert(name), "name", name, "that of only one member")?;
+            ConfigError::unless(!name.is_empty(), "name", &name, "some text")?;
+            ConfigError::unless(
+                names.insert(name.clone()),
+                "name",
+                &name,
+                "that of only one member",
+            )?;
+            let name: Arc<str> = name.into();
+            let source = naming.source(Some(&Key::of(&name, KeyKind::Member(Arc::clone(&name)))));
             let rests_until = rests.get(&name).copied().cloned().unwrap_or_default();
             seats.push(Seat { name, priority, replica_of, service, source, rests_until });
         }
@@ -86,7 +91,7 @@ impl<S> Roster<S> {
     /// The claim that the member in `seat` has on a request that it is sent.
     pub(super) fn claim(&self, seat: usize) -> Claim {
         let Seat { name, replica_of, .. } = &self.seats[seat];
-        Claim { failover: self.failover, member: *name, service: replica_of.clone() }
+        Claim { failover: self.failover, member: Arc::clone(name), service: replica_of.clone() }
     }
 }
 

@@ -71,7 +71,7 @@ impl<S, P> Failover<S, P> {
     ///
     /// # Errors
     ///
-    /// If there are no members, two have the same name, or a name is empty or over 63 bytes.
+    /// If there are no members, two have the same name, or a name is empty .
     pub fn new(
         protocol: P,
         members: impl IntoIterator<Item = Member<S>>,
@@ -89,8 +89,7 @@ impl<S, P> Failover<S, P> {
         protocol: P,
         members: impl IntoIterator<Item = Member<S>>,
     ) -> Result<Self, ConfigError> {
-        let mut naming = Naming::default();
-        naming.set_name(name);
+        let naming = Naming::new(name);
         let roster =
             ArcSwap::from_pointee(Roster::new(members.into_iter().collect(), &naming, None)?);
         Ok(Self { shared: Arc::new(Shared { roster, naming }), protocol, is_sent_once: false })
@@ -112,7 +111,7 @@ impl<S, P> Failover<S, P> {
 
     /// A clone that judges by `protocol`, and may be told to send each request once.
     #[doc(hidden)]
-    pub fn share(&self, protocol: P, is_sent_once: bool) -> Self {
+    pub fn with_protocol(&self, protocol: P, is_sent_once: bool) -> Self {
         Self { shared: Arc::clone(&self.shared), protocol, is_sent_once }
     }
 
@@ -123,7 +122,7 @@ impl<S, P> Failover<S, P> {
     {
         let roster = self.shared.roster.load();
         let members = roster.seats.iter().map(|seat| {
-            let member = Member::new(seat.name.as_str(), seat.service.clone());
+            let member = Member::new(&*seat.name, seat.service.clone());
             Member { priority: seat.priority, replica_of: seat.replica_of.clone(), ..member }
         });
         members.collect()
@@ -150,7 +149,7 @@ where
         // The members are the limit, unless the request has one of its own.
         let mut limits = CallLimits::new(if self.is_sent_once { 1 } else { u32::MAX });
         (limits.own.has_members, limits.own.is_sent_once) = (true, self.is_sent_once);
-        let (caller, protocol) = (Caller::current(), self.protocol.clone());
+        let (caller, protocol) = (Caller::note_call(), self.protocol.clone());
         let sender = Sender::save(Role::Failover, caller, protocol, &mut request, &mut limits);
         ResponseFuture::new(Pass::new(self.shared.roster.load_full(), request, sender, limits))
     }
@@ -158,13 +157,14 @@ where
 
 impl<S, P: Clone> Clone for Failover<S, P> {
     fn clone(&self) -> Self {
-        self.share(self.protocol.clone(), self.is_sent_once)
+        self.with_protocol(self.protocol.clone(), self.is_sent_once)
     }
 }
 
 impl<S, P: fmt::Debug> fmt::Debug for Failover<S, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.shared.roster.load().seats.iter().map(|seat| seat.name).collect();
+        let names: Vec<_> =
+            self.shared.roster.load().seats.iter().map(|seat| Arc::clone(&seat.name)).collect();
         f.debug_struct("Failover")
             .field("members", &names)
             .field("protocol", &self.protocol)

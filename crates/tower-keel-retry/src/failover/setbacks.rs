@@ -1,11 +1,12 @@
 //! What a pass has met on its way, and what it returns if no member succeeds. No clock is read here.
 
+use std::sync::Arc;
+
 use tower_keel_core::{
-    RejectReason, StopReason, Verdict, VerdictKind,
+    StopReason, Verdict, VerdictKind,
     internal::{
         protocol::Timing,
-        route::Route,
-        scope::{Notice, Pass, Turn},
+        scope::{Feedback, Heard, Routing, Turn},
         time::{Instant, after, earliest},
     },
 };
@@ -38,7 +39,7 @@ pub(super) enum Refusal<Out> {
 pub(super) struct Outlook {
     /// Before this, all of them reject.
     accepts: Option<Instant>,
-    /// When one is worth a retry. One that rejects for now is not: a call does not sleep for a probe.
+    /// When one is worth a retry. One that is rejecting is not, since no call sleeps until a circuit half-opens.
     hopeful: Option<Instant>,
     /// When one that throttled the call has asked it to come back.
     invited: Option<Instant>,
@@ -54,9 +55,9 @@ impl Outlook {
         Self { accepts: Some(until), ..Self::default() }
     }
 
-    fn after_failure(Judged { verdict, notice, .. }: &Judged<impl Sized>, now: Instant) -> Self {
+    fn after_failure(Judged { verdict, heard, .. }: &Judged<impl Sized>, now: Instant) -> Self {
         let wait = verdict.hint().or(verdict.horizon()).unwrap_or_default();
-        match notice.map(|notice| notice.until).filter(|&until| until > now) {
+        match heard.rejects_until().map(|(until, _)| until).filter(|&until| until > now) {
             Some(until) => Self::rejects_until(until),
             None if verdict.ends_call().is_some() => Self::rejects_until(now),
             None => Self {
@@ -64,7 +65,7 @@ impl Outlook {
                     .hint()
                     .filter(|_| verdict.kind() == VerdictKind::Throttled)
                     .map(|hint| after(now, hint)),
-                turn: notice.and_then(|notice| notice.turn),
+                turn: heard.turn(),
                 ..Self::hopeful(after(now, wait), now)
             },
         }
@@ -97,19 +98,21 @@ impl<Out> Setbacks<Out> {
         }
     }
 
-    /// What the retry above should know of all members, given the notice of the one whose outcome it gets.
-    pub(super) fn notice(&self, own: Option<Notice>, route: Route, now: Instant) -> Notice {
-        let own = own.unwrap_or(Notice::new(now, RejectReason::CircuitOpen));
-        let elsewhere = self.others.hopeful;
-        let sooner =
-            |turn: Turn| Turn { at: elsewhere.map_or(turn.at, |at| at.min(turn.at)), ..turn };
-        Notice {
-            until: self.others.accepts.map_or(own.until, |accepts| accepts.min(own.until)),
-            // Another member's failure must not cost the call the free retry that it had been offered.
-            turn: own.turn.or(self.others.turn).map(sooner),
-            pass: Some(Pass { route, elsewhere, invited: self.others.invited }),
-            ..own
-        }
+    /// What the retry above should know of all members, given what was `heard` of the `member` whose outcome it gets.
+    pub(super) fn feedback(&self, mut heard: Heard, member: Option<Arc<str>>, moves: u32) -> Heard {
+        let Outlook { accepts, hopeful: elsewhere, invited, turn } = self.others;
+        let rejects = heard.rejects_until().map(|(own, reason)| {
+            Feedback::RejectsUntil(accepts.map_or(own, |at| at.min(own)), reason)
+        });
+        // Another member's failure must not cost the call the free retry that it had been offered.
+        let turn = heard
+            .turn()
+            .or(turn)
+            .map(|turn| Turn { at: elsewhere.map_or(turn.at, |at| at.min(turn.at)), ..turn });
+        heard.0.retain(|it| matches!(it, Feedback::Reported));
+        heard.0.extend(rejects.into_iter().chain(turn.map(Feedback::ComeBackInTurn)));
+        heard.0.push(Feedback::Routed(Routing { member, moves, elsewhere, invited }));
+        heard
     }
 }
 
@@ -142,16 +145,16 @@ mod tests {
         let turn = Turn {
             at: now + std::time::Duration::from_secs(9),
             is_moving: true,
-            keeps_place: true,
+            queued_since: None,
         };
-        let notice = Notice { turn: Some(turn), ..Notice::new(now, RejectReason::Cooldown) };
-        let throttled = Judged { outcome: (), verdict: Verdict::throttled(), notice: Some(notice) };
-        let failed = Judged { outcome: (), verdict: Verdict::transient(), notice: None };
+        let heard = Heard(vec![Feedback::ComeBackInTurn(turn)]);
+        let throttled = Judged { outcome: (), verdict: Verdict::throttled(), heard };
+        let failed = Judged::new((), Verdict::transient());
         let mut setbacks = Setbacks::default();
         setbacks.add_failure(0, throttled, now);
         setbacks.add_failure(1, failed, now);
-        let told = setbacks.notice(None, Route::DIRECT, now).turn.unwrap();
-        assert_eq!((told.at, told.keeps_place), (now, true));
+        let told = setbacks.feedback(Heard::default(), None, 0).turn().unwrap();
+        assert_eq!((told.at, told.is_moving), (now, true));
     }
 
     #[test]
@@ -160,10 +163,10 @@ mod tests {
         for (verdict, elsewhere) in [(Verdict::broken(), None), (Verdict::transient(), Some(now))] {
             let mut setbacks = Setbacks::default();
             for seat in [0, 1] {
-                setbacks.add_failure(seat, Judged { outcome: (), verdict, notice: None }, now);
+                setbacks.add_failure(seat, Judged::new((), verdict), now);
             }
             assert_eq!(
-                setbacks.notice(None, Route::DIRECT, now).pass.unwrap().elsewhere,
+                setbacks.feedback(Heard::default(), None, 0).routing().unwrap().elsewhere,
                 elsewhere
             );
         }

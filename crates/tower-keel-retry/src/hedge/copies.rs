@@ -6,24 +6,31 @@ use std::{
     time::Duration,
 };
 
+use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
-    internal::{budget::Pace, scope},
+    internal::{budget::RetryKind, scope},
     protocol::{Repeatable, Replay},
 };
 use tower_service::Service;
 
-use super::future::InFlight;
 use crate::attempt::{Attempt, Sender};
 
 /// A protocol of the user's wakes nobody when its request has gone out, so it is asked this often.
 const RECHECK: Duration = Duration::from_millis(25);
 
+pin_project! {
+    /// An attempt that is out.
+    pub(super) struct InFlight<F> {
+        #[pin]
+        pub(super) future: Option<F>,
+        pub(super) attempt: Attempt,
+    }
+}
+
 /// The copies that are still to be sent.
 pub(super) struct Copies<S> {
     service: S,
-    /// The released `Future` impl can't ask for `Clone`.
-    clone: fn(&S) -> S,
     /// Like the attempt that was sent last.
     latest: Attempt,
     pub(super) left: u32,
@@ -34,19 +41,8 @@ pub(super) struct Copies<S> {
 }
 
 impl<S> Copies<S> {
-    pub(super) fn new(service: S, first: &Attempt, left: u32, delay: Duration) -> Self
-    where
-        S: Clone,
-    {
-        Self {
-            service,
-            clone: S::clone,
-            latest: first.twin(),
-            left,
-            delay,
-            wait: delay,
-            timer: None,
-        }
+    pub(super) fn new(service: S, first: &Attempt, left: u32, delay: Duration) -> Self {
+        Self { service, latest: first.twin(), left, delay, wait: delay, timer: None }
     }
 
     pub(super) fn send_next_in(&mut self, wait: Duration) {
@@ -59,13 +55,13 @@ impl<S> Copies<S> {
         sender: &mut Sender<P, P::Saved>,
         any_is_out: bool,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<InFlight<S, S::Future>>>
+    ) -> Poll<Option<InFlight<S::Future>>>
     where
         S: Service<Req>,
     {
         let may_go = self.left > 0 && ready!(self.poll_due(sender, any_is_out, cx));
         let mut attempt = self.latest.twin();
-        if !may_go || !sender.pay(&mut attempt, Pace::Hedge) {
+        if !may_go || !sender.pay(&mut attempt, RetryKind::Hedge) {
             return Poll::Ready(None);
         }
         self.left -= 1;
@@ -74,7 +70,7 @@ impl<S> Copies<S> {
             self.latest = attempt.twin();
             self.send_next_in(self.delay);
             let future = Some(sender.send(&attempt, &mut self.service, request));
-            InFlight { future, attempt, service: (self.clone)(&self.service) }
+            InFlight { future, attempt }
         }))
     }
 
@@ -88,7 +84,7 @@ impl<S> Copies<S> {
     where
         S: Service<Req>,
     {
-        let _limits = sender.impose_limits();
+        let _times = sender.impose_times();
         if !any_is_out
             && self.timer.is_none()
             && scope::time_left().is_some_and(|left| left <= self.wait)

@@ -8,45 +8,34 @@ use std::{
 
 use pin_project_lite::pin_project;
 use tower_keel_core::{
-    Health, RejectReason, Retryable, Summary, Verdict, VerdictKind,
+    Health, Retryable, Summary, Verdict, VerdictKind,
     internal::{
-        route::MemberName,
-        scope::{self, Notice, Returned},
+        scope::{self, Feedback, Returned},
         telemetry::{Event, Source},
-        time::Instant,
     },
     protocol::{Classify, Replay},
 };
 use tower_service::Service;
 
-use super::copies::Copies;
-use crate::attempt::{Attempt, Judged, Sender};
+use super::copies::{Copies, InFlight};
+use crate::attempt::{Judged, Sender};
 
 pin_project! {
     /// The future of [`Hedge`](super::Hedge).
     pub struct ResponseFuture<S, P, Req, Saved, F, Out> {
         #[pin]
-        first: Option<InFlight<S, F>>,
+        first: Option<InFlight<F>>,
         // Boxed, since few calls get this far.
-        sent: Vec<Pin<Box<InFlight<S, F>>>>,
+        sent: Vec<Pin<Box<InFlight<F>>>>,
         planned: Option<Copies<S>>,
         // The most telling failure so far. The budgets have heard of it.
         failed: Option<Box<Judged<Out>>>,
         may_have_been_processed: bool,
-        asked: Option<Vec<MemberName>>,
+        asked: Option<Vec<Arc<str>>>,
         rules: Rules,
         sender: Sender<P, Saved>,
         source: Arc<Source>,
         request: PhantomData<fn(Req)>,
-    }
-}
-
-pin_project! {
-    pub(super) struct InFlight<S, F> {
-        #[pin]
-        pub(super) future: Option<F>,
-        pub(super) attempt: Attempt,
-        pub(super) service: S,
     }
 }
 
@@ -61,7 +50,7 @@ pub(super) enum Rules {
 
 impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
     pub(super) fn new(
-        first: InFlight<S, F>,
+        first: InFlight<F>,
         planned: Option<Copies<S>>,
         rules: Rules,
         sender: Sender<P, Saved>,
@@ -119,10 +108,11 @@ where
             let Some(mut failed) = this.failed.take_if(|_| !any_is_out) else {
                 return Poll::Pending;
             };
-            let notice = Notice::new(Instant::now(), RejectReason::CircuitOpen);
-            let notice = failed.notice.get_or_insert(notice);
-            (notice.is_reported, notice.may_have_been_processed) =
-                (true, *this.may_have_been_processed);
+            failed.heard.0.push(Feedback::Reported);
+            failed
+                .heard
+                .0
+                .extend(this.may_have_been_processed.then_some(Feedback::MayHaveBeenProcessed));
             return Poll::Ready(*failed);
         }
     }
@@ -150,11 +140,11 @@ where
 
     fn poll_one(
         sender: &mut Sender<P, Saved>,
-        one: Pin<&mut InFlight<S, F>>,
+        one: Pin<&mut InFlight<F>>,
         cx: &mut Context<'_>,
     ) -> Poll<Judged<Result<Res, Err>>> {
         let one = one.project();
-        let outcome = ready!(sender.poll(one.attempt, one.future, one.service, cx));
+        let outcome = ready!(sender.poll(one.attempt, one.future, cx));
         let verdict = sender.classify(&outcome);
         let judged = sender.judge(one.attempt, outcome, verdict);
         one.attempt.settle(&judged.verdict);
@@ -224,11 +214,11 @@ where
         } else {
             let timeout = ready!(this.sender.poll_timeout(cx));
             // Dropped in scope, so that a breaker knows it for a timeout.
-            let _limits = this.sender.impose_limits();
+            let _times = this.sender.impose_times();
             drop_attempts();
             timeout
         };
-        Poll::Ready(this.sender.deliver(last, Summary::AT_ONCE))
+        Poll::Ready(this.sender.deliver(last, &Summary::AT_ONCE))
     }
 }
 

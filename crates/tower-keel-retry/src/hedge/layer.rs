@@ -50,7 +50,7 @@ pub struct HedgeLayer<P> {
 impl<P> HedgeLayer<P> {
     /// Sends the copy when the first attempt has been out for `delay`, and its body has been sent.
     pub fn new(protocol: P, delay: Duration) -> Self {
-        Self { protocol, delay, max_attempts: 2, source: Arc::new(Naming::default().source()) }
+        Self { protocol, delay, max_attempts: 2, source: Arc::new(Naming::default().source(None)) }
     }
 
     /// The most attempts of one call, counting the first. 2 by default. One more copy goes after each
@@ -70,9 +70,8 @@ impl<P> HedgeLayer<P> {
         Ok(Self { max_attempts: attempts, ..self })
     }
 
-    /// A layer with these settings.
-    #[doc(hidden)]
-    pub fn share<Q>(&self, protocol: Q) -> HedgeLayer<Q> {
+    /// A layer with these settings, for another `protocol`.
+    pub fn with_protocol<Q>(&self, protocol: Q) -> HedgeLayer<Q> {
         HedgeLayer {
             protocol,
             delay: self.delay,
@@ -83,9 +82,7 @@ impl<P> HedgeLayer<P> {
 
     /// Names the layer in logs and metrics. `default` by default.
     pub fn name(mut self, name: &str) -> Self {
-        let mut naming = Naming::default();
-        naming.set_name(name);
-        self.source = Arc::new(naming.source());
+        self.source = Arc::new(Naming::new(name).source(None));
         self
     }
 }

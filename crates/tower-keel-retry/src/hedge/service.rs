@@ -11,8 +11,8 @@ use tower_service::Service;
 
 use super::{
     ResponseFuture,
-    copies::Copies,
-    future::{InFlight, Rules},
+    copies::{Copies, InFlight},
+    future::Rules,
 };
 use crate::{
     HedgeLayer,
@@ -49,7 +49,7 @@ where
         let mut limits = CallLimits::new(*max_attempts);
         let mut sender = Sender::save(
             Role::Hedge,
-            Caller::current(),
+            Caller::note_call(),
             protocol.clone(),
             &mut request,
             &mut limits,
@@ -59,7 +59,7 @@ where
             && !limits.own.forbids_hedging
             && sender.repeatable() == Repeatable::Idempotent;
         if !may_copy {
-            sender.send_no_more(&attempt);
+            sender.send_no_more();
         }
         let future = Some(sender.send(&attempt, &mut self.inner, request));
         let (rules, delay, attempts) = match limits.own.hedging_delay {
@@ -69,7 +69,7 @@ where
         };
         let copies =
             may_copy.then(|| Copies::new(self.inner.clone(), &attempt, attempts - 1, delay));
-        let first = InFlight { future, attempt, service: self.inner.clone() };
+        let first = InFlight { future, attempt };
         ResponseFuture::new(first, copies, rules, sender, Arc::clone(source))
     }
 }

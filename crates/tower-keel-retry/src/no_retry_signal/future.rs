@@ -7,7 +7,10 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_keel_core::{
     Health,
-    internal::{protocol::Decline, scope},
+    internal::{
+        protocol::Decline,
+        scope::{Sign, Watch},
+    },
     protocol::Classify,
 };
 
@@ -37,8 +40,9 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let (poll, gave_up) = scope::watch_give_up(|| this.inner.poll(cx));
-        *this.gave_up |= gave_up;
+        let watch = Watch::begin();
+        let poll = this.inner.poll(cx);
+        *this.gave_up |= watch.seen().has(Sign::GaveUp);
         let mut outcome = ready!(poll);
         if *this.gave_up
             && this.protocol.classify(&outcome).health() != Health::Healthy

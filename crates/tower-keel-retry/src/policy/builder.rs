@@ -251,7 +251,7 @@ impl RetryPolicyBuilder {
     }
 
     pub(super) fn rules(self, random: Random) -> Rules {
-        Rules { source: self.naming.source(), backoff: self.backoff(), random, settings: self }
+        Rules { source: self.naming.source(None), backoff: self.backoff(), random, settings: self }
     }
 
     pub(super) fn has_default_jitter(&self) -> bool {

@@ -102,8 +102,8 @@ impl RetryPolicy {
         Self::preset(5, Duration::from_secs(2), Duration::from_secs(60))
     }
 
-    /// The same with one attempt, whatever a request asks for.
-    #[doc(hidden)]
+    /// The same with one attempt, whatever a request asks for. Its hooks and metrics still count the calls.
+    #[must_use]
     pub fn turned_off(&self) -> Self {
         let mut builder = self.to_builder().max_attempts(1);
         builder.is_off = true;

@@ -19,6 +19,7 @@ use crate::{
     attempt::{Judged, Sender},
     call::Call,
     error::ErrorMode,
+    hooks::Exposed,
 };
 
 pin_project! {
@@ -106,10 +107,12 @@ where
             let (call, sender) = (this.call, this.sender);
             match this.state.project() {
                 StateProjection::Attempting { future } => {
-                    let outcome = ready!(sender.poll(&mut call.attempt, future, this.service, cx));
+                    let outcome = ready!(sender.poll(&mut call.attempt, future, cx));
                     let verdict = sender.classify(&outcome);
                     if call.succeeds_unwatched(sender, &verdict) {
-                        return Poll::Ready(wrap::<_, _, M>(outcome, Summary::AT_ONCE));
+                        return Poll::Ready(
+                            outcome.map_err(|error| M::wrap(error, Summary::AT_ONCE)),
+                        );
                     }
                     if let Break(result) = self.as_mut().conclude(outcome, verdict) {
                         return Poll::Ready(result);
@@ -144,14 +147,13 @@ where
             }
             return Break(result);
         }
-        let error =
-            judged.outcome.as_ref().err().and_then(|error| this.sender.protocol().expose(error));
+        let error = judged.outcome.as_ref().err().map(|error| Exposed::new(error, &verdict));
         match this.call.conclude::<P, Req, Res>(this.sender, &judged, error) {
             Continue((request, delay)) => {
-                let (verdict, protocol) = (judged.verdict, this.sender.protocol());
-                this.call.keep(&verdict, || match judged.detach(protocol) {
+                let (reviewed, protocol) = (judged.verdict, this.sender.protocol());
+                this.call.keep(&reviewed, || match judged.detach(protocol) {
                     Ok(response) => Some(Ok(response)),
-                    Err(error) => protocol.erase(error).map(Err),
+                    Err(error) => (verdict.inspector().erase)(&mut Some(error)).map(Err),
                 });
                 this.state.set(State::BackingOff {
                     sleep: Box::pin(sleep(delay)),
@@ -180,7 +182,7 @@ where
         let summary = self.as_mut().project().call.finish(StopReason::NotReady, None);
         let outcome = Err(error);
         let verdict = self.sender.classify(&outcome);
-        self.finish(Judged { outcome, verdict, notice: None }, summary)
+        self.finish(Judged::new(outcome, verdict), summary)
     }
 
     #[inline]
@@ -210,16 +212,8 @@ where
             Some(Err(error)) => error.downcast().map_or(last.outcome, |error| Err(*error)),
             None => last.outcome,
         };
-        wrap::<_, _, M>(this.sender.deliver(last, summary), summary)
+        this.sender.deliver(last, &summary).map_err(|error| M::wrap(error, summary))
     }
-}
-
-#[inline(always)]
-fn wrap<Res, Err, M: ErrorMode<Err>>(
-    outcome: Result<Res, Err>,
-    summary: Summary,
-) -> Result<Res, M::Error> {
-    outcome.map_err(|error| M::wrap(error, summary))
 }
 
 impl<S, P, M, Req, Saved, F, Res> fmt::Debug for ResponseFuture<S, P, M, Req, Saved, F, Res> {

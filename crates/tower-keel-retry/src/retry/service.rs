@@ -48,7 +48,7 @@ where
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let RetryLayer { protocol, policy, budget, .. } = &self.layer;
-        let outer = Caller::current();
+        let outer = Caller::note_call();
         let budget = BudgetScope::new(budget.clone(), outer);
         let caller = if self.layer.budget.is_some() { Caller::Layer } else { outer };
         let (sender, call);

@@ -7,11 +7,12 @@ use std::{collections::HashMap, fmt, ops::Range, sync::Arc, time::Duration};
 use record::Record;
 use tokio::time::{Instant, sleep};
 use tower_keel_core::{
-    ConfigError, Fleet,
-    internal::{
-        fleet::{Connection, EPOCH, Fault, Pending, Store, Totals, Update},
-        sync::{Mutex, lock},
-    },
+    ConfigError,
+    internal::sync::{Mutex, lock},
+};
+use tower_keel_fleet::{
+    Fleet,
+    internal::{Connection, EPOCH, Fault, Pending, Store, Totals, Update, join},
 };
 
 /// Stands in for Redis, so that a fleet can run in one test, on tokio's paused clock.
@@ -62,7 +63,7 @@ impl MemoryStore {
     ///
     /// If that is zero.
     pub fn fleet(&self, processes: u32) -> Result<Fleet, ConfigError> {
-        Fleet::new(self.clone(), processes)
+        join(self.clone(), processes)
     }
 
     /// An answer takes this `time`.

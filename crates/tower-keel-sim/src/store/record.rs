@@ -2,7 +2,7 @@
 
 use std::{array, time::Duration};
 
-use tower_keel_core::internal::fleet::{EPOCH, Entry, Gauges, LONGEST_PAUSE, Totals, Update};
+use tower_keel_fleet::internal::{EPOCH, Entry, Gauges, LONGEST_PAUSE, Totals, Update};
 
 #[derive(Debug)]
 pub(super) struct Record {

@@ -1,9 +1,8 @@
 //! The fleet that a config's budgets and cooldowns are shared with.
 
-use tower_keel_core::internal::fleet::Sharing;
+use serde_json::Value;
 
-use super::table::{Invalid, Table};
-use crate::Fleet;
+use crate::{Fleet, settings::Invalid};
 
 #[derive(Clone, Debug)]
 pub(super) struct FleetSetting {
@@ -24,36 +23,33 @@ impl FleetSetting {
         old.filter(stays).or(new).cloned()
     }
 
-    pub(super) fn sharing(&self, name: &str) -> Sharing {
-        Sharing::new(&self.fleet, name)
-    }
-
     /// `None` if it is turned off.
     #[cfg(feature = "redis")]
-    pub(super) fn read(mut table: Table) -> Result<Option<Self>, Invalid> {
+    pub(super) fn read(section: Value) -> Result<Option<Self>, Invalid> {
         use tower_keel_core::internal::digest::digest;
 
-        use super::values::{count, flag, name};
-        use crate::redis::RedisStore;
+        use crate::{
+            redis::RedisStore,
+            settings::{Redis, read},
+        };
 
-        let text = Some(digest([table.text().as_bytes()]));
-        let enabled = table.get("enabled", flag)?.unwrap_or(true);
-        // A value of the wrong type is not an error yet, since that would repeat it, password and all.
-        let url = table.get("url", |value| Ok(value.as_str().unwrap_or_default().to_owned()))?;
-        let is_unused = !enabled && url.is_none();
-        let mut store = RedisStore::new(url.unwrap_or_default());
-        store = table.set(store, "processes", count, RedisStore::processes)?;
-        store = table.set(store, "prefix", name, |store, prefix| store.prefix(&prefix))?;
-        store = table.set(store, "root_certificates", name, RedisStore::root_certificates)?;
-        if is_unused {
-            return table.finish().map(|()| None);
+        let section: Redis = read("redis", section)?;
+        let text = Some(digest([format!("{section:?}").as_bytes()]));
+        let is_on = section.enabled != Some(false);
+        if !is_on && section.url.is_none() {
+            return Ok(None);
         }
-        let fleet = table.built(store.fleet())?;
-        Ok(enabled.then_some(Self { fleet, text }))
+        let mut store =
+            RedisStore::new(section.url.as_ref().and_then(Value::as_str).unwrap_or_default());
+        store = section.processes.into_iter().fold(store, RedisStore::processes);
+        store = section.prefix.iter().fold(store, |store, prefix| store.prefix(prefix));
+        store = section.root_certificates.into_iter().fold(store, RedisStore::root_certificates);
+        let fleet = store.fleet().map_err(|error| Invalid::from(error).under("redis"))?;
+        Ok(is_on.then_some(Self { fleet, text }))
     }
 
     #[cfg(not(feature = "redis"))]
-    pub(super) fn read(table: Table) -> Result<Option<Self>, Invalid> {
-        Err(table.invalid("left out, unless tower-keel has the feature `redis`"))
+    pub(super) fn read(_: Value) -> Result<Option<Self>, Invalid> {
+        Err(Invalid::new("redis", "must be left out, unless tower-keel has the feature `redis`"))
     }
 }

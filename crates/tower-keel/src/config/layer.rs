@@ -3,21 +3,20 @@
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 use tower::{Layer, Service, ServiceExt, util::BoxCloneSyncService as Boxed};
-use tower_keel_core::{
-    internal::protocol::Locate,
-    protocol::{Classify, Reject, Replay, Side},
-};
+use tower_keel_core::{internal::key::MemberId, protocol::Reject};
 
 use super::{
     Config, ConfigService,
-    live::{Live, Site},
+    live::Live,
+    protocols::Configurable,
     running::Running,
-    stack::Part,
+    same_type::{read_ahead, resume},
 };
 use crate::{
-    BoxClient, BoxError, ConfigError, Failover, FailoverClient, Member, StackHandle,
-    failover_client::{Backend, Parted},
-    handle::State,
+    BoxClient, BoxError, CircuitBreaker, ConfigError, Failover, FailoverClient, Member,
+    StackHandle,
+    handle::{Controls, State},
+    stack::{AroundFailover, Backend, Stackable},
 };
 
 /// The layer that [`Config::to_layer`] returns. Its clones and all its services share their settings and
@@ -39,20 +38,19 @@ use crate::{
 /// ```
 #[must_use]
 pub struct ConfigLayer<P, Req> {
-    running: Arc<Running>,
-    protocol: Arc<P>,
+    running: Arc<Running<P>>,
     request: PhantomData<fn(Req)>,
 }
 
-impl<P, Req> ConfigLayer<P, Req> {
-    pub(super) fn new(config: &Config, protocol: P) -> Self {
-        Self {
-            running: Arc::new(Running::new(config)),
-            protocol: Arc::new(protocol),
-            request: PhantomData,
-        }
+impl Config {
+    /// The layers, in the right order, as one. The stack is boxed, so the service must be `Sync`, and it,
+    /// its futures and its requests `Send` and `'static`. The protocol must be one of tower-keel's.
+    pub fn to_layer<P: Configurable, Req>(&self, protocol: P) -> ConfigLayer<P, Req> {
+        ConfigLayer { running: Arc::new(Running::new(self, protocol)), request: PhantomData }
     }
+}
 
+impl<P: Configurable, Req> ConfigLayer<P, Req> {
     /// The handle to its circuits, budgets and pauses.
     pub fn handle(&self) -> StackHandle {
         StackHandle(self.running.clone())
@@ -61,8 +59,8 @@ impl<P, Req> ConfigLayer<P, Req> {
     /// Applies `config` to this layer's services, all at once. A faulty file never gets this far, since a
     /// `Config` is checked as it is read.
     ///
-    /// A call under way keeps its retry policy, its budget and its deadline, while its further attempts meet
-    /// the new cooldown and breaker. Open circuits, forcing, balances and pauses are kept, for the top level
+    /// A call under way keeps its layers, its retry policy and its deadline, while its budget, cooldown and
+    /// breaker get their new settings. Open circuits, forcing, balances and pauses are kept, for the top level
     /// and for each override that stays.
     ///
     /// ```
@@ -79,35 +77,10 @@ impl<P, Req> ConfigLayer<P, Req> {
     }
 }
 
-/// A protocol that serves every layer, and keeps the error type through them.
-pub trait Stackable<Req, Res, Err>:
-    Classify<Res, Err>
-    + Replay<Req, Res, Saved: Send + 'static>
-    + Reject<Res, Err, Error = Err>
-    + Locate<Req>
-    + Clone
-    + Send
-    + Sync
-    + 'static
-{
-}
-
-impl<P, Req, Res, Err> Stackable<Req, Res, Err> for P where
-    P: Classify<Res, Err>
-        + Replay<Req, Res, Saved: Send + 'static>
-        + Reject<Res, Err, Error = Err>
-        + Locate<Req>
-        + Clone
-        + Send
-        + Sync
-        + 'static
-{
-}
-
 impl<P, S, Req, Res, Err> Layer<S> for ConfigLayer<P, Req>
 where
     S: Service<Req, Response = Res, Future: Send + 'static> + Clone + Send + Sync + 'static,
-    P: Reject<Res, S::Error, Error = Err> + Stackable<Req, Res, Err>,
+    P: Reject<Res, S::Error, Error = Err> + Stackable<Req, Res, Err> + Configurable,
     Req: Send + 'static,
     Res: Send + 'static,
     Err: Send + 'static,
@@ -115,17 +88,18 @@ where
     type Service = ConfigService<S, P, Req>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        let protocol = Arc::clone(&self.protocol);
-        if Reject::<Res, S::Error>::side(&*protocol) == Side::Server {
-            self.running.note_server();
-        }
-        let inner =
-            inner.map_err(move |error| Reject::<Res, S::Error>::pass_error(&*protocol, error));
-        ConfigService(Boxed::new(self.around(Part::Whole(Boxed::new(inner)))))
+        let protocol = Arc::new(self.running.scopes.load().protocol.clone());
+        let inner = Boxed::new(
+            inner.map_err(move |it| Reject::<Res, S::Error>::pass_error(&*protocol, it)),
+        );
+        ConfigService(Boxed::new(Live::new(Arc::clone(&self.running), move |scopes, stack| {
+            let stacked = stack.layer(read_ahead(scopes, stack, inner.clone()));
+            resume(scopes, stack, Boxed::new(stacked))
+        })))
     }
 }
 
-impl<P, Req: Send + 'static> ConfigLayer<P, Req> {
+impl<P: Configurable, Req: Send + 'static> ConfigLayer<P, Req> {
     /// The layers over several backends. Each member has the attempt's deadline, a circuit and a
     /// cooldown, which is the default one if the file has no `[cooldown]`. The other layers go above.
     ///
@@ -140,61 +114,49 @@ impl<P, Req: Send + 'static> ConfigLayer<P, Req> {
         P: Stackable<Req, Res, BoxError>,
     {
         self.running.note_failover();
+        let scopes = self.running.scopes.load();
         FailoverClient::new(
-            &self.running.current().name,
-            P::clone(&self.protocol),
+            &scopes.plan.overrides.name,
+            scopes.protocol.clone(),
             self.clone(),
             members,
         )
     }
-
-    fn around<Res: Send + 'static, Err: Send + 'static>(
-        &self,
-        part: Part<P, Req, Res, Err>,
-    ) -> Live<P, Req, Res, Err> {
-        let (running, protocol) = (Arc::clone(&self.running), Arc::clone(&self.protocol));
-        Live::new(Arc::new(Site { running, protocol, part }))
-    }
 }
 
-impl<P, Req: Send + 'static, Res: Send + 'static> Parted<P, Req, Res, Res> for ConfigLayer<P, Req>
+impl<P, Req: Send + 'static, Res: Send + 'static> AroundFailover<P, Req, Res, Res>
+    for ConfigLayer<P, Req>
 where
-    P: Stackable<Req, Res, BoxError>,
+    P: Stackable<Req, Res, BoxError> + Configurable,
 {
     fn above(&self, failover: Failover<BoxClient<Req, Res>, P>) -> BoxClient<Req, Res> {
-        let failover =
-            move |protocol, is_sent_once| Boxed::new(failover.share(protocol, is_sent_once));
-        BoxClient::new(self.around(Part::AboveFailover(Box::new(failover))))
+        BoxClient::new(Live::new(Arc::clone(&self.running), move |scopes, stack| {
+            let failover =
+                failover.with_protocol(stack.protocol.clone(), stack.parts.retry.is_sent_once);
+            resume(scopes, stack, Boxed::new(stack.above_failover(failover)))
+        }))
     }
 
-    fn beneath(&self, name: &str, member: BoxClient<Req, Res>) -> BoxClient<Req, Res> {
-        BoxClient::new(self.around(Part::AroundMember(name.into(), Boxed::new(member))))
+    fn beneath(&self, id: MemberId, member: BoxClient<Req, Res>) -> BoxClient<Req, Res> {
+        let member = Boxed::new(member);
+        BoxClient::new(Live::new(Arc::clone(&self.running), move |scopes, stack| {
+            Boxed::new(stack.around_member(&id, read_ahead(scopes, stack, member.clone())))
+        }))
     }
 
-    fn enrol(&self, name: &str) {
-        let settings = self.running.current();
-        settings.listed[0]
-            .sections
-            .breaker
-            .own()
-            .into_iter()
-            .for_each(|breaker| breaker.enrol(name));
+    fn state(&self) -> State {
+        self.running.state()
     }
 
-    fn forget(&self, name: &str) {
-        let State { breakers, cooldowns, .. } = self.running.current().state();
-        breakers.iter().for_each(|breaker| breaker.forget(name));
-        cooldowns.iter().for_each(|cooldown| cooldown.forget(name));
+    fn breaker(&self) -> Option<CircuitBreaker> {
+        let top = &self.running.scopes.load().listed[0].stack.parts.breaker;
+        top.is_on.then(|| top.state.clone())
     }
 }
 
 impl<P, Req> Clone for ConfigLayer<P, Req> {
     fn clone(&self) -> Self {
-        Self {
-            running: Arc::clone(&self.running),
-            protocol: Arc::clone(&self.protocol),
-            request: PhantomData,
-        }
+        Self { running: Arc::clone(&self.running), request: PhantomData }
     }
 }
 

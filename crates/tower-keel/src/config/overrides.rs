@@ -4,79 +4,103 @@
 //! level. Its *key* has only those that no other implies, as `/users/{id}` implies `/users`. So most keys
 //! are a single override, and a longer one is a mix, such as of a host and a route.
 
-use std::{collections::HashMap, fmt};
+use std::{borrow::Cow, collections::HashMap, fmt};
 
+use serde_json::Value;
 use tower_keel_core::{internal::telemetry::warn_of_setting, protocol::Host};
 
-use super::{
-    sections::{self, Sections, Tables},
-    table::{Invalid, Table},
-    target::{Index, Places, Target},
-};
+use super::selector::{Index, Places, Selector};
+use crate::settings::{Build, Inherit, Invalid, Sections, Table, each_section, read};
 
 pub(super) struct Overrides {
-    name: String,
+    pub(super) name: String,
     /// The top level, and then from general to specific.
     list: Vec<Override>,
     index: Index,
-    places: HashMap<Target, usize>,
+    places: HashMap<Selector, usize>,
 }
 
 struct Override {
-    target: Target,
-    /// As the file has it.
+    selector: Selector,
+    /// Its route or host as the file has it, and that after `routes` or `hosts`.
     text: String,
-    tables: Tables,
+    path: String,
+    /// As the file has them.
+    sections: Sections,
+    /// The same, with what they inherit.
+    resolved: Sections,
     chain: Places,
 }
 
+/// Finds one section among them all.
+type Pick<T> = fn(&Sections) -> Option<&T>;
+
 impl Overrides {
-    /// Also returns the sections of the top level and of each override, which shows that all are valid.
+    /// Also checks that all can be built.
     pub(super) fn read(
-        root: &mut Table,
-        name: &str,
-        top: Tables,
-    ) -> Result<(Self, Vec<Sections>), Invalid> {
-        let top = Override {
-            target: Target::All,
-            text: String::new(),
-            tables: top,
-            chain: [0][..].into(),
-        };
-        let places = HashMap::from([(Target::All, 0)]);
-        let mut all = Self { name: name.into(), list: vec![top], index: Index::new(), places };
-        let mut listed = vec![all.sections(&[0], &Sections::default())?];
+        name: String,
+        top: Sections,
+        routes: Option<Value>,
+        hosts: Option<Value>,
+    ) -> Result<Self, Invalid> {
+        let places = HashMap::from([(Selector::All, 0)]);
+        let mut all = Self { name, list: Vec::new(), index: Index::new(), places };
+        all.add(Selector::All, String::new(), String::new(), top)?;
 
         let mut found = Vec::new();
-        for (kind, parse) in [("routes", Target::route as fn(&str) -> _), ("hosts", Target::host)] {
-            for (text, table) in
-                root.table(kind)?.map(Table::into_tables).transpose()?.unwrap_or_default()
-            {
-                found.push((parse(&text).map_err(|allowed| table.invalid(allowed))?, text, table));
+        for (kind, table, parse) in
+            [("routes", routes, Selector::route as fn(&str) -> _), ("hosts", hosts, Selector::host)]
+        {
+            for (text, sections) in Table::new(kind, table.unwrap_or_default())?.0 {
+                let path = format!("{kind}.{text:?}");
+                let selector = parse(&text).map_err(|allowed| must_be(&path, allowed))?;
+                found.push((selector, text, read(&path, sections)?, path));
             }
         }
-        found.sort_by_cached_key(|(target, ..)| target.specificity());
-        for (target, text, mut table) in found {
+        found.sort_by_cached_key(|(selector, ..)| selector.specificity());
+        for (selector, text, sections, path) in found {
             let at = all.list.len();
             // Format 1 takes `/:id` beside `/{id}`.
             let is_twin =
-                |&other: &usize| !target.has_colon() && !all.list[other].target.has_colon();
-            if all.index.add(&target, at).iter().any(is_twin)
-                || all.places.insert(target.clone(), at).is_some()
+                |&other: &usize| !selector.has_colon() && !all.list[other].selector.has_colon();
+            if all.index.add(&selector, at).iter().any(is_twin)
+                || all.places.insert(selector.clone(), at).is_some()
             {
-                return Err(table.invalid("listed only once"));
+                return Err(must_be(&path, "listed only once"));
             }
-            let tables = Tables::take(&mut table)?;
-            table.finish()?;
-            all.list.push(Override { chain: all.index.covering(&target), target, text, tables });
-            let sections = all.sections(&[at], &listed[0])?;
+            all.add(selector, text, path, sections)?;
             // With overrides the stack is not known before the request, so it is always ready.
-            if sections.breaker.layer.as_ref().is_some_and(|breaker| breaker.not_ready_while_open) {
-                return Err(table.invalid("left out of a file with `not_ready_while_open`"));
+            let mut breakers =
+                [at, 0].into_iter().filter_map(|at| all.list[at].resolved.breaker.as_ref());
+            if breakers.next().is_some_and(|it| {
+                it.not_ready_while_open == Some(true) && it.enabled != Some(false)
+            }) {
+                return Err(must_be(
+                    &all.list[at].path,
+                    "left out of a file with `not_ready_while_open`",
+                ));
             }
-            listed.push(sections);
         }
-        Ok((all, listed))
+        Ok(all)
+    }
+
+    fn add(
+        &mut self,
+        selector: Selector,
+        text: String,
+        path: String,
+        sections: Sections,
+    ) -> Result<(), Invalid> {
+        let (at, chain, resolved) =
+            (self.list.len(), self.index.covering(&selector), Sections::default());
+        self.list.push(Override { selector, text, path, sections, resolved, chain });
+        self.list[at].resolved = self.resolve(&[at])?;
+        Ok(())
+    }
+
+    /// With the top level.
+    pub(super) fn len(&self) -> usize {
+        self.list.len()
     }
 
     /// The key of the overrides that a request matches.
@@ -84,79 +108,91 @@ impl Overrides {
         self.key(&self.index.matching(host, path))
     }
 
-    /// The key of those of `targets` that this file has.
-    pub(super) fn key_of(&self, targets: &[Target]) -> Places {
+    /// The key of those of `selectors` that this file has.
+    pub(super) fn key_of(&self, selectors: &[Selector]) -> Places {
         let places: Vec<_> =
-            targets.iter().filter_map(|target| self.places.get(target).copied()).collect();
+            selectors.iter().filter_map(|selector| self.places.get(selector).copied()).collect();
         self.key(&self.chain(&places))
     }
 
-    pub(super) fn targets(&self, key: &[usize]) -> Vec<Target> {
-        key.iter().map(|&at| self.list[at].target.clone()).collect()
+    pub(super) fn selectors(&self, key: &[usize]) -> Vec<Selector> {
+        key.iter().map(|&at| self.list[at].selector.clone()).collect()
     }
 
-    /// The key of the overrides whose state those of `key` use for a `section`.
-    pub(super) fn owner(&self, key: &[usize], section: &str) -> Places {
-        self.key(&self.setters(key, section))
+    /// The key of the overrides whose part those of `key` use, for the section that `is_set` looks for.
+    pub(super) fn owner(&self, key: &[usize], is_set: impl Fn(&Sections) -> bool) -> Places {
+        self.key(&self.setters(key, is_set))
     }
 
-    /// The settings for `key`, given those of the `top` level.
-    pub(super) fn sections(&self, key: &[usize], top: &Sections) -> Result<Sections, Invalid> {
-        let mut sections = top.borrowed();
-        sections.cooldown_is_implied =
-            self.chain(key).iter().all(|&at| self.list[at].tables.get("cooldown").is_none());
-        for section in sections::names() {
-            let owner = self.owner(key, section);
-            let has_state = ["breaker", "budget", "cooldown"].contains(&section);
-            if *owner == *key || *owner != [0] && !has_state {
-                self.read_section(&mut sections, &owner, section)?;
-            }
-        }
-        Ok(sections)
-    }
-
-    fn read_section(
-        &self,
-        sections: &mut Sections,
-        key: &[usize],
-        section: &str,
-    ) -> Result<(), Invalid> {
+    /// The name of the layers of `key` in logs and metrics.
+    pub(super) fn name_of(&self, key: &[usize]) -> String {
         let texts = key.iter().filter(|&&at| at > 0).map(|&at| &self.list[at].text);
-        let name = texts.fold(self.name.clone(), |name, text| format!("{name} {text}"));
-        let whole = self.cascade(&self.setters(key, section), section);
-        let Err(conflict) = sections.read(&name, section, whole.clone()) else { return Ok(()) };
+        texts.fold(self.name.clone(), |name, text| format!("{name} {text}"))
+    }
+
+    /// The sections that `key` is the [owner](Self::owner) of, with what they inherit.
+    pub(super) fn sections(&self, key: &[usize]) -> Cow<'_, Sections> {
+        match *key {
+            [at] => Cow::Borrowed(&self.list[at].resolved),
+            _ => Cow::Owned(
+                self.resolve(key)
+                    .expect("a mix falls back on sections that the file has shown valid"),
+            ),
+        }
+    }
+
+    fn resolve(&self, key: &[usize]) -> Result<Sections, Invalid> {
+        macro_rules! sections {
+    ($($(#[$cfg:meta])* $name:ident: $kind:ty),*) => {
+        Ok(Sections {$(
+            $(#[$cfg])*
+            $name: self.section(key, stringify!($name), |it| it.$name.as_deref())?.map(Box::new),
+        )*})
+    };
+}
+        each_section!(sections)
+    }
+
+    fn section<T: Build + Inherit>(
+        &self,
+        key: &[usize],
+        name: &str,
+        pick: Pick<T>,
+    ) -> Result<Option<T>, Invalid> {
+        let is_set = |sections: &Sections| pick(sections).is_some();
+        let setters = self.setters(key, is_set);
+        let whole = (*self.key(&setters) == *key).then(|| self.cascade(&setters, pick)).flatten();
+        let Some(Err(conflict)) = whole.as_ref().map(|whole| whole.build("")) else {
+            return Ok(whole);
+        };
+        let last = key[key.len() - 1];
+        let conflict = conflict.under(name).under(&self.list[last].path);
 
         // Overrides that are each valid may be at odds, as one's `max_delay` with another's `base_delay`. Then the
         // general ones give way, except in whether the section is on.
-        let last = &key[key.len() - 1..];
-        let fits = [self.setters(last, section), vec![0, last[0]]].iter().any(|fewer| {
-            let mut table = self.cascade(fewer, section);
-            table.iter_mut().zip(&whole).for_each(|(table, whole)| table.copy("enabled", whole));
-            sections.read(&name, section, table).is_ok()
-        });
-        if !fits {
-            return Err(conflict);
+        let mut fewer = [self.setters(&[last], is_set), vec![0, last]]
+            .into_iter()
+            .filter_map(|places| Some(self.cascade(&places, pick)?.switched_as(whole.as_ref()?)));
+        let fitting = fewer.find(|section| section.build("").is_ok());
+        if fitting.is_some() {
+            warn_of_setting(&format_args!(
+                "{}, so it does not start from the overrides above it",
+                conflict.0
+            ));
         }
-        warn_of_setting(&format_args!(
-            "{}, so it does not start from the overrides above it",
-            conflict.0
-        ));
-        Ok(())
+        fitting.map(Some).ok_or(conflict)
     }
 
-    /// The `section` of the last of `places`, with what it inherits from the others.
-    fn cascade(&self, places: &[usize], section: &str) -> Option<Table> {
-        let tables = places.iter().filter_map(|&at| self.list[at].tables.get(section));
-        tables.cloned().reduce(|general, mut specific| {
-            sections::inherit(section, &mut specific, &general);
-            specific
-        })
+    /// The section of the last of `places`, with what it inherits from the others.
+    fn cascade<T: Inherit>(&self, places: &[usize], pick: Pick<T>) -> Option<T> {
+        let sections = places.iter().filter_map(|&at| pick(&self.list[at].sections));
+        sections.cloned().reduce(|general, specific| specific.inherit(general))
     }
 
-    /// The top level, and those in the chain of `key` that have the `section`.
-    fn setters(&self, key: &[usize], section: &str) -> Vec<usize> {
+    /// The top level, and those in the chain of `key` that have a section.
+    fn setters(&self, key: &[usize], is_set: impl Fn(&Sections) -> bool) -> Vec<usize> {
         let mut chain = self.chain(key);
-        chain.retain(|&at| at == 0 || self.list[at].tables.get(section).is_some());
+        chain.retain(|&at| at == 0 || is_set(&self.list[at].sections));
         chain
     }
 
@@ -179,8 +215,12 @@ impl Overrides {
     }
 }
 
+fn must_be(path: &str, allowed: &str) -> Invalid {
+    Invalid::new(path, format_args!("must be {allowed}"))
+}
+
 impl fmt::Debug for Overrides {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.list.iter().map(|it| &it.target)).finish()
+        f.debug_list().entries(self.list.iter().map(|it| &it.selector)).finish()
     }
 }

@@ -50,19 +50,19 @@ impl CircuitEntry {
         self.state
     }
 
-    /// The circuit itself, to force or reset. After a reload, list it anew.
+    /// The circuit itself, to force or reset.
     pub fn circuit(&self) -> &Circuit {
         &self.circuit
     }
 
     pub(super) fn all(breaker: &CircuitBreaker) -> impl Iterator<Item = Self> {
         let entry = |(key, circuit): (_, Circuit)| Self {
-            name: Arc::clone(breaker.name()),
+            name: breaker.name(),
             key,
             state: circuit.state(),
             circuit,
         };
-        breaker.circuits().into_iter().map(entry)
+        breaker.in_use().into_iter().map(entry)
     }
 }
 
@@ -90,7 +90,7 @@ impl BudgetEntry {
 
     pub(super) fn all(budget: &RetryBudget) -> impl Iterator<Item = Self> {
         let entry = |(key, budget): (_, RetryBudget)| Self {
-            name: Arc::clone(budget.name()),
+            name: budget.name(),
             key,
             balance: budget.balance(),
             budget,
@@ -133,9 +133,9 @@ impl PauseEntry {
         self.live.clear_pause();
     }
 
-    pub(super) fn all(cooldown: &CooldownHandle) -> impl Iterator<Item = Self> {
-        cooldown.keys().into_iter().map(|live| Self {
-            name: Arc::clone(cooldown.name()),
+    pub(super) fn all(cooldown: CooldownHandle) -> impl Iterator<Item = Self> {
+        cooldown.keys().into_iter().map(move |live| Self {
+            name: cooldown.name(),
             key: live.name().map(Into::into),
             pause: live.pause(),
             rate: live.rate(),

@@ -8,7 +8,7 @@ use std::{fmt, sync::Arc};
 
 pub use entries::{BudgetEntry, CircuitEntry, PauseEntry, Snapshot};
 
-use crate::{CircuitBreaker, RetryBudget, Transition, cooldown::CooldownHandle};
+use crate::{CircuitBreaker, CooldownLayer, RetryBudget, Transition};
 
 pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
 
@@ -20,11 +20,11 @@ pub(crate) type Order = fn(&CircuitBreaker);
 pub(crate) struct State {
     pub(crate) breakers: Vec<CircuitBreaker>,
     pub(crate) budgets: Vec<RetryBudget>,
-    pub(crate) cooldowns: Vec<CooldownHandle>,
+    pub(crate) cooldowns: Vec<CooldownLayer<()>>,
 }
 
-/// A stack, whose state may be replaced by a reload.
-pub(crate) trait Stack: Send + Sync {
+/// What a handle needs of a preset, or of a config's layer, to which a reload may add state.
+pub(crate) trait Controls: Send + Sync {
     fn state(&self) -> State;
 
     fn listen(&self, listener: Listener);
@@ -32,7 +32,7 @@ pub(crate) trait Stack: Send + Sync {
     fn command(&self, order: Order);
 }
 
-impl Stack for State {
+impl Controls for State {
     fn state(&self) -> State {
         self.clone()
     }
@@ -64,7 +64,7 @@ impl Stack for State {
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct StackHandle(pub(crate) Arc<dyn Stack>);
+pub struct StackHandle(pub(crate) Arc<dyn Controls>);
 
 impl StackHandle {
     /// The circuits. A host has one from its first call on.
@@ -79,7 +79,7 @@ impl StackHandle {
 
     /// The keys of the cooldowns that have had a call.
     pub fn pauses(&self) -> Vec<PauseEntry> {
-        self.0.state().cooldowns.iter().flat_map(PauseEntry::all).collect()
+        self.0.state().cooldowns.iter().flat_map(|it| PauseEntry::all(it.handle())).collect()
     }
 
     /// All three lists. With the feature `serde`, it and each entry serialise.

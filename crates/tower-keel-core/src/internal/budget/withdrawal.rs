@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Verdict, VerdictKind,
-    internal::budget::{Account, Dated, Pace, Receipt},
+    internal::budget::{Account, Dated, Receipt, RetryKind},
 };
 
 /// What the budgets paid for a retry. Dropped before the retry is sent, it is refunded.
@@ -16,11 +16,14 @@ pub struct Withdrawal {
 
 impl Withdrawal {
     /// Pays from every account, or from none.
-    pub fn from_all(accounts: Vec<(Arc<dyn Account>, Option<Dated>)>, pace: Pace) -> Option<Self> {
+    pub fn from_all(
+        accounts: Vec<(Arc<dyn Account>, Option<Dated>)>,
+        kind: RetryKind,
+    ) -> Option<Self> {
         let mut withdrawal = Self::default();
         for (account, deposit) in accounts {
             // Leaving early drops the withdrawal, which refunds the accounts before this one.
-            let receipt = account.withdraw(pace, deposit)?;
+            let receipt = account.withdraw(kind, deposit)?;
             withdrawal.paid.push((account, receipt));
         }
         Some(withdrawal)

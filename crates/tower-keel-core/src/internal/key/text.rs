@@ -2,13 +2,29 @@ use std::{
     cell::Cell,
     fmt::{Display, Write},
     mem,
+    sync::Arc,
 };
 
-use crate::internal::digest::digest;
+use crate::{internal::digest::digest, protocol::Host};
 
 /// The text of a key, in a buffer that the thread uses again, so a lookup allocates nothing.
 #[derive(Debug)]
-pub struct Key(String);
+pub struct Key {
+    text: String,
+    pub kind: KeyKind,
+}
+
+/// What a key is made of, which decides how much of it may be logged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    Host,
+    /// A host, which is logged, and then a path, a model and a credential's digest.
+    Model,
+    /// The name of a failover's member, which is logged. Any more comes after a `?`.
+    Member(Arc<str>),
+    /// The user's, which could be a credential.
+    Custom,
+}
 
 /// A longer key is cut, and ends in a hash of the whole, so that a table's size is bounded.
 const MAX_LENGTH: usize = 256;
@@ -22,42 +38,60 @@ thread_local! {
 
 impl Key {
     /// The key that `value` displays as.
-    pub fn of(value: impl Display) -> Self {
+    pub fn of(value: impl Display, kind: KeyKind) -> Self {
         // A string takes whatever it is given. If a `Display` fails, the key is what it wrote.
-        Self::written_by(|text| _ = write!(text, "{value}"))
+        Self::empty(kind).with(|text| _ = write!(text, "{value}"))
     }
 
     #[inline]
-    pub(super) fn written_by(write: impl FnOnce(&mut String)) -> Self {
-        let mut key = Self(BUFFER.try_with(Cell::take).unwrap_or_default());
-        write(&mut key.0);
-        if key.0.len() > MAX_LENGTH {
-            key.shorten();
+    pub fn of_host(host: Host<'_>) -> Self {
+        Self::empty(KeyKind::Host).with(|text| {
+            text.push_str(host.scheme);
+            text.push_str("://");
+            text.push_str(host.name);
+            text.make_ascii_lowercase();
+            if let Some(port) = host.port {
+                _ = write!(text, ":{port}");
+            }
+        })
+    }
+
+    #[inline]
+    pub fn empty(kind: KeyKind) -> Self {
+        Self { text: BUFFER.try_with(Cell::take).unwrap_or_default(), kind }
+    }
+
+    /// This key, divided further by what `write` adds to it.
+    #[inline]
+    pub fn with(mut self, write: impl FnOnce(&mut String)) -> Self {
+        write(&mut self.text);
+        if self.text.len() > MAX_LENGTH {
+            self.shorten();
         }
-        key
+        self
     }
 
     #[cold]
     fn shorten(&mut self) {
-        let hash = digest([self.0.as_bytes()]);
-        let cut = (0..=MAX_LENGTH - HASH_LENGTH).rfind(|&at| self.0.is_char_boundary(at));
-        self.0.truncate(cut.unwrap_or(0));
-        _ = write!(self.0, "#{hash:016x}");
+        let hash = digest([self.text.as_bytes()]);
+        let cut = (0..=MAX_LENGTH - HASH_LENGTH).rfind(|&at| self.text.is_char_boundary(at));
+        self.text.truncate(cut.unwrap_or(0));
+        _ = write!(self.text, "#{hash:016x}");
     }
 
     /// The text.
     #[inline]
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 }
 
 impl Drop for Key {
     #[inline]
     fn drop(&mut self) {
-        if self.0.capacity() <= MAX_BUFFER {
-            self.0.clear();
-            let _ = BUFFER.try_with(|buffer| buffer.set(mem::take(&mut self.0)));
+        if self.text.capacity() <= MAX_BUFFER {
+            self.text.clear();
+            let _ = BUFFER.try_with(|buffer| buffer.set(mem::take(&mut self.text)));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use super::{
-    frame::{on_exit, with},
+    context::{on_exit, with},
     layers::{BudgetScope, Caller, Deposit, Layer},
     stack,
 };
@@ -15,28 +15,28 @@ impl BudgetScope {
         Self { account, caller, deposit: Deposit::Due, dated: None, taken: false }
     }
 
-    /// The budget is in the frame until the result is dropped. The first time, this makes the deposit.
+    /// The budget is in the context until the result is dropped. The first time, this makes the deposit.
     #[inline(always)]
     pub fn enter(&mut self) -> Option<impl Sized> {
         self.account.as_ref()?;
-        let outer = with(|frame| {
+        let outer = with(|context| {
             if self.deposit == Deposit::Due {
                 self.deposit = Deposit::Made;
                 self.dated =
-                    self.account.as_ref().and_then(|account| match &mut frame.layers[..] {
+                    self.account.as_ref().and_then(|account| match &mut context.layers[..] {
                         [] => account.deposit(),
                         above => deposit_beneath(account, above),
                     });
             }
             let empty = || Layer::Budget(Self::default());
-            if let Layer::Budget(place) = frame.layers.push(|place| !place.is_sender(), empty) {
+            if let Layer::Budget(place) = context.layers.push(|place| !place.is_sender(), empty) {
                 self.move_to(place);
             }
-            mem::replace(&mut frame.caller, Caller::Future)
+            mem::replace(&mut context.caller, Caller::Future)
         });
-        Some(on_exit(move |frame| {
-            frame.caller = outer;
-            if let Some(Layer::Budget(place)) = frame.layers.pop() {
+        Some(on_exit(move |context| {
+            context.caller = outer;
+            if let Some(Layer::Budget(place)) = context.layers.pop() {
                 place.move_to(self);
             }
         }))
@@ -56,7 +56,7 @@ impl BudgetScope {
 fn deposit_beneath(account: &Arc<dyn Account>, above: &mut [Layer]) -> Option<Dated> {
     let dated = (!is_deposited(account, above)).then(|| account.deposit())??;
     for layer in above {
-        if let Layer::Sender(sender, _) = layer {
+        if let Layer::Sender(sender, ..) = layer {
             sender.passed.date(account, dated);
         }
     }
@@ -75,8 +75,8 @@ fn is_deposited(account: &Arc<dyn Account>, above: &mut [Layer]) -> bool {
                     (outer.deposit, deposited) = (Deposit::Shared, true);
                 }
             }
-            Layer::Sender(sender, signals) => {
-                deposited |= sender.passed.note(account, signals.attempt, at >= first_payer);
+            Layer::Sender(sender, attempt, _) => {
+                deposited |= sender.passed.note(account, attempt.number, at >= first_payer);
             }
         }
     }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::layers::Funds;
 use crate::internal::budget::{Account, Dated};
+
+/// A budget to pay from, and the call's deposit in it.
+pub(super) type Funds<'a> = (&'a Arc<dyn Account>, Option<Dated>);
 
 /// One attempt of a job may call any number of clients, so only this many are remembered.
 const MAX_BUDGETS: usize = 8;

@@ -5,15 +5,16 @@ use std::{mem, sync::Arc};
 use smallvec::SmallVec;
 
 use super::{
-    frame::{on_exit, with},
-    layers::{BudgetScope, Caller, Funds, Layer, Notice, Role, SenderScope, Signals},
-    passed::Passed,
-    signals::Recipient,
+    context::{on_exit, with},
+    feedback::{Feedback, Heard},
+    layers::{AttemptScope, BudgetScope, Caller, Layer, Role, SenderScope},
+    passed::{Funds, Passed},
+    recipient::Recipient,
     stack,
 };
 use crate::{
     Verdict,
-    internal::budget::{Account, Dated, Pace, Withdrawal},
+    internal::budget::{Account, Dated, RetryKind, Withdrawal},
 };
 
 /// Whether an attempt's outcome goes up to the layer above.
@@ -30,33 +31,34 @@ impl SenderScope {
         Self { role, caller, passed: Passed::default() }
     }
 
-    /// Runs `beneath` as part of an attempt. The layers there read and write its `signals`.
+    /// Runs `beneath` as part of an `attempt`. Returns its result, and the feedback that goes with that.
     #[inline(always)]
-    pub fn enter<R>(&mut self, signals: &mut Signals, beneath: impl FnOnce() -> R) -> R {
-        let outer = with(|frame| {
-            let empty = || Layer::Sender(Self::default(), Signals::default());
-            if let Layer::Sender(place, told) = frame.layers.push(Layer::is_sender, empty) {
-                (place.role, place.caller) = (self.role, self.caller);
-                (told.attempt, told.resend) = (signals.attempt, signals.resend);
-                (told.queueing, told.steps) = (signals.queueing, signals.steps);
+    pub fn enter<R>(&mut self, attempt: AttemptScope, beneath: impl FnOnce() -> R) -> (R, Heard) {
+        let outer = with(|context| {
+            let empty =
+                || Layer::Sender(Self::default(), AttemptScope::default(), Heard::default());
+            if let Layer::Sender(place, told, _) = context.layers.push(Layer::is_sender, empty) {
+                (place.role, place.caller, *told) = (self.role, self.caller, attempt);
                 self.move_passed_to(place);
             }
-            mem::replace(&mut frame.caller, Caller::Future)
+            mem::replace(&mut context.caller, Caller::Future)
         });
-        let _leave = on_exit(move |frame| {
-            frame.caller = outer;
-            if let Some(Layer::Sender(place, told)) = frame.layers.pop() {
+        let mut heard = Heard::default();
+        let leave = on_exit(|context| {
+            context.caller = outer;
+            if let Some(Layer::Sender(place, _, posted)) = context.layers.pop() {
                 place.move_passed_to(self);
-                (signals.resend, signals.steps) = (told.resend, told.steps);
-                if told.notice.is_some() || signals.notice.is_some() {
-                    signals.notice = told.notice.take();
+                if !posted.0.is_empty() {
+                    mem::swap(&mut heard, posted);
                 }
             }
-            if frame.layers.len() > 1 && self.role == Role::Retry {
-                self.take_budgets(&mut frame.layers);
+            if context.layers.len() > 1 && self.role == Role::Retry {
+                self.take_budgets(&mut context.layers);
             }
         });
-        beneath()
+        let result = beneath();
+        drop(leave);
+        (result, heard)
     }
 
     #[inline(always)]
@@ -66,20 +68,28 @@ impl SenderScope {
         }
     }
 
-    /// Notes that `attempt` is sent anew, which is no further call for the budgets beneath.
-    pub fn resend(&mut self, attempt: u32) {
+    /// Notes that `attempt` goes to another member after a rejection, which is no further call for the budgets
+    /// beneath.
+    pub fn restart(&mut self, attempt: u32) {
         self.passed.begin_again(attempt);
     }
 
-    /// Hands the sender above the `notice` that goes with the failure that this one returns.
-    pub fn pass_up(&self, notice: Notice) {
+    /// Hands the sender above what was `heard` of the outcome that this one returns.
+    pub fn pass_up(&self, heard: Heard) {
         // A retry behind a `Buffer` is more likely another client's than a part of this stack.
         let is_apart = |caller| {
             caller == Caller::Future || (caller == Caller::Unknown && self.role == Role::Retry)
         };
+        let mut above = Recipient::find(self.caller, is_apart);
         // A retry has had all the free turns that a call gets.
-        let turn = notice.turn.filter(|_| self.role != Role::Retry);
-        Recipient::find(self.caller, is_apart).post(Notice { turn, ..notice });
+        let is_spent =
+            |it: &_| self.role == Role::Retry && matches!(it, Feedback::ComeBackInTurn(_));
+        heard.0.into_iter().filter(|it| !is_spent(it)).for_each(|it| above.post(it));
+    }
+
+    #[inline]
+    pub fn role(&self) -> Role {
+        self.role
     }
 
     /// The sender above this one in its stack.
@@ -90,7 +100,7 @@ impl SenderScope {
     /// Tells the budgets how an attempt ended.
     #[inline(always)]
     pub fn report(&self, verdict: &Verdict, returned: Returned) {
-        with(|frame| match &frame.layers[..] {
+        with(|context| match &context.layers[..] {
             [Layer::Budget(BudgetScope { account: Some(only), .. })] if self.passed.is_empty() => {
                 only.record(verdict)
             }
@@ -99,21 +109,21 @@ impl SenderScope {
     }
 
     /// Pays for a further attempt from every budget, or from none.
-    pub fn withdraw(&self, pace: Pace) -> Option<Withdrawal> {
-        Withdrawal::from_all(self.funds(), pace)
+    pub fn withdraw(&self, kind: RetryKind) -> Option<Withdrawal> {
+        Withdrawal::from_all(self.funds(), kind)
     }
 
     /// The budgets that it pays from, and the call's deposit in each.
     pub fn funds(&self) -> Vec<(Arc<dyn Account>, Option<Dated>)> {
         let owned = |(account, deposit): Funds<'_>| (Arc::clone(account), deposit);
-        with(|frame| self.accounts(&frame.layers).into_iter().map(owned).collect())
+        with(|context| self.accounts(&context.layers).into_iter().map(owned).collect())
     }
 
     /// The budgets that are to hear from this sender how the response that it returns ends.
     pub fn hearers(&self) -> Vec<Arc<dyn Account>> {
-        with(|frame| {
-            let accounts = self.accounts(&frame.layers).into_iter().map(|(account, _)| account);
-            let is_last = !self.has_sharer(&frame.layers);
+        with(|context| {
+            let accounts = self.accounts(&context.layers).into_iter().map(|(account, _)| account);
+            let is_last = !self.has_sharer(&context.layers);
             accounts.filter(|account| is_last && account.counts_outcomes()).cloned().collect()
         })
     }
@@ -167,7 +177,7 @@ impl SenderScope {
             {
                 let first_payer = stack::first_payer(further_up);
                 for layer in further_up.iter_mut().take(start).skip(first_payer) {
-                    if let Layer::Sender(other, _) = layer {
+                    if let Layer::Sender(other, ..) = layer {
                         other.passed.give_up(account);
                     }
                 }

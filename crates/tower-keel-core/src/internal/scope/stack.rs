@@ -15,7 +15,7 @@ pub(super) fn start(above: &[Layer], sender: &SenderScope) -> usize {
                 Layer::Budget(budget) => {
                     has_retry && has_budget && is_all_its_retry_has(&above[..at], budget.caller)
                 }
-                Layer::Sender(other, _) => has_retry && other.role == Role::Retry,
+                Layer::Sender(other, ..) => has_retry && other.role == Role::Retry,
             };
         if in_another_stack {
             // With no sender further up, the budgets there are meant for this one.
@@ -23,7 +23,7 @@ pub(super) fn start(above: &[Layer], sender: &SenderScope) -> usize {
         }
         match layer {
             Layer::Budget(budget) => (caller, has_budget) = (budget.caller, true),
-            Layer::Sender(other, _) => {
+            Layer::Sender(other, ..) => {
                 caller = other.caller;
                 has_retry |= other.role == Role::Retry;
             }
@@ -37,10 +37,10 @@ pub(super) fn start(above: &[Layer], sender: &SenderScope) -> usize {
 fn is_all_its_retry_has(above: &[Layer], mut caller: Caller) -> bool {
     for (at, layer) in above.iter().enumerate().rev() {
         match layer {
-            Layer::Sender(hedge, _) if caller != Caller::Future && hedge.role != Role::Retry => {
+            Layer::Sender(hedge, ..) if caller != Caller::Future && hedge.role != Role::Retry => {
                 caller = hedge.caller;
             }
-            Layer::Sender(retry, _) if caller != Caller::Future => {
+            Layer::Sender(retry, ..) if caller != Caller::Future => {
                 return retry.caller != Caller::Layer
                     || above[..at].last().is_none_or(Layer::is_sender);
             }
@@ -54,7 +54,7 @@ fn is_all_its_retry_has(above: &[Layer], mut caller: Caller) -> bool {
 /// stack of the nearest retry, and the other senders beneath it.
 pub(super) fn first_payer(layers: &[Layer]) -> usize {
     let start_if_retry = |(at, layer): (usize, &Layer)| match layer {
-        Layer::Sender(sender, _) if sender.role == Role::Retry => {
+        Layer::Sender(sender, ..) if sender.role == Role::Retry => {
             Some(start(&layers[..at], sender))
         }
         _ => None,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
 
-use super::{Event, Source, gave_up};
+use super::{Event, Source, gave_up, source::EveryCall};
 use crate::{Cause, StopReason};
 
 const CALLS: &str = "keel_calls_total";
@@ -64,14 +64,6 @@ const DESCRIPTIONS: [(&str, &str); 22] = [
 ];
 
 static METADATA: Metadata<'static> = Metadata::new("tower_keel", Level::INFO, Some(module_path!()));
-
-/// The keys that a successful call needs. They are made once, so that it allocates nothing.
-pub(super) struct EveryCall {
-    attempts: Key,
-    successes: Key,
-    duration: Key,
-    balance: Key,
-}
 
 pub(super) fn record(source: &Source, event: Event<'_>) {
     metrics::with_recorder(|recorder| {

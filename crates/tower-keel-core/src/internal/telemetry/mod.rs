@@ -1,7 +1,6 @@
 //! The one stream of events. The layers emit them, and only this module knows `tracing` and `metrics`.
-//!
-//! An event holds numbers and constants, never text of a request or of an error.
 
+mod event;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod source;
@@ -10,73 +9,13 @@ mod tracing;
 
 use std::time::Duration;
 
-pub(crate) use source::printable;
-pub use source::{Naming, Source};
+pub use event::{Event, StoreEvent, gave_up};
+pub use source::{Naming, Source, printable};
 
-use crate::{
-    Health, StopReason, Summary, Verdict,
-    internal::{fleet::Fault, time::Instant},
-};
+use crate::internal::time::Instant;
 
 /// Whether events that come with every call are of use to anybody.
 pub const METERED: bool = cfg!(feature = "metrics");
-
-#[derive(Clone, Copy, Debug)]
-pub enum Event<'a> {
-    AttemptBegan {
-        after_delay: Option<Duration>,
-    },
-    Retrying {
-        attempt: u32,
-        verdict: &'a Verdict,
-        delay: Duration,
-    },
-    Finished {
-        summary: Summary,
-        verdict: Option<&'a Verdict>,
-        elapsed: Option<Duration>,
-    },
-    CircuitChanged {
-        from: &'static str,
-        to: &'static str,
-        open_for: Option<Duration>,
-    },
-    /// A circuit was made in, or forgotten in, this state.
-    CircuitCounted {
-        state: &'static str,
-        exists: bool,
-    },
-    CircuitRejected {
-        observe_only: bool,
-    },
-    BudgetBalance(u64),
-    BudgetDenied,
-    HedgeSent,
-    HedgeWon,
-    /// These three are from one member of a failover. A call has gone on from it after `verdict`.
-    Moved {
-        verdict: &'a Verdict,
-        to: &'a Source,
-    },
-    Skipped {
-        why: &'static str,
-    },
-    Answered {
-        moves: u32,
-    },
-    CooldownWaited(Duration),
-    CooldownRejected,
-    /// By how much the calls that wait, and the rate for each second, have changed.
-    CooldownChanged {
-        waiters: f64,
-        rate: f64,
-    },
-    /// How many processes share a name, and how long ago the store last answered for every key.
-    FleetSeen {
-        processes: f64,
-        age: Duration,
-    },
-}
 
 impl Source {
     #[inline]
@@ -111,44 +50,22 @@ impl BodyLimit {
     }
 }
 
-/// What has happened to a fleet's store. It has no source, since layers share a store.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum StoreEvent {
-    #[cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(dead_code))]
-    Failed {
-        fault: Fault,
-        is_first: bool,
-    },
-    Back,
-}
-
 impl StoreEvent {
-    pub(crate) fn emit(self) {
+    pub fn emit(self) {
         #[cfg(feature = "tracing")]
         tracing::log_store(self);
         #[cfg(feature = "metrics")]
-        if let Self::Failed { fault, .. } = self {
-            metrics::record_store_error(fault.label());
+        if let Self::Failed { cause, .. } = self {
+            metrics::record_store_error(cause);
         }
     }
 }
 
-/// Tells of a setting that will not do what was meant, where the released API has no way to refuse it.
+/// Tells of a setting that has no effect, where that shows too late to refuse it.
 pub fn warn_of_setting(fault: &dyn std::fmt::Display) {
     #[cfg(feature = "tracing")]
     tracing::log_setting(fault);
     let _ = fault;
-}
-
-/// Whether a call ended on a failure that it could not get over. A plain "no" is none.
-pub fn gave_up(reason: StopReason, verdict: Option<&Verdict>) -> bool {
-    match reason {
-        StopReason::Succeeded | StopReason::Cancelled => false,
-        StopReason::NotRetryable | StopReason::Committed => {
-            verdict.is_none_or(|verdict| verdict.health() != Health::Healthy)
-        }
-        _ => true,
-    }
 }
 
 /// Times a call, if there are metrics to time it for.

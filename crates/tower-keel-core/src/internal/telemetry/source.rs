@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::internal::{
-    key::KeyKind,
+    key::{Key, KeyKind},
     sync::{Mutex, lock},
 };
 
@@ -24,6 +24,10 @@ pub struct Naming {
 }
 
 impl Naming {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), max_labels: 0, labelled: Arc::default() }
+    }
+
     pub fn set_name(&mut self, name: &str) {
         self.name = name.into();
     }
@@ -36,26 +40,27 @@ impl Naming {
         (self.max_labels, self.labelled) = (limit, Arc::default());
     }
 
-    pub fn source(&self) -> Source {
-        self.keyed_source("", KeyKind::None)
+    pub fn source(&self, key: Option<&Key>) -> Source {
+        self.source_of(key.map(|key| (key.as_str().into(), key.kind.clone())))
     }
 
-    pub fn keyed_source(&self, key: &str, kind: KeyKind) -> Source {
-        // A key of the user's could be a credential, so it shows only on request.
-        let shown = match kind {
-            KeyKind::None => None,
+    /// `source` under this name.
+    pub fn rename(&self, source: &Source) -> Source {
+        self.source_of(source.key.clone())
+    }
+
+    fn source_of(&self, key: Option<(Arc<str>, KeyKind)>) -> Source {
+        // A key that could be a credential shows only on request.
+        let shown = key.as_ref().and_then(|(text, kind)| match kind {
             KeyKind::Custom if self.max_labels == 0 => None,
-            KeyKind::Model if self.max_labels == 0 => Some(origin(key)),
-            _ => Some(key),
-        };
-        let max_labels = match (kind, self.max_labels) {
-            (KeyKind::Member, 0) => MAX_MEMBER_LABELS,
-            (_, limit) => limit,
-        };
+            KeyKind::Model if self.max_labels == 0 => Some(printable(origin(text))),
+            KeyKind::Member(name) => Some(printable(&name.replace('?', "_"))),
+            _ => Some(printable(text)),
+        });
         Source {
-            naming: Self { max_labels, ..self.clone() },
-            key: shown.map(|key| printable(key).into()),
-            kind,
+            naming: self.clone(),
+            key,
+            shown: shown.map(Into::into),
             label: OnceLock::new(),
             #[cfg(feature = "metrics")]
             keys: OnceLock::new(),
@@ -63,9 +68,15 @@ impl Naming {
     }
 }
 
+impl PartialEq for Naming {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.max_labels == other.max_labels
+    }
+}
+
 impl Default for Naming {
     fn default() -> Self {
-        Self { name: "default".into(), max_labels: 0, labelled: Arc::default() }
+        Self::new("default")
     }
 }
 
@@ -76,7 +87,7 @@ fn origin(key: &str) -> &str {
 }
 
 /// A key is text from a request: it must not forge a line or a label, nor show a query.
-pub(crate) fn printable(key: &str) -> String {
+pub fn printable(key: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:/*{}[]".contains(&byte);
     let before_query = key.bytes().take_while(|&byte| byte != b'?').take(MAX_KEY_LENGTH);
     before_query.map(|byte| if plain(byte) { char::from(byte) } else { '_' }).collect()
@@ -84,11 +95,20 @@ pub(crate) fn printable(key: &str) -> String {
 
 pub struct Source {
     naming: Naming,
-    key: Option<Arc<str>>,
-    kind: KeyKind,
+    key: Option<(Arc<str>, KeyKind)>,
+    shown: Option<Arc<str>>,
     label: OnceLock<Option<Arc<str>>>,
     #[cfg(feature = "metrics")]
-    pub(super) keys: OnceLock<Box<super::metrics::EveryCall>>,
+    pub(super) keys: OnceLock<Box<EveryCall>>,
+}
+
+/// The keys that a successful call needs. They are made once, so that it allocates nothing.
+#[cfg(feature = "metrics")]
+pub(super) struct EveryCall {
+    pub(super) attempts: metrics::Key,
+    pub(super) successes: metrics::Key,
+    pub(super) duration: metrics::Key,
+    pub(super) balance: metrics::Key,
 }
 
 impl Source {
@@ -96,21 +116,34 @@ impl Source {
         &self.naming.name
     }
 
-    pub fn kind(&self) -> KeyKind {
-        self.kind
+    pub fn key(&self) -> Option<&Arc<str>> {
+        self.key.as_ref().map(|(text, _)| text)
     }
 
-    /// The key, if it may be logged.
-    pub fn key(&self) -> Option<&str> {
-        self.key.as_deref()
+    pub fn kind(&self) -> Option<&KeyKind> {
+        self.key.as_ref().map(|(_, kind)| kind)
+    }
+
+    /// The member of a failover that the key belongs to.
+    pub fn member(&self) -> Option<&str> {
+        if let KeyKind::Member(name) = self.kind()? { Some(name) } else { None }
+    }
+
+    /// As much of the key as may be logged.
+    pub fn shown_key(&self) -> Option<&str> {
+        self.shown.as_deref()
     }
 
     /// The key's label, if labels are on. The first keys to have an event get their own.
     pub fn label(&self) -> Option<&Arc<str>> {
         let choose = || {
-            let key = self.key.as_ref().filter(|_| self.naming.max_labels > 0)?;
+            let limit = match self.naming.max_labels {
+                0 => self.member().map(|_| MAX_MEMBER_LABELS)?,
+                limit => limit,
+            };
+            let key = self.shown.as_ref()?;
             let mut labelled = lock(&self.naming.labelled);
-            if labelled.len() < self.naming.max_labels {
+            if labelled.len() < limit {
                 labelled.insert(Arc::clone(key));
             }
             Some(labelled.get(key).cloned().unwrap_or_else(|| "other".into()))

@@ -19,7 +19,7 @@ const FLEET: &str = "tower_keel::fleet";
 const BODY: &str = "tower_keel::body";
 
 pub(super) fn log(source: &Source, event: Event<'_>) {
-    let (layer, key) = (&**source.name(), source.key());
+    let (layer, key) = (&**source.name(), source.shown_key());
     match event {
         Event::Retrying { attempt, verdict, delay } => {
             let (cause, hint_ms) = (verdict.cause(), verdict.hint().map(millis));
@@ -45,7 +45,7 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
         Event::HedgeSent => debug!(target: HEDGE, layer, "hedge sent"),
         Event::HedgeWon => debug!(target: HEDGE, layer, "hedge won"),
         Event::Moved { verdict, to } => {
-            let (cause, to) = (verdict.cause(), to.key());
+            let (cause, to) = (verdict.cause(), to.shown_key());
             debug!(target: FAILOVER, layer, from = key, to, %cause, "call moved");
         }
         Event::Skipped { why } => {
@@ -68,8 +68,8 @@ pub(super) fn log_body_not_kept(limit: &'static str) {
 
 pub(super) fn log_store(event: StoreEvent) {
     match event {
-        StoreEvent::Failed { fault, is_first: true } => {
-            warn!(target: FLEET, cause = fault.label(), "store lost")
+        StoreEvent::Failed { cause, is_first: true } => {
+            warn!(target: FLEET, cause, "store lost")
         }
         StoreEvent::Failed { .. } => {}
         StoreEvent::Back => info!(target: FLEET, "store is back"),

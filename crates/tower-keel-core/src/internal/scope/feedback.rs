@@ -1,0 +1,119 @@
+//! What goes up: all that a layer can tell those above it, besides its result.
+
+use std::sync::Arc;
+
+use crate::{RejectReason, internal::time::Instant};
+
+/// What the layers beneath an attempt tell its sender, along with the outcome.
+#[derive(Clone, Debug)]
+pub enum Feedback {
+    /// From a breaker or a cooldown: an attempt before then would be rejected, so no retry sleeps for one.
+    RejectsUntil(Instant, RejectReason),
+    /// From a cooldown to the retry: the attempt was throttled, and the next will wait its turn.
+    ComeBackInTurn(Turn),
+    /// From a cooldown to the failover: it has rejected a call that it could let through at that time.
+    CouldWaitUntil(Instant),
+    /// From a failover to the retry.
+    Routed(Routing),
+    /// From a hedge: it has told the budgets of this failure.
+    Reported,
+    /// From a hedge or a failover: another of its attempts may have been processed.
+    MayHaveBeenProcessed,
+}
+
+/// A throttled call's next turn in a cooldown's queue. That retry is free, since the server sets the pace.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    /// The earliest that it can come.
+    pub at: Instant,
+    /// The server lets calls through, so waiting will get this one through too.
+    pub is_moving: bool,
+    /// When the call first joined the queue, if it has waited its turn and so keeps that place.
+    pub queued_since: Option<Instant>,
+}
+
+/// Where a failover sent a call, and what it knows of the other members.
+#[derive(Clone, Debug)]
+pub struct Routing {
+    /// The one whose outcome is returned.
+    pub member: Option<Arc<str>>,
+    pub moves: u32,
+    /// When another member is worth a try.
+    pub elsewhere: Option<Instant>,
+    /// When another member, which throttled the call, has asked it to come back.
+    pub invited: Option<Instant>,
+}
+
+/// All the feedback on one outcome.
+#[derive(Clone, Debug, Default)]
+pub struct Heard(pub Vec<Feedback>);
+
+/// The values of one variant, latest first.
+macro_rules! all {
+    ($heard:expr, $variant:pat => $value:expr) => {
+        $heard.0.iter().rev().filter_map(|it| if let $variant = it { Some($value) } else { None })
+    };
+}
+
+impl Heard {
+    pub fn rejects_until(&self) -> Option<(Instant, RejectReason)> {
+        all!(self, Feedback::RejectsUntil(at, reason) => (*at, *reason)).max_by_key(|it| it.0)
+    }
+
+    pub fn turn(&self) -> Option<Turn> {
+        all!(self, Feedback::ComeBackInTurn(turn) => *turn).max_by_key(|turn| turn.at)
+    }
+
+    pub fn could_wait_until(&self) -> Option<Instant> {
+        all!(self, Feedback::CouldWaitUntil(at) => *at).max()
+    }
+
+    pub fn routing(&self) -> Option<&Routing> {
+        all!(self, Feedback::Routed(routing) => routing).next()
+    }
+
+    pub fn is_reported(&self) -> bool {
+        self.0.iter().any(|it| matches!(it, Feedback::Reported))
+    }
+
+    pub fn may_have_been_processed(&self) -> bool {
+        self.0.iter().any(|it| matches!(it, Feedback::MayHaveBeenProcessed))
+    }
+}
+
+/// Something that has happened beneath. Unlike [`Feedback`] it is about no one outcome, and goes to every layer
+/// above that has a [`Watch`](super::Watch).
+#[derive(Clone, Copy, Debug)]
+pub enum Sign {
+    /// From a retry to `NoRetrySignalLayer`: repeating the request would only repeat its retries.
+    GaveUp,
+    /// From a deadline to a stack's limit for the head, which gives way to it.
+    HasDeadline,
+    /// From an endpoint that is cloned, to a failover that is taking it as a member.
+    DropsCredentials,
+    /// The rest tell the sender of a write whether a redirect was followed. This one says that a future has
+    /// called one of our layers.
+    CalledFromFuture,
+    /// The client has let go of the request's body.
+    BodyDropped,
+    /// The client has answered.
+    Answered,
+    /// The client has answered, and knows that it followed no redirect.
+    NotRedirected,
+}
+
+/// A set of [`Sign`]s.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Signs(pub(super) u8);
+
+impl Signs {
+    #[inline]
+    pub fn has(self, sign: Sign) -> bool {
+        self.0 & 1 << sign as u8 != 0
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, sign: Sign) {
+        self.0 |= 1 << sign as u8;
+    }
+}

@@ -1,0 +1,66 @@
+//! Getting feedback to the sender that it is for.
+
+use super::{
+    context::with,
+    feedback::{Feedback, Heard},
+    layers::{AttemptScope, Caller, Layer, Role},
+};
+
+/// The nearest sender above a layer in its own stack.
+#[derive(Clone, Copy, Debug)]
+pub enum Recipient {
+    /// The context shows the layers above only during a poll.
+    Unlocated(Caller),
+    /// Its place in the context.
+    At(u16),
+    Nobody,
+}
+
+impl Recipient {
+    /// Looks the sender up. A layer that posts on being dropped must have done this in a poll, since
+    /// the drop may come from a timeout in another stack.
+    #[inline]
+    pub fn locate(&mut self) {
+        if let Self::Unlocated(caller) = *self {
+            *self = Self::find(caller, |caller| caller == Caller::Future);
+        }
+    }
+
+    /// Goes up from a layer with this `caller`, as far as the first caller that `is_apart`.
+    #[inline]
+    pub(super) fn find(mut caller: Caller, is_apart: impl Fn(Caller) -> bool) -> Self {
+        let place = with(|context| {
+            for (at, layer) in context.layers.iter().enumerate().rev() {
+                match layer {
+                    _ if is_apart(caller) => break,
+                    Layer::Budget(budget) => caller = budget.caller,
+                    Layer::Sender(..) => return at.try_into().ok(),
+                }
+            }
+            None
+        });
+        place.map_or(Self::Nobody, Self::At)
+    }
+
+    /// Tells the sender something of the outcome that is being returned.
+    pub fn post(&mut self, feedback: Feedback) {
+        self.reach(|_, _, heard| heard.0.push(feedback));
+    }
+
+    pub fn avoids_waiting(&mut self) -> bool {
+        self.reach(|_, attempt, _| attempt.avoids_waiting)
+    }
+
+    pub fn is(&mut self, wanted: Role) -> bool {
+        self.reach(|role, _, _| role == wanted)
+    }
+
+    fn reach<R: Default>(&mut self, action: impl FnOnce(Role, AttemptScope, &mut Heard) -> R) -> R {
+        self.locate();
+        let Self::At(at) = *self else { return R::default() };
+        with(|context| match context.layers.get_mut(usize::from(at)) {
+            Some(Layer::Sender(sender, attempt, heard)) => action(sender.role, *attempt, heard),
+            _ => R::default(),
+        })
+    }
+}

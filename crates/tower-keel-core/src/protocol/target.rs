@@ -1,0 +1,75 @@
+//! Where a request is going.
+
+use std::{borrow::Cow, time::Duration};
+
+/// Tells a request's *target*: the backend that it goes to, whose it is, and what kind of request it is.
+///
+/// Circuits, budgets, rate limits and a config's overrides are all kept by parts of that. A layer asks only
+/// for the parts that it needs. A protocol that tells none writes `impl<Req> Target<Req> for Mine {}`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't tell the target of a `{Req}`",
+    note = "`Http` knows `http::Request`, and reqwest's with tower-keel's `reqwest` feature",
+    note = "for a protocol of your own, `impl<Req> Target<Req> for Mine {{}}` is enough"
+)]
+pub trait Target<Req> {
+    /// Whether [`host`](Self::host) tells any. `per_host` does not compile without it.
+    const HAS_HOSTS: bool = false;
+
+    /// The backend. Requests without one share their state.
+    fn host<'r>(&self, request: &'r Req) -> Option<Host<'r>> {
+        let _ = request;
+        None
+    }
+
+    /// A digest of the credential, which must be the same in every process of a fleet.
+    fn credential(&self, request: &Req) -> Option<u64> {
+        let _ = request;
+        None
+    }
+
+    /// What tells the request from others that its backend may treat differently, such as its method and
+    /// route, or its model. `route` is the one of a config file that its [`path`](Self::path) is under.
+    /// Logs and labels leave out what comes after a `?`.
+    fn kind<'r>(&self, request: &'r Req, route: Option<&'r str>) -> Option<Cow<'r, str>> {
+        let _ = request;
+        route.map(Cow::Borrowed)
+    }
+
+    /// What a config file's routes are matched against.
+    fn path<'r>(&self, request: &'r Req) -> &'r str {
+        let _ = request;
+        ""
+    }
+
+    /// If `request` tells its backend how much time is left, lowers that to `time_left`. A layer calls this
+    /// when it has made the request wait.
+    fn refresh_deadline(&self, request: &mut Req, time_left: Duration) {
+        let _ = (request, time_left);
+    }
+}
+
+/// A scheme, host and port, borrowed from a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Host<'r> {
+    pub(crate) scheme: &'r str,
+    pub(crate) name: &'r str,
+    /// `None` for the scheme's default, so that both spellings are one host.
+    pub(crate) port: Option<u16>,
+}
+
+impl<'r> Host<'r> {
+    /// With no `port`, it is 443 for `https` and 80 for any other scheme.
+    #[inline]
+    pub fn new(scheme: &'r str, name: &'r str, port: Option<u16>) -> Self {
+        Self { scheme, name, port: port.filter(|&port| port != default_port(scheme)) }
+    }
+
+    /// The name in lower case, and the port.
+    pub fn address(&self) -> (String, u16) {
+        (self.name.to_ascii_lowercase(), self.port.unwrap_or(default_port(self.scheme)))
+    }
+}
+
+fn default_port(scheme: &str) -> u16 {
+    if scheme == "https" { 443 } else { 80 }
+}

@@ -1,0 +1,109 @@
+//! Where a request is going, whose it is, and what kind of request it is.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use http::{HeaderMap, Request};
+use tower_keel_core::{
+    internal::digest::digest,
+    protocol::{Host, Target},
+};
+
+use crate::{
+    Client, Http, Server,
+    vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER, field},
+};
+
+impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
+    const HAS_HOSTS: bool = true;
+
+    fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
+        let (scheme, authority) =
+            (request.uri().scheme_str().unwrap_or("http"), request.uri().authority()?);
+        // Most are a name alone, and are spared the slow search for their parts.
+        let has_parts =
+            authority.as_str().bytes().fold(false, |has, byte| has | b":@".contains(&byte));
+        Some(match has_parts {
+            true => Host::new(scheme, authority.host(), authority.port_u16()),
+            false => Host::new(scheme, authority.as_str(), None),
+        })
+    }
+
+    fn credential(&self, request: &Request<B>) -> Option<u64> {
+        Some(credential(request.headers(), request.uri().query()))
+    }
+
+    fn kind<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
+        Some(path_and_model(request.uri().path(), request.extensions().get()))
+    }
+
+    fn path<'r>(&self, request: &'r Request<B>) -> &'r str {
+        request.uri().path()
+    }
+
+    fn refresh_deadline(&self, request: &mut Request<B>, time_left: Duration) {
+        self.settings().refresh_deadline(request, time_left);
+    }
+}
+
+// On a server the host is whatever the client says, so it must not choose a circuit.
+impl<B, Bodies> Target<Request<B>> for Http<Server, Bodies> {
+    /// The method and the route: axum's, or else the file's if that is the whole path, or else a guess.
+    /// A guess may hold a secret, so it comes after a `?`.
+    fn kind<'r>(&self, request: &'r Request<B>, listed: Option<&'r str>) -> Option<Cow<'r, str>> {
+        let path = request.uri().path();
+        let known = listed.filter(|route| route.matches('/').count() == path.matches('/').count());
+        #[cfg(feature = "axum")]
+        let known = request.extensions().get().map(axum::extract::MatchedPath::as_str).or(known);
+        let route = known.map_or_else(|| format!("?{}", guess_route(path)).into(), Cow::Borrowed);
+        Some(format!("{} {route}", request.method()).into())
+    }
+
+    fn path<'r>(&self, request: &'r Request<B>) -> &'r str {
+        request.uri().path()
+    }
+
+    fn refresh_deadline(&self, request: &mut Request<B>, time_left: Duration) {
+        self.settings().refresh_deadline(request, time_left);
+    }
+}
+
+/// The `model` of a JSON body. A retry leaves it as an extension, since a cooldown takes requests with
+/// any body and so can't read one.
+#[derive(Clone, Debug)]
+pub(crate) struct Model(Arc<str>);
+
+impl Model {
+    pub(crate) fn of(body: &[u8]) -> Option<Self> {
+        let name: String = serde_json::from_str(field(body, "model")?).ok()?;
+        Some(Self(name.into()))
+    }
+}
+
+pub(crate) fn path_and_model<'r>(path: &'r str, model: Option<&Model>) -> Cow<'r, str> {
+    model.map_or(path.into(), |Model(name)| [path, "[", name, "]"].concat().into())
+}
+
+/// The same in every process, so that a fleet agrees on the key.
+pub(crate) fn credential(headers: &HeaderMap, query: Option<&str>) -> u64 {
+    let headers = CREDENTIAL_HEADERS.iter().flat_map(|&name| headers.get_all(name));
+    // In AWS's signatures, what follows the first comma differs for each request.
+    let headers = headers.filter_map(|value| value.as_bytes().split(|&byte| byte == b',').next());
+    let mut parameters = query.unwrap_or_default().split('&');
+    let parameter = parameters.find(|parameter| parameter.starts_with(CREDENTIAL_PARAMETER));
+    digest(headers.chain(parameter.map(str::as_bytes)))
+}
+
+/// `path` with `{id}` for each segment that does not look like a word or a version.
+fn guess_route(path: &str) -> String {
+    const LONGEST_WORD: usize = 20;
+    let is_word = |segment: &str| {
+        let is_version =
+            segment.strip_prefix('v').is_some_and(|number| number.parse::<u8>().is_ok());
+        let is_letter = |byte: u8| byte.is_ascii_alphabetic() || b"-_.".contains(&byte);
+        is_version || segment.len() <= LONGEST_WORD && segment.bytes().all(is_letter)
+    };
+    path.split('/')
+        .map(|segment| if is_word(segment) { segment } else { "{id}" })
+        .collect::<Vec<_>>()
+        .join("/")
+}

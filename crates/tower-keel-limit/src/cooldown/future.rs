@@ -1,0 +1,99 @@
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use pin_project_lite::pin_project;
+use tower_keel_core::{
+    internal::{
+        scope::{self, Caller, Recipient},
+        sync::Ordering::Relaxed,
+    },
+    protocol::{Classify, Reject, Target},
+};
+use tower_service::Service;
+
+use crate::{answers::Sent, limiter::Limiter, wait::Wait};
+
+pin_project! {
+    /// The future of [`Cooldown`](super::Cooldown).
+    pub struct ResponseFuture<S, P, Req, F> {
+        held: Option<Box<Held<S, Req>>>,
+        #[pin]
+        inner: Option<F>,
+        sent: Sent,
+        limiter: Arc<Limiter>,
+        protocol: P,
+        sender: Recipient,
+    }
+}
+
+/// A request that has not been sent yet.
+pub(super) struct Held<S, Req> {
+    pub(super) service: S,
+    pub(super) request: Req,
+    pub(super) caller: Caller,
+    pub(super) wait: Wait,
+}
+
+impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
+    pub(super) fn new(
+        held: Option<Box<Held<S, Req>>>,
+        inner: Option<F>,
+        sent: Sent,
+        limiter: Arc<Limiter>,
+        protocol: P,
+        caller: Caller,
+    ) -> Self {
+        Self { held, inner, sent, limiter, protocol, sender: Recipient::Unlocated(caller) }
+    }
+}
+
+impl<S, P, Req, F> Future for ResponseFuture<S, P, Req, F>
+where
+    S: Service<Req, Response: 'static, Future = F> + Clone,
+    F: Future<Output = Result<S::Response, S::Error>>,
+    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Target<Req>,
+{
+    type Output = Result<S::Response, P::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(held) = this.held {
+            let Poll::Ready(waited) = held.wait.poll(this.sender, cx) else {
+                // The service may be queued for capacity, which it must not win while the call waits.
+                held.service = held.service.clone();
+                return Poll::Pending;
+            };
+            if let Err(rejected) = waited {
+                return Poll::Ready(this.protocol.reject(rejected));
+            }
+            ready!(held.service.poll_ready(cx)).map_err(|error| this.protocol.pass_error(error))?;
+        }
+        if let Some(held) = this.held.take() {
+            let Held { mut service, mut request, caller, wait } = *held;
+            if let Some(time_left) = scope::time_left() {
+                this.protocol.refresh_deadline(&mut request, time_left);
+            }
+            (this.sent.stamp, this.sent.queued_since) =
+                (this.limiter.stamp(None), wait.queued_since);
+            this.inner.set(Some(caller.call(|| service.call(request))));
+        }
+
+        let outcome =
+            ready!(this.inner.as_pin_mut().expect("a call is either held or sent").poll(cx));
+        let verdict = this.protocol.classify(&outcome);
+        let response = outcome.as_ref().ok().filter(|_| this.limiter.learns.load(Relaxed));
+        let readings = response.map(|it| (verdict.inspector().allowances)(it)).unwrap_or_default();
+        this.limiter.hear_answer(*this.sent, &verdict, readings, this.sender);
+        Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
+    }
+}
+
+impl<S, P, Req, F> fmt::Debug for ResponseFuture<S, P, Req, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

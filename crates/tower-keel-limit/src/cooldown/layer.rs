@@ -1,0 +1,229 @@
+use std::{fmt::Display, sync::Arc, time::Duration};
+
+use tower_keel_core::{
+    ConfigError,
+    internal::keyed::DEFAULT_MAX_KEYS,
+    key::{PerHost, PerKey, Unkeyed, WithCost},
+};
+use tower_keel_fleet::{Fleet, internal::Sharing};
+use tower_layer::Layer;
+
+use super::Cooldown;
+use crate::{Rate, handle::CooldownHandle, keys::Limiters, limiter::Settings};
+
+/// Respects a server's limit: holds back every caller when it asks one of them to wait, and can keep
+/// to its [`rate`](Self::rate), or [learn](Self::learn_rate) it.
+///
+/// An outcome with a wait hint, such as a 429 or 503 with `Retry-After`, starts a pause of
+/// that length, up to an hour. Calls wait in it, and then leave one by one over a further
+/// 20%, or at the rate. A call that would wait past [`max_wait`](Self::max_wait) or its deadline gets a
+/// [`Rejected`](tower_keel_core::Rejected) at once.
+///
+/// Stack it beneath the retry, and above the breaker and the timeout, which should not
+/// count the wait. Clones of the layer, and all its services, share their state, until one
+/// is given another name, labels, rate, fleet, or limit on keys or on the queue.
+///
+/// ```
+/// use std::{io, time::Duration};
+/// use tokio::time::Instant;
+/// use tower::{Layer, ServiceExt, service_fn};
+/// use tower_keel::{CooldownLayer, Verdict, on_error};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let protocol = on_error(|_: &io::Error| Verdict::throttled().with_hint(Duration::from_secs(5)));
+/// let busy = service_fn(async |()| Err::<(), _>(io::Error::other("slow down")));
+/// let service = CooldownLayer::new(protocol).layer(busy);
+///
+/// let start = Instant::now();
+/// let _ = service.clone().oneshot(()).await;
+/// let _ = service.oneshot(()).await;
+/// assert_eq!(start.elapsed(), Duration::from_secs(5));
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CooldownLayer<P, K = Unkeyed> {
+    protocol: P,
+    key: K,
+    max_wait: Duration,
+    per_model: bool,
+    limiters: Arc<Limiters>,
+}
+
+impl<P> CooldownLayer<P> {
+    /// One pause for all calls.
+    pub fn new(protocol: P) -> Self {
+        Self {
+            protocol,
+            key: Unkeyed::default(),
+            max_wait: Duration::from_secs(60),
+            per_model: false,
+            limiters: Limiters::new(Settings::default(), DEFAULT_MAX_KEYS),
+        }
+    }
+
+    /// Keeps a pause for each scheme, host and port.
+    pub fn per_host(self) -> CooldownLayer<P, PerHost<P>>
+    where
+        P: Clone,
+    {
+        let key = PerHost(self.protocol.clone());
+        self.map_key(|_| key)
+    }
+
+    /// Keeps a pause for each result of `key`, told apart by how they are displayed.
+    pub fn per_key<Req, K, F>(self, key: F) -> CooldownLayer<P, PerKey<F>>
+    where
+        F: Fn(&Req) -> K + Clone,
+        K: Display,
+    {
+        self.map_key(|_| PerKey(key))
+    }
+}
+
+impl<P, H> CooldownLayer<P, PerHost<H>> {
+    /// Divides each host further, as LLM APIs do: by credential, path and model.
+    ///
+    /// The credential is that of the request's own headers or its `key` parameter, and only a digest
+    /// of it is kept. The model is the `model` of a JSON body that is in memory: reqwest's, or beneath
+    /// a retry with `Http::llm()` also a `String`, `Vec<u8>` or `Bytes`.
+    pub fn per_model(mut self) -> Self {
+        self.per_model = true;
+        self
+    }
+}
+
+impl<P, K> CooldownLayer<P, K> {
+    /// Lets each key's calls through at `rate` at most. The others wait their turn, in order.
+    ///
+    /// ```
+    /// use tower_keel::{AnyError, CooldownLayer, Rate};
+    ///
+    /// let layer = CooldownLayer::new(AnyError).rate(Rate::per_minute(500)?.burst(8)?);
+    /// # Ok::<(), tower_keel::ConfigError>(())
+    /// ```
+    pub fn rate(self, rate: Rate) -> Self {
+        self.set_up(|it| it.rate = Some(rate))
+    }
+
+    /// Has each request take `cost` of the given [`rate`](Self::rate) rather than 1, for a limit on
+    /// tokens. Choose the key first.
+    ///
+    /// A request that costs more than the burst waits for a full one, and the next waits for the rest.
+    pub fn cost<Req, F>(self, cost: F) -> CooldownLayer<P, WithCost<K, F>>
+    where
+        F: Fn(&Req) -> u64 + Clone,
+    {
+        self.map_key(|key| WithCost(key, cost))
+    }
+
+    /// Finds each key's rate from its throttled attempts, their hints, and the rate-limit headers of
+    /// all answers. Calls wait their turn at that rate, in order.
+    ///
+    /// Nothing is held back until the server throttles or shows its limit running out. The rate
+    /// follows a limit that changes, and is forgotten once it holds nobody back. A retry above repeats
+    /// a throttled call without spending budget or attempts, unless the server lets nothing through.
+    pub fn learn_rate(self) -> Self {
+        self.set_up(|it| it.learns = true)
+    }
+
+    /// Shares each key's pause, and its given or learned rate, with all processes of the `fleet` that use
+    /// this `name`. Two limits need two names.
+    ///
+    /// Each process gets a part of the rate by its demand, and hears of another's pause in about a second.
+    /// While the store is lost, each keeps to an even share.
+    pub fn shared(self, fleet: &Fleet, name: &str) -> Self {
+        self.set_up(|it| it.sharing = Some(Sharing::new(fleet, name)))
+    }
+
+    /// The most calls that wait for one key. Any more are rejected at once. With a given or learned
+    /// rate it is 100,000 by default, and otherwise there is no limit.
+    pub fn max_queue(self, calls: usize) -> Self {
+        self.set_up(|it| it.max_queue = Some(calls))
+    }
+
+    /// A handle to the state of this layer's services. Take it after the last setting, since most
+    /// settings start a new state.
+    pub fn handle(&self) -> CooldownHandle {
+        CooldownHandle(Arc::clone(&self.limiters))
+    }
+
+    /// The longest that one attempt is held back. 60 s by default; zero rejects
+    /// every call during a pause.
+    pub fn max_wait(mut self, limit: Duration) -> Self {
+        self.max_wait = limit;
+        self
+    }
+
+    /// The most keys to keep a pause for. 10,000 by default.
+    ///
+    /// # Errors
+    ///
+    /// If `keys` is zero.
+    pub fn max_keys(self, keys: usize) -> Result<Self, ConfigError> {
+        ConfigError::if_none("max_keys", keys as u64)?;
+        let limiters = Limiters::new(Settings::clone(&self.limiters.settings()), keys);
+        Ok(Self { limiters, ..self })
+    }
+
+    /// Names the layer in logs and metrics. `default` by default.
+    pub fn name(self, name: &str) -> Self {
+        self.set_up(|it| it.naming.set_name(name))
+    }
+
+    /// Shows keys in metrics, as a label with up to `limit` values and `other`, and in the
+    /// log. Off by default. Do not use it on keys that hold a credential.
+    pub fn label_keys(self, limit: usize) -> Self {
+        self.set_up(|it| it.naming.set_max_labels(limit))
+    }
+
+    fn set_up(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::clone(&self.limiters.settings());
+        change(&mut settings);
+        Self { limiters: Limiters::new(settings, self.limiters.keyed.limit()), ..self }
+    }
+
+    fn map_key<New>(self, map: impl FnOnce(K) -> New) -> CooldownLayer<P, New> {
+        let Self { protocol, key, max_wait, per_model, limiters } = self;
+        CooldownLayer { protocol, key: map(key), max_wait, per_model, limiters }
+    }
+}
+
+/// For tower-keel's `Stack`.
+#[doc(hidden)]
+impl<P, K> CooldownLayer<P, K> {
+    /// A layer with these settings and this state.
+    pub fn with_protocol<Q, L>(&self, protocol: Q, key: L) -> CooldownLayer<Q, L> {
+        let Self { max_wait, per_model, ref limiters, .. } = *self;
+        CooldownLayer { protocol, key, max_wait, per_model, limiters: Arc::clone(limiters) }
+    }
+
+    /// Shares it, unless it is shared already.
+    pub fn with_sharing(self, sharing: &Sharing) -> Self {
+        match self.limiters.settings().sharing {
+            Some(_) => self,
+            None => self.set_up(|it| it.sharing = Some(sharing.clone())),
+        }
+    }
+
+    /// Takes the settings of `like`, and keeps its own pauses, learned rates and waiting calls.
+    pub fn reconfigure(&mut self, like: &Self) {
+        (self.max_wait, self.per_model) = (like.max_wait, like.per_model);
+        self.limiters.reconfigure(&like.limiters);
+    }
+
+    /// Drops the state of a failover's member that has left.
+    pub fn forget(&self, member: &str) {
+        self.limiters.keyed.remove_if(|it| it.source().member() == Some(member));
+    }
+}
+
+impl<S: Clone, P: Clone, K: Clone> Layer<S> for CooldownLayer<P, K> {
+    type Service = Cooldown<S, P, K>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let Self { protocol, key, max_wait, per_model, limiters } = self.clone();
+        Cooldown { inner, protocol, key, max_wait, per_model, limiters }
+    }
+}

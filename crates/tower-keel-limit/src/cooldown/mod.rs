@@ -1,0 +1,11 @@
+//! What a [`CooldownLayer`](crate::CooldownLayer) makes.
+
+pub(crate) mod layer;
+
+mod future;
+mod service;
+
+pub use future::ResponseFuture;
+pub use service::Cooldown;
+
+pub use crate::handle::{CooldownHandle, CooldownKey};

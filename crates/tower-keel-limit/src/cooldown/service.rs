@@ -1,0 +1,97 @@
+use std::{
+    fmt::Write,
+    mem,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tower_keel_core::{
+    internal::{
+        key::{Key, KeyKind, KeyOf},
+        scope::Caller,
+    },
+    key::Unkeyed,
+    protocol::{Classify, Reject, Target},
+};
+use tower_service::Service;
+
+use super::future::{Held, ResponseFuture};
+use crate::{answers::Sent, keys::Limiters, limiter::MustQueue, wait::Wait};
+
+/// The service that a [`CooldownLayer`](crate::CooldownLayer) makes.
+#[derive(Clone, Debug)]
+#[rustfmt::skip] // The compiler quotes the next line.
+pub struct Cooldown<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(it, request) says why.
+    pub(super) inner: S,
+    pub(super) protocol: P,
+    pub(super) key: K,
+    pub(super) max_wait: Duration,
+    pub(super) per_model: bool,
+    pub(super) limiters: Arc<Limiters>,
+}
+
+impl<S, P, K> Cooldown<S, P, K> {
+    tower_keel_core::inner_accessors!(S);
+
+    /// A fleet's store has a digest of this text, so processes of all releases must agree on it.
+    fn key_of<Req>(&self, request: &Req) -> Option<Key>
+    where
+        P: Target<Req>,
+        K: KeyOf<Req>,
+    {
+        let (key, member) = (self.key.key_of(request), self.key.member());
+        if !(self.per_model && P::HAS_HOSTS) {
+            return key;
+        }
+        let mut key = key.unwrap_or_else(|| Key::empty(KeyKind::Model));
+        if member.is_none() {
+            key.kind = KeyKind::Model;
+        }
+        Some(key.with(|text| {
+            text.extend(member.map(|_| '?'));
+            text.extend(self.protocol.kind(request, None));
+            if !member.is_some_and(|member| member.drops_credentials)
+                && let Some(digest) = self.protocol.credential(request)
+            {
+                _ = write!(text, "?{digest:016x}");
+            }
+        }))
+    }
+}
+
+impl<S, P, K, Req> Service<Req> for Cooldown<S, P, K>
+where
+    S: Service<Req, Response: 'static> + Clone,
+    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Target<Req> + Clone,
+    K: KeyOf<Req>,
+{
+    type Response = S::Response;
+    type Error = P::Error;
+    type Future = ResponseFuture<S, P, Req, S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
+        self.inner.poll_ready(cx).map_err(|error| self.protocol.pass_error(error))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let (limiter, cost) =
+            (self.limiters.get(self.key_of(&request)), self.key.cost_of(&request));
+        let caller = Caller::note_call();
+        let mut sent = Sent { stamp: None, queued_since: None, cost, max_wait: self.max_wait };
+        let (held, future) = match limiter.admit(cost) {
+            Ok(now) => {
+                sent.stamp = limiter.stamp(now);
+                (None, Some(self.inner.call(request)))
+            }
+            Err(MustQueue) => {
+                // The call gives this instance's capacity back if it does have to wait.
+                let unready = self.inner.clone();
+                let service = mem::replace(&mut self.inner, unready);
+                let wait = Wait::new(Arc::clone(&limiter), cost, self.max_wait);
+                (Some(Box::new(Held { service, request, caller, wait })), None)
+            }
+        };
+        ResponseFuture::new(held, future, sent, limiter, self.protocol.clone(), caller)
+    }
+}

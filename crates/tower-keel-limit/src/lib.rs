@@ -1,0 +1,46 @@
+//! Rate limits for any Tower service.
+//!
+//! [`CooldownLayer`] holds calls back while a server has asked for a pause, and keeps to a [`Rate`] that it
+//! is given or learns.
+//!
+//! ```
+//! use std::{convert::Infallible, time::Duration};
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_keel_limit::{AnyError, CooldownLayer, Rate};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! let service = ServiceBuilder::new()
+//!     .layer(CooldownLayer::new(AnyError).rate(Rate::per_second(2)?))
+//!     .service_fn(async |n: u32| Ok::<_, Infallible>(n));
+//!
+//! let start = tokio::time::Instant::now();
+//! for n in 0..3 {
+//!     service.clone().oneshot(n).await?;
+//! }
+//! assert_eq!(start.elapsed(), Duration::from_secs(1));
+//! # Ok(()) }
+//! ```
+
+// Each key has a `limiter`: one `queue` of calls that `wait` in front of its `gates`. The gates learn from
+// the `answers`, and in a `fleet` from the other processes.
+
+pub mod cooldown;
+
+mod answers;
+mod fleet;
+mod gates;
+mod handle;
+mod keys;
+mod limiter;
+mod queue;
+mod rate;
+mod share;
+mod wait;
+
+pub use cooldown::layer::CooldownLayer;
+pub use rate::Rate;
+#[doc(no_inline)]
+pub use tower_keel_core::{AnyError, ConfigError, Verdict, classify_fn, on_error};
+#[doc(no_inline)]
+pub use tower_keel_fleet::Fleet;

@@ -1,0 +1,165 @@
+//! The calls that wait in front of a gate, in order. No clock is read here.
+//!
+//! No task hands out turns. The first in the queue keeps a timer, passes the gate when it is polled, and
+//! wakes the next. So a call is charged at the moment that it goes, however late it is polled.
+
+use std::{collections::BTreeMap, mem, task::Waker, time::Duration};
+
+use tower_keel_core::internal::time::{Instant, after};
+
+/// If the first has not come this long after its turn, nobody is polling it, and others may go ahead.
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
+
+/// Timers fire up to a few milliseconds late, which would cost a fast rate much of its turns. So a
+/// turn that comes within `FAST_GAP` of the last counts from when it was due.
+const TIMER_LATENESS: Duration = Duration::from_millis(5);
+const FAST_GAP: Duration = Duration::from_millis(50);
+
+/// Decides when the next call may go.
+pub(crate) trait Gate {
+    /// The earliest time, from `start` on, at which a call of this `cost` may go.
+    fn opens(&self, start: Instant, cost: u64) -> Instant;
+
+    /// Takes note of a call that goes.
+    fn pass(&mut self, passage: Passage);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Passage {
+    pub(crate) at: Instant,
+    pub(crate) cost: u64,
+    /// How long the call could have waited.
+    pub(crate) latest: Instant,
+    /// How many others wait.
+    pub(crate) waiters: usize,
+}
+
+/// A call as the queue knows it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    place: Place,
+    pub(crate) cost: u64,
+    /// The end of its wait.
+    pub(crate) latest: Instant,
+}
+
+/// When the call first joined, so that a throttled one keeps its place, and then a serial number.
+type Place = (Instant, u64);
+
+#[derive(Debug)]
+pub(crate) struct Queue<G> {
+    pub(crate) gate: G,
+    /// The waker and the cost of each.
+    waiters: BTreeMap<Place, (Waker, u64)>,
+    issued: u64,
+    total_cost: u128,
+    /// When the first was last told to set its timer.
+    first_since: Instant,
+    last_turn: Option<Instant>,
+    /// To be woken once the lock is released.
+    woken: Vec<Waker>,
+}
+
+impl<G: Gate> Queue<G> {
+    pub(crate) fn new(gate: G, now: Instant) -> Self {
+        let (waiters, woken) = (BTreeMap::new(), Vec::new());
+        Self { gate, waiters, issued: 0, total_cost: 0, first_since: now, last_turn: None, woken }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
+    pub(crate) fn total_cost(&self) -> u128 {
+        self.total_cost
+    }
+
+    pub(crate) fn first_cost(&self) -> Option<u64> {
+        self.waiters.first_key_value().map(|(_, &(_, cost))| cost)
+    }
+
+    /// When the first is due.
+    pub(crate) fn next_turn(&self, now: Instant) -> Instant {
+        self.gate.opens(now, self.first_cost().unwrap_or(0))
+    }
+
+    pub(crate) fn issue(&mut self, since: Instant, cost: u64, latest: Instant) -> Ticket {
+        self.issued += 1;
+        Ticket { place: (since, self.issued), cost, latest }
+    }
+
+    pub(crate) fn is_first(&self, ticket: &Ticket) -> bool {
+        self.waiters.first_key_value().is_none_or(|(first, _)| ticket.place <= *first)
+    }
+
+    pub(crate) fn is_last(&self, ticket: &Ticket) -> bool {
+        self.waiters.last_key_value().is_none_or(|(last, _)| ticket.place >= *last)
+    }
+
+    /// Lets the call through the gate, if that is open and nobody is ahead.
+    pub(crate) fn try_pass(&mut self, ticket: &Ticket, now: Instant) -> bool {
+        if !self.is_first(ticket) {
+            if now < after(self.next_turn(self.first_since), GRACE) {
+                return false;
+            }
+            self.remove_those_ahead(ticket, now);
+        }
+        let last_turn = self.last_turn.filter(|_| self.waiters.contains_key(&ticket.place));
+        let start = now.checked_sub(TIMER_LATENESS).unwrap_or(now);
+        let due = self.gate.opens(last_turn.map_or(now, |last| last.max(start)), ticket.cost);
+        if due > now {
+            return false;
+        }
+        let at = if last_turn.is_some_and(|last| due < after(last, FAST_GAP)) { due } else { now };
+        self.leave(ticket, now);
+        let Ticket { cost, latest, .. } = *ticket;
+        self.gate.pass(Passage { at, cost, latest, waiters: self.len() });
+        self.last_turn = Some(at);
+        true
+    }
+
+    /// Joins the queue, or leaves a newer `waker` in it.
+    pub(crate) fn wait(&mut self, ticket: &Ticket, waker: &Waker, now: Instant) {
+        if self.waiters.insert(ticket.place, (waker.clone(), ticket.cost)).is_none() {
+            self.total_cost += u128::from(ticket.cost);
+        }
+        if self.is_first(ticket) {
+            self.first_since = now;
+        }
+    }
+
+    pub(crate) fn leave(&mut self, ticket: &Ticket, now: Instant) {
+        let was_first = self.is_first(ticket);
+        if let Some((_, cost)) = self.waiters.remove(&ticket.place) {
+            self.total_cost -= u128::from(cost);
+            if was_first {
+                self.wake_first(now);
+            }
+        }
+    }
+
+    /// Has the first set its timer anew.
+    pub(crate) fn wake_first(&mut self, now: Instant) {
+        self.first_since = now;
+        self.woken.extend(self.waiters.values().next().map(|(waker, _)| waker.clone()));
+    }
+
+    pub(crate) fn wake_all(&mut self, now: Instant) {
+        self.first_since = now;
+        self.woken.extend(self.waiters.values().map(|(waker, _)| waker.clone()));
+    }
+
+    pub(crate) fn take_woken(&mut self) -> Vec<Waker> {
+        mem::take(&mut self.woken)
+    }
+
+    /// They keep their tickets, so each is back in its place once it is polled.
+    fn remove_those_ahead(&mut self, ticket: &Ticket, now: Instant) {
+        let behind = self.waiters.split_off(&ticket.place);
+        for (waker, cost) in mem::replace(&mut self.waiters, behind).into_values() {
+            self.total_cost -= u128::from(cost);
+            self.woken.push(waker);
+        }
+        self.wake_first(now);
+    }
+}

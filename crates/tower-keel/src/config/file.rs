@@ -1,0 +1,109 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
+use tower_keel_core::internal::sync::Mutex;
+
+use super::{
+    fleet::FleetSetting,
+    overrides::Overrides,
+    scopes::{Plan, States},
+    tree::Tree,
+};
+use crate::{
+    Fleet,
+    settings::{Invalid, Preset, Sections, Table, read},
+};
+
+/// The settings of a whole stack, from any format that serde reads: TOML, JSON or YAML.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_keel::{AnyError, config::Config};
+///
+/// let config: Config = toml::from_str(r#"
+///     name = "billing"
+///
+///     [retry]
+///     max_attempts = 3
+///     base_delay = "250ms"
+///
+///     [breaker]
+///     preset = "classic"
+/// "#)?;
+/// let service = ServiceBuilder::new()
+///     .layer(config.to_layer(AnyError))
+///     .service_fn(async |n: u32| Ok::<_, std::io::Error>(n));
+/// # Ok::<(), toml::de::Error>(())
+/// ```
+///
+/// What is left out takes its default, so an empty file gives the three default layers.
+/// Everything is checked as it is read, and an error names the key and what is allowed.
+/// See the [module's page](super) for the keys.
+/// The layers of one `Config`, and of its clones, share their budgets and circuits.
+/// [`ConfigLayer::reload`](super::ConfigLayer::reload) applies another to a running stack.
+#[derive(Clone)]
+pub struct Config {
+    pub(super) plan: Plan,
+    /// The breakers and budgets of its first layer, for the next.
+    pub(super) states: Arc<Mutex<States>>,
+}
+
+impl Config {
+    /// Bounds each attempt by `limit` wherever the file sets no `deadline.attempt`, also after a reload.
+    /// With no deadline at all, an attempt has 10 minutes for its head.
+    #[must_use]
+    pub fn or_attempt_deadline(mut self, limit: Duration) -> Self {
+        self.plan.attempt_deadline.get_or_insert(limit);
+        self
+    }
+
+    /// Shares its ratio budgets and its cooldowns with all processes of the `fleet` whose config has the
+    /// same `name`. That takes the place of the file's `[redis]`, also after a reload.
+    #[must_use]
+    pub fn shared(mut self, fleet: &Fleet) -> Self {
+        self.plan.fleet = Some(FleetSetting { fleet: fleet.clone(), text: None });
+        self
+    }
+
+    fn read(document: Value) -> Result<Self, Invalid> {
+        let mut root = Table::new("the file", document)?;
+        let name = root.take("name")?.map_or(Ok("default".into()), |name| read("name", name))?;
+        let preset = match root.take("preset")?.map(|it| read("preset", it)).transpose()? {
+            None | Some(Preset::Default) => Sections::default(),
+            #[cfg(feature = "http")]
+            Some(Preset::Llm) => Sections::llm(),
+        };
+        let (routes, hosts, redis) =
+            (root.take("routes")?, root.take("hosts")?, root.take("redis")?);
+        let top: Sections = read("", root.0.into())?;
+        let plan = Plan {
+            lists_retry: top.retry.is_some(),
+            overrides: Overrides::read(name, top.starting_from(preset), routes, hosts)?.into(),
+            attempt_deadline: None,
+            fleet: redis.map(FleetSetting::read).transpose()?.flatten(),
+        };
+        Ok(Self { plan, states: Arc::default() })
+    }
+}
+
+/// The three default layers.
+impl Default for Config {
+    fn default() -> Self {
+        Self::read(Value::Null).expect("an empty file is valid")
+    }
+}
+
+// By way of a tree, so that errors name their key in every format.
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::read(Tree::deserialize(deserializer)?.0)
+            .map_err(|invalid| D::Error::custom(invalid.0))
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").field("overrides", &self.plan.overrides).finish_non_exhaustive()
+    }
+}

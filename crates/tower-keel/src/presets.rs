@@ -1,0 +1,39 @@
+//! Ready-made stacks for clients. Each is a single layer.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let layer = tower_keel::presets::llm().attempt_timeout(Duration::from_secs(120));
+//! ```
+
+use crate::{
+    Stack,
+    http::{BufferResponseLayer, Http},
+    settings::{Parts, Sections},
+};
+
+/// The default budget, retry and per-host breaker, over [`Http::client`], and a
+/// [timeout for each attempt](Stack::attempt_timeout).
+pub fn client() -> Stack<Http> {
+    of(&Sections::default())
+}
+
+/// For LLM APIs such as OpenAI's and Anthropic's.
+///
+/// It makes 4 attempts, 1 to 30 s apart, of up to 10 minutes each. It repeats a POST that
+/// [generates](Http::llm), but only once after a timeout. It honours hints of up to 120 s. A spent quota is
+/// not retried; to tell, the body of a 429 is waited for, up to 1 s. The head of a streamed answer is held
+/// back until its first output, for up to 3 s, so that an error before that is retried too.
+///
+/// It [learns the rate limit](crate::CooldownLayer::learn_rate) of each host, credential, path and model.
+/// Calls then wait their turn, for up to 10 minutes, so a batch gets through with no settings.
+pub fn llm() -> Stack<Http, BufferResponseLayer> {
+    let stack = of(&Sections::llm());
+    let buffer = stack.parts.buffer.clone().expect("the preset has one");
+    stack.over(buffer)
+}
+
+fn of(sections: &Sections) -> Stack<Http> {
+    let parts = Parts::build("default", sections, |_| None).expect("a preset is valid");
+    Stack::new(parts.http.iter().fold(Http::client(), |http, it| it.apply(http)), parts)
+}

@@ -1,0 +1,145 @@
+use std::{sync::Arc, time::Duration};
+
+use tower::layer::util::Identity;
+use tower_keel_core::{internal::telemetry::warn_of_setting, key::PerHost};
+use tower_keel_fleet::internal::Sharing;
+
+use crate::{
+    CircuitBreaker, CooldownLayer, Fleet, Rate, RetryBudget, RetryPolicy, StackHandle,
+    handle::State, settings::Parts,
+};
+
+/// The layers of a client in the right order, as one layer. A [preset](crate::presets) is one, and a config file
+/// makes one. Its clones share their state.
+///
+/// `P` is the protocol. `B` goes right around the service, or around each member of a failover.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Stack<P, B = Identity> {
+    pub(crate) protocol: P,
+    pub(crate) parts: Arc<Parts>,
+    /// The route of a config file that its calls are under.
+    pub(crate) route: Option<Arc<str>>,
+    pub(super) attempt_timeout: Option<Duration>,
+    pub(super) bottom: B,
+    sharing: Option<Sharing>,
+}
+
+impl<P> Stack<P> {
+    pub(crate) fn new(protocol: P, parts: Parts) -> Self {
+        let (parts, bottom) = (Arc::new(parts), Identity::new());
+        Self { protocol, parts, route: None, attempt_timeout: None, bottom, sharing: None }
+    }
+}
+
+impl<P, B> Stack<P, B> {
+    /// Uses `protocol` in every layer: an `Http` with settings of its own, `Grpc`, or any other. There is one
+    /// circuit unless it tells hosts. For an LLM API start from `Http::llm()`, which knows the vendors' errors.
+    pub fn protocol<Q>(self, protocol: Q) -> Stack<Q, B> {
+        let Self { parts, route, attempt_timeout, bottom, sharing, .. } = self;
+        Stack { protocol, parts, route, attempt_timeout, bottom, sharing }
+    }
+
+    /// Retries under `policy` in place of the preset's.
+    pub fn policy(mut self, policy: RetryPolicy) -> Self {
+        Arc::make_mut(&mut self.parts).retry.policy = policy;
+        self
+    }
+
+    /// Pays for retries from `budget` in place of the preset's.
+    pub fn budget(mut self, budget: RetryBudget) -> Self {
+        let shared = self.sharing.as_ref().map(|sharing| budget.with_sharing(sharing));
+        if let Some(None) = shared {
+            warn_of_setting(&"a token bucket stays in its process: only a ratio budget is shared");
+        }
+        Arc::make_mut(&mut self.parts).budget.state = shared.flatten().unwrap_or(budget);
+        self
+    }
+
+    /// Keeps its circuits in `breaker` in place of the preset's.
+    pub fn breaker(mut self, breaker: CircuitBreaker) -> Self {
+        Arc::make_mut(&mut self.parts).breaker.state = breaker;
+        self
+    }
+
+    /// Lets `adjust` change the cooldown, or replace it. A preset that had none gets one.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let chat = tower_keel::presets::llm().cooldown(|it| it.max_wait(Duration::from_secs(5)));
+    /// ```
+    pub fn cooldown(mut self, adjust: impl FnOnce(Cooldown<P>) -> Cooldown<P>) -> Self
+    where
+        P: Clone,
+    {
+        let (cooldown, protocol) = (&mut Arc::make_mut(&mut self.parts).cooldown, &self.protocol);
+        let adjusted =
+            adjust(cooldown.state.with_protocol(protocol.clone(), PerHost(protocol.clone())));
+        (cooldown.state, cooldown.is_implied) =
+            (adjusted.with_protocol((), Default::default()), false);
+        self.share_cooldown()
+    }
+
+    /// Keeps each host to `rate` from the first call on, and under the LLM preset each credential, path and
+    /// model. There a lower limit is still learned.
+    pub fn rate(self, rate: Rate) -> Self
+    where
+        P: Clone,
+    {
+        self.cooldown(|cooldown| cooldown.rate(rate))
+    }
+
+    /// Fails an attempt that has had no response head for `limit`, with a
+    /// [`DeadlineExceeded`](crate::DeadlineExceeded).
+    ///
+    /// The default is 10 minutes, unless the call is under a `DeadlineLayer` or has a gRPC timeout.
+    pub fn attempt_timeout(self, limit: Duration) -> Self {
+        Self { attempt_timeout: Some(limit), ..self }
+    }
+
+    /// Shares its budget, and any cooldown, with all processes of the `fleet` that use this `name`.
+    ///
+    /// A budget or a cooldown that is already shared stays as it is. Any other is replaced by a new one
+    /// with its settings, which [`handle`](Self::handle) shows. Circuits and token buckets stay in the
+    /// process.
+    pub fn shared(self, fleet: &Fleet, name: &str) -> Self {
+        let budget = self.parts.budget.state.clone();
+        Self { sharing: Some(Sharing::new(fleet, name)), ..self }.budget(budget).share_cooldown()
+    }
+
+    /// The handle to its circuits, budget and pauses. Take it after the last setting.
+    pub fn handle(&self) -> StackHandle {
+        let Parts { breaker, budget, cooldown, .. } = &*self.parts;
+        StackHandle(Arc::new(State {
+            breakers: vec![breaker.state.clone()],
+            budgets: vec![budget.state.clone()],
+            cooldowns: vec![cooldown.state.clone()],
+        }))
+    }
+
+    fn share_cooldown(mut self) -> Self {
+        let cooldown = &mut Arc::make_mut(&mut self.parts).cooldown.state;
+        *cooldown = self.sharing.iter().fold(cooldown.clone(), CooldownLayer::with_sharing);
+        self
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn over<C>(self, bottom: C) -> Stack<P, C> {
+        let Self { protocol, parts, route, attempt_timeout, sharing, .. } = self;
+        Stack { protocol, parts, route, attempt_timeout, bottom, sharing }
+    }
+}
+
+type Cooldown<P> = CooldownLayer<P, PerHost<P>>;
+
+#[cfg(feature = "http")]
+impl<P> Stack<P, crate::http::BufferResponseLayer> {
+    /// Lets `adjust` change how responses are read ahead.
+    pub fn buffer(
+        self,
+        adjust: impl FnOnce(crate::http::BufferResponseLayer) -> crate::http::BufferResponseLayer,
+    ) -> Self {
+        Self { bottom: adjust(self.bottom), ..self }
+    }
+}

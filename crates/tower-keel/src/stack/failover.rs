@@ -1,0 +1,250 @@
+use std::{
+    collections::HashSet,
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use tower::{Layer, Service};
+use tower_keel_core::{
+    internal::{
+        key::MemberId,
+        scope::{Sign, Watch},
+        sync::{Mutex, lock},
+    },
+    protocol::{Classify, Reject, Replay, Target},
+};
+
+use super::Stack;
+use crate::{
+    BoxClient, BoxError, CircuitBreaker, ConfigError, Failover, Member, box_client::BoxFuture,
+    handle::State,
+};
+
+/// A whole stack over several backends: a budget and a retry, a [`Failover`], and a cooldown and a
+/// circuit for each member. The `failover` method of a preset or of a config's layer makes one.
+///
+/// It is boxed like a [`BoxClient`]. `Raw` is the members' own response type.
+pub struct FailoverClient<Req, Res, Raw = Res> {
+    client: BoxClient<Req, Res>,
+    replace: Arc<Replace<Req, Raw>>,
+}
+
+type Members<Req, Raw> = Vec<Member<BoxClient<Req, Raw>>>;
+type Replace<Req, Raw> = dyn Fn(Members<Req, Raw>) -> Result<(), ConfigError> + Send + Sync;
+
+/// A service that a preset or a config can take as a member.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be a member for a `{Req}`",
+    note = "a member is `Clone + Send + Sync + 'static`, its future is `Send`, and its error converts into `BoxError`"
+)]
+pub trait Backend<Req, Raw> {
+    fn boxed(self) -> BoxClient<Req, Raw>;
+}
+
+impl<S, Req> Backend<Req, S::Response> for S
+where
+    S: Service<Req, Error: Into<BoxError> + 'static, Future: Send + 'static>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+{
+    fn boxed(self) -> BoxClient<Req, S::Response> {
+        BoxClient::new(self)
+    }
+}
+
+/// A protocol that serves every layer of a stack, and keeps the error type through them.
+pub trait Stackable<Req, Res, Err>:
+    Classify<Res, Err>
+    + Replay<Req, Res, Saved: Send + 'static>
+    + Reject<Res, Err, Error = Err>
+    + Target<Req>
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<P, Req, Res, Err> Stackable<Req, Res, Err> for P where
+    P: Classify<Res, Err>
+        + Replay<Req, Res, Saved: Send + 'static>
+        + Reject<Res, Err, Error = Err>
+        + Target<Req>
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// A [`Stack`], or a config's layer, which has one for each override and each reload.
+pub(crate) trait AroundFailover<P, Req, Res, Raw>: Send + Sync + 'static {
+    fn above(&self, failover: Failover<BoxClient<Req, Res>, P>) -> BoxClient<Req, Res>;
+
+    fn beneath(&self, id: MemberId, member: BoxClient<Req, Raw>) -> BoxClient<Req, Res>;
+
+    /// What is kept by a member's name.
+    fn state(&self) -> State;
+
+    /// Where each member has a circuit before its first call.
+    fn breaker(&self) -> Option<CircuitBreaker>;
+
+    fn enrol(&self, names: &HashSet<String>) {
+        self.breaker().inspect(|breaker| names.iter().for_each(|name| breaker.enrol(name)));
+    }
+}
+
+impl<P, B> Stack<P, B> {
+    /// This stack over several backends, such as replicas, providers or API keys. Each has its own circuit and
+    /// its own cooldown, which under the LLM preset has a pause and a rate for each path and model.
+    /// `http::EndpointLayer` gives a member its URL and its key.
+    ///
+    /// ```
+    /// use std::{future::ready, io};
+    /// use tower::service_fn;
+    /// use tower_keel::{AnyError, Member, presets};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), tower::BoxError> {
+    /// let replicas = ["a", "b"].map(|name| {
+    ///     let answer = move |()| ready(if name == "a" { Err(io::Error::other("down")) } else { Ok(name) });
+    ///     Member::new(name, service_fn(answer))
+    /// });
+    /// let client = presets::client().protocol(AnyError).failover(replicas)?;
+    /// assert_eq!(client.send(()).await?, "b");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Failover::new`].
+    pub fn failover<Req: Send + 'static, Res: Send + 'static, Raw: 'static>(
+        &self,
+        members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
+    ) -> Result<FailoverClient<Req, Res, Raw>, ConfigError>
+    where
+        P: Stackable<Req, Res, BoxError>,
+        B: Layer<BoxClient<Req, Raw>, Service: Backend<Req, Res>> + Clone + Send + Sync + 'static,
+    {
+        FailoverClient::new("default", self.protocol.clone(), self.clone(), members)
+    }
+}
+
+impl<P, B, Req: Send + 'static, Res: Send + 'static, Raw> AroundFailover<P, Req, Res, Raw>
+    for Stack<P, B>
+where
+    P: Stackable<Req, Res, BoxError>,
+    B: Layer<BoxClient<Req, Raw>, Service: Backend<Req, Res>> + Send + Sync + 'static,
+{
+    fn above(&self, failover: Failover<BoxClient<Req, Res>, P>) -> BoxClient<Req, Res> {
+        BoxClient::new(self.above_failover(failover))
+    }
+
+    fn beneath(&self, id: MemberId, member: BoxClient<Req, Raw>) -> BoxClient<Req, Res> {
+        BoxClient::new(self.around_member(&id, self.bottom.layer(member).boxed()))
+    }
+
+    fn state(&self) -> State {
+        self.handle().0.state()
+    }
+
+    fn breaker(&self) -> Option<CircuitBreaker> {
+        Some(self.parts.breaker.state.clone())
+    }
+}
+
+impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, Raw> {
+    pub(crate) fn new<P: Clone + Send + Sync + 'static>(
+        name: &str,
+        protocol: P,
+        layers: impl AroundFailover<P, Req, Res, Raw>,
+        members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
+    ) -> Result<Self, ConfigError> {
+        let (members, names) = guard(&layers, boxed(members));
+        let failover = Failover::named(name, protocol, members)?;
+        layers.enrol(&names);
+        let (client, names) = (layers.above(failover.clone()), Mutex::new(names));
+        let replace = move |members| {
+            let (mut present, (members, names)) = (lock(&names), guard(&layers, members));
+            failover.replace(members)?;
+            let State { breakers, cooldowns, .. } = layers.state();
+            for name in present.difference(&names) {
+                breakers.iter().for_each(|breaker| breaker.forget(name));
+                cooldowns.iter().for_each(|cooldown| cooldown.forget(name));
+            }
+            layers.enrol(&names);
+            *present = names;
+            Ok(())
+        };
+        Ok(Self { client, replace: Arc::new(replace) })
+    }
+
+    /// Makes one call.
+    pub fn send(&self, request: Req) -> BoxFuture<Res> {
+        self.client.send(request)
+    }
+
+    /// Makes these the members, for all clones. One whose name stays keeps its circuit and its pause.
+    /// Calls under way finish with the members that they had.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Failover::new`]. The members then stay as they were.
+    pub fn replace(
+        &self,
+        members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
+    ) -> Result<(), ConfigError> {
+        (self.replace)(boxed(members))
+    }
+}
+
+fn boxed<Req, Raw>(
+    members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
+) -> Members<Req, Raw> {
+    members.into_iter().map(|member| member.map(|_, service| service.boxed())).collect()
+}
+
+fn guard<P, Req, Res, Raw>(
+    layers: &impl AroundFailover<P, Req, Res, Raw>,
+    members: Members<Req, Raw>,
+) -> (Members<Req, Res>, HashSet<String>) {
+    let names = members.iter().map(|member| member.name().to_owned()).collect();
+    let guard = |member: Member<BoxClient<Req, Raw>>| {
+        member.map(|name, service| {
+            // An endpoint that removes the callers' credentials says so when it is cloned.
+            let (watch, service) = (Watch::begin(), service.clone());
+            let drops_credentials = watch.seen().has(Sign::DropsCredentials);
+            layers.beneath(MemberId { name: name.into(), drops_credentials }, service)
+        })
+    };
+    (members.into_iter().map(guard).collect(), names)
+}
+
+impl<Req, Res, Raw> Service<Req> for FailoverClient<Req, Res, Raw> {
+    type Response = Res;
+    type Error = BoxError;
+    type Future = BoxFuture<Res>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.client.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        self.client.call(request)
+    }
+}
+
+impl<Req, Res, Raw> Clone for FailoverClient<Req, Res, Raw> {
+    fn clone(&self) -> Self {
+        Self { client: self.client.clone(), replace: Arc::clone(&self.replace) }
+    }
+}
+
+impl<Req, Res, Raw> fmt::Debug for FailoverClient<Req, Res, Raw> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FailoverClient").finish_non_exhaustive()
+    }
+}

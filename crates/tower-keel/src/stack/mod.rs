@@ -1,0 +1,15 @@
+//! The one stack of layers, which presets, config files and a failover's members all use.
+
+mod builder;
+mod failover;
+mod head_limit;
+mod key;
+mod layers;
+mod optional;
+mod service;
+
+pub use builder::Stack;
+pub use failover::FailoverClient;
+#[cfg(feature = "serde")]
+pub(crate) use failover::{AroundFailover, Backend, Stackable};
+pub use service::StackService;
