@@ -5,25 +5,23 @@ mod server;
 
 use std::time::Duration;
 
+use axum::http::{Request, Response};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use report::{Figures, Timeline};
-use reqwest::{Method, Request, Response};
+
 use server::{FlakyServer, PHASES, phase_at};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until},
 };
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
-use tower_keel::{
-    CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, RetryPolicy,
-    http::{Http, ReqwestClient},
-};
+use tower_keel::{CircuitBreakerLayer, RetryBudgetLayer, RetryLayer, RetryPolicy, http::Http};
 
 const BETWEEN_CALLS: Duration = Duration::from_millis(20);
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let bare =
-        ReqwestClient::from_builder(reqwest::Client::builder().no_proxy().tls_certs_only([]))?;
+    let bare = Client::builder(TokioExecutor::new()).build_http();
     let start = Instant::now();
     let timeline = Timeline::new(start);
 
@@ -54,9 +52,9 @@ async fn main() -> Result<(), BoxError> {
 }
 
 /// Takes `client` through all the phases, against a server of its own.
-async fn drive<S>(client: S, start: Instant) -> Result<Figures, BoxError>
+async fn drive<S, B>(client: S, start: Instant) -> Result<Figures, BoxError>
 where
-    S: Service<Request, Response = Response, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<String>, Response = Response<B>, Future: Send> + Clone + Send + 'static,
 {
     let server = FlakyServer::start(start).await?;
     let end = Duration::from_secs(PHASES[PHASES.len() - 1].until);
@@ -64,7 +62,7 @@ where
     let times = (0..).map(|number| BETWEEN_CALLS * number + BETWEEN_CALLS / 2);
     for time in times.take_while(|&time| time < end) {
         sleep_until(start + time).await;
-        let call = client.clone().oneshot(Request::new(Method::GET, server.url.parse()?));
+        let call = client.clone().oneshot(Request::get(&server.url).body(String::new())?);
         calls.spawn(async move {
             (phase_at(time), call.await.is_ok_and(|response| response.status().is_success()))
         });
