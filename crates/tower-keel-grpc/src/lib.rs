@@ -31,6 +31,7 @@ mod protocol;
 mod reject;
 mod replay;
 mod service_config;
+mod status;
 mod timeout;
 mod watched_body;
 

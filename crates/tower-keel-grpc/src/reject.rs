@@ -10,7 +10,7 @@ use tower_keel_core::{
     protocol::{Reject, Side},
 };
 
-use crate::{Grpc, Server, classify::PUSHBACK, timeout};
+use crate::{Grpc, Server, status::PUSHBACK, timeout};
 
 impl<Res, Err: Into<BoxError>> Reject<Res, Err> for Grpc {
     type Error = BoxError;

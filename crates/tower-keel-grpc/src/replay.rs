@@ -13,8 +13,8 @@ use tower_keel_http::internal::{FlatHeaders, Head, SavedBody, attempt_number};
 
 use crate::{
     Grpc,
-    classify::{decide, noted_code},
     code::CodeSet,
+    status::{decide, noted_code},
     timeout,
 };
 

@@ -12,8 +12,8 @@ use tonic::{Code, Status, body::Body};
 use tower_keel_core::{Health, Verdict, internal::scope, protocol::EndListener};
 
 use crate::{
-    classify::{decide, judge_body_error, judge_trailers, no_status, noted_code, of_code},
     code::CodeSet,
+    status::{decide, judge_body_error, judge_trailers, no_status, noted_code, of_code},
 };
 
 pub(crate) fn wrap(body: &mut Body, listener: EndListener) {

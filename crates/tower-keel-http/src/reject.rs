@@ -62,7 +62,6 @@ impl<B, Bodies> Decline<Response<B>> for Http<Server, Bodies> {
 #[derive(Debug)]
 pub enum OnAnAxumRouteUseHttpServerNotHttpClient {}
 
-#[doc(hidden)]
 impl From<OnAnAxumRouteUseHttpServerNotHttpClient> for Infallible {
     fn from(never: OnAnAxumRouteUseHttpServerNotHttpClient) -> Self {
         match never {}

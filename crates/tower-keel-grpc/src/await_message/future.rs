@@ -1,5 +1,4 @@
 use std::{
-    error::Error,
     fmt,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -13,7 +12,7 @@ use tokio::time::{Sleep, sleep};
 use tonic::{Status, body::Body};
 use tower_keel_core::BoxError;
 
-use crate::classify::{is_committed, judge_trailers};
+use crate::status::{CutOff, is_committed, judge_trailers};
 
 type Data = <Body as HttpBody>::Data;
 
@@ -99,21 +98,5 @@ impl HttpBody for PutBack {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
             None => Pin::new(&mut self.rest).poll_frame(cx),
         }
-    }
-}
-
-/// The response failed after its headers and before its message. tonic shows the caller the status.
-#[derive(Debug)]
-pub(crate) struct CutOff(pub(crate) Status);
-
-impl fmt::Display for CutOff {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the response was cut off after its headers")
-    }
-}
-
-impl Error for CutOff {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&self.0)
     }
 }

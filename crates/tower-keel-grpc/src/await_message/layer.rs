@@ -1,9 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tower_keel_core::ConfigError;
-use tower_layer::Layer;
 
-use super::AwaitMessage;
 use crate::methods::{ByMethod, check_name};
 
 /// Holds the headers of a unary call back until its message or its trailers come, so that a failure
@@ -46,13 +44,5 @@ impl AwaitMessageLayer {
     /// After this long the headers are passed on, and the call is committed. 60 s by default.
     pub fn max_wait(self, limit: Duration) -> Self {
         Self { max_wait: limit, ..self }
-    }
-}
-
-impl<S> Layer<S> for AwaitMessageLayer {
-    type Service = AwaitMessage<S>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        AwaitMessage { inner, layer: self.clone() }
     }
 }

@@ -3,6 +3,7 @@ use std::task::{Context, Poll};
 use http::{Request, Response};
 use tonic::body::Body;
 use tower_keel_core::BoxError;
+use tower_layer::Layer;
 use tower_service::Service;
 
 use super::ResponseFuture;
@@ -11,8 +12,16 @@ use crate::AwaitMessageLayer;
 /// The service that an [`AwaitMessageLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct AwaitMessage<S> {
-    pub(super) inner: S,
-    pub(super) layer: AwaitMessageLayer,
+    inner: S,
+    layer: AwaitMessageLayer,
+}
+
+impl<S> Layer<S> for AwaitMessageLayer {
+    type Service = AwaitMessage<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        AwaitMessage { inner, layer: self.clone() }
+    }
 }
 
 impl<S> AwaitMessage<S> {

@@ -1,9 +1,8 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use http::{HeaderMap, StatusCode};
-use tower_layer::Layer;
 
-use super::{BufferResponse, Event, EventKind, events::Judge, is_event_stream};
+use super::event::{Event, EventKind, Judge, is_event_stream};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(3);
 
@@ -135,13 +134,5 @@ impl BufferResponseLayer {
 impl fmt::Debug for BufferResponseLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BufferResponseLayer").field("limit", &self.limit).finish_non_exhaustive()
-    }
-}
-
-impl<S> Layer<S> for BufferResponseLayer {
-    type Service = BufferResponse<S>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        BufferResponse { inner, layer: self.clone() }
     }
 }

@@ -3,20 +3,21 @@
 pub(crate) mod layer;
 
 mod body;
-mod events;
+mod event;
 mod future;
 mod reading;
+mod scanner;
 mod service;
 
 use std::{error::Error, fmt};
 
 pub use body::BufferedBody;
 use bytes::Bytes;
-pub(crate) use events::StreamError;
-pub use events::{Event, EventKind};
+pub(crate) use event::is_event_stream;
+pub use event::{Event, EventKind};
 pub use future::ResponseFuture;
 use http::Response;
-pub(crate) use reading::is_event_stream;
+pub(crate) use scanner::StreamError;
 pub(crate) use sealed::Bufferable;
 pub use service::BufferResponse;
 use tower_keel_core::BoxError;

@@ -8,19 +8,16 @@ use std::{
 };
 
 use bytes::BytesMut;
-use http::{
-    HeaderMap, Response,
-    header::{CONTENT_ENCODING, CONTENT_TYPE},
-    response::Parts,
-};
+use http::{HeaderMap, Response, header::CONTENT_ENCODING, response::Parts};
 use http_body::Body;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::BoxError;
 
 use super::{
     BodyCut, BufferedBody, BufferedBytes,
-    events::{Finding, Scanner},
+    event::is_event_stream,
     layer::OutputWait,
+    scanner::{Finding, Scanner},
 };
 use crate::{
     BufferResponseLayer,
@@ -126,12 +123,6 @@ impl<B: Body<Error: Into<BoxError>>> Reading<B> {
         body.put_back(read);
         Response::from_parts(head, body)
     }
-}
-
-pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
-    const EVENT_STREAM: &[u8] = b"text/event-stream";
-    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(..EVENT_STREAM.len()));
-    kind.is_some_and(|kind| kind.eq_ignore_ascii_case(EVENT_STREAM))
 }
 
 fn is_compressed(headers: &HeaderMap) -> bool {

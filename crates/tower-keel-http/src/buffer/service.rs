@@ -2,6 +2,7 @@ use std::task::{Context, Poll};
 
 use http_body::Body;
 use tower_keel_core::BoxError;
+use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{Bufferable, ResponseFuture};
@@ -10,8 +11,16 @@ use crate::BufferResponseLayer;
 /// The service that a [`BufferResponseLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct BufferResponse<S> {
-    pub(super) inner: S,
-    pub(super) layer: BufferResponseLayer,
+    inner: S,
+    layer: BufferResponseLayer,
+}
+
+impl<S> Layer<S> for BufferResponseLayer {
+    type Service = BufferResponse<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        BufferResponse { inner, layer: self.clone() }
+    }
 }
 
 impl<S> BufferResponse<S> {

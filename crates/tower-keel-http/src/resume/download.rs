@@ -27,7 +27,7 @@ use super::{
     ResumeError,
     error::Obstacle,
     progress::{Answer, Progress, Unusable},
-    service::Resumable,
+    resumable::Resumable,
 };
 use crate::{body::Erased, message::HttpRequest, silence::timed_out};
 

@@ -21,7 +21,7 @@ use super::{
     ResumedBody,
     download::{Asker, Download},
     progress::{Answer, Progress},
-    service::Resumable,
+    resumable::Resumable,
 };
 use crate::{body::Erased, buffer::is_event_stream, message::HttpRequest};
 

@@ -1,9 +1,7 @@
 use std::time::Duration;
 
 use tower_keel_retry::RetryPolicy;
-use tower_layer::Layer;
 
-use super::Resume;
 use crate::Http;
 
 /// Resumes a GET whose body is cut or stalls, while the caller goes on reading one body.
@@ -48,13 +46,5 @@ impl<P> ResumeLayer<P> {
     /// cut. 30 s by default.
     pub fn max_silence(self, limit: Duration) -> Self {
         Self { max_silence: limit, ..self }
-    }
-}
-
-impl<S: Clone, P: Clone> Layer<S> for ResumeLayer<P> {
-    type Service = Resume<S, P>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        Resume { inner, layer: self.clone() }
     }
 }

@@ -7,11 +7,12 @@ mod download;
 mod error;
 mod future;
 mod progress;
+mod resumable;
 mod service;
 
 pub use body::ResumedBody;
 pub use error::ResumeError;
 pub use future::ResponseFuture;
 #[cfg(feature = "reqwest")]
-pub(crate) use service::Resumable;
+pub(crate) use resumable::Resumable;
 pub use service::Resume;

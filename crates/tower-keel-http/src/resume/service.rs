@@ -1,53 +1,36 @@
 use std::task::{Context, Poll};
 
-use http::{HeaderValue, Method, Response, header::ACCEPT_ENCODING};
-use http_body::Body;
+use http::{HeaderValue, Method, header::ACCEPT_ENCODING};
+
 use tower_keel_core::{
     BoxError,
     internal::scope::Caller,
     protocol::{CallLimits, Classify, Replay},
 };
 use tower_keel_retry::Resumption;
+use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{ResponseFuture, ResumedBody, download::Asker};
-use crate::{Http, ResumeLayer, buffer::Bufferable, message::HttpRequest};
+use super::{ResponseFuture, download::Asker, resumable::Resumable};
+use crate::{Http, ResumeLayer, message::HttpRequest};
 
 /// The service that a [`ResumeLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct Resume<S, P = Http> {
-    pub(super) inner: S,
-    pub(super) layer: ResumeLayer<P>,
+    inner: S,
+    layer: ResumeLayer<P>,
+}
+
+impl<S: Clone, P: Clone> Layer<S> for ResumeLayer<P> {
+    type Service = Resume<S, P>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Resume { inner, layer: self.clone() }
+    }
 }
 
 impl<S, P> Resume<S, P> {
     tower_keel_core::inner_accessors!(S);
-}
-
-/// A response that can be given a [`ResumedBody`].
-#[diagnostic::on_unimplemented(
-    message = "`ResumeLayer` does not know the response type `{Self}`",
-    note = "it knows `http::Response` with a `Send` body, and `reqwest::Response` with the `reqwest` feature"
-)]
-pub trait Resumable:
-    Bufferable<Body: Body<Data: Send, Error: Into<BoxError>> + Send> + Send + 'static
-{
-    type Resumed;
-
-    /// Of its URL, after any redirects and without an endpoint's base path.
-    fn path(&self) -> Option<String> {
-        None
-    }
-
-    fn resumed(response: Response<ResumedBody>) -> Self::Resumed;
-}
-
-impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static> Resumable for Response<B> {
-    type Resumed = Response<ResumedBody>;
-
-    fn resumed(response: Self::Resumed) -> Self::Resumed {
-        response
-    }
 }
 
 impl<S, P, Req, Res> Service<Req> for Resume<S, P>

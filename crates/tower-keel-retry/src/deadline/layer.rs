@@ -1,9 +1,6 @@
 use std::{marker::PhantomData, time::Duration};
 
 use tower_keel_core::internal::protocol::RequestTimeout;
-use tower_layer::Layer;
-
-use super::Deadline;
 
 /// Cuts a call off after a time, and tells the layers beneath when that will be.
 ///
@@ -76,13 +73,5 @@ impl<P> DeadlineLayer<P> {
     /// unless recent successes took longer, also for the clients that the handler uses.
     pub fn honor_caller(self) -> DeadlineLayer<P, HonorCaller> {
         DeadlineLayer { protocol: self.protocol, limit: self.limit, caller: PhantomData }
-    }
-}
-
-impl<S, P: Clone, C: Clone> Layer<S> for DeadlineLayer<P, C> {
-    type Service = Deadline<S, P, C>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        Deadline { inner, layer: self.clone() }
     }
 }

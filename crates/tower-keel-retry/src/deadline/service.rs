@@ -7,6 +7,7 @@ use tower_keel_core::{
     },
     protocol::{Classify, Reject},
 };
+use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{IgnoreCaller, ResponseFuture, layer::CallerTimeout};
@@ -16,8 +17,16 @@ use crate::DeadlineLayer;
 #[derive(Clone, Debug)]
 #[rustfmt::skip] // The compiler quotes the next line.
 pub struct Deadline<S, P, C = IgnoreCaller> { // Not a Service? ServiceExt::oneshot(it, request) says why.
-    pub(super) inner: S,
-    pub(super) layer: DeadlineLayer<P, C>,
+    inner: S,
+    layer: DeadlineLayer<P, C>,
+}
+
+impl<S, P: Clone, C: Clone> Layer<S> for DeadlineLayer<P, C> {
+    type Service = Deadline<S, P, C>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Deadline { inner, layer: self.clone() }
+    }
 }
 
 impl<S, P, C> Deadline<S, P, C> {

@@ -4,9 +4,6 @@ use tower_keel_core::{
     ConfigError,
     internal::telemetry::{Naming, Source},
 };
-use tower_layer::Layer;
-
-use super::Hedge;
 
 /// Each copy is out at the same time as the others.
 const MAX_ATTEMPTS: u32 = 10;
@@ -84,13 +81,5 @@ impl<P> HedgeLayer<P> {
     pub fn name(mut self, name: &str) -> Self {
         self.source = Arc::new(Naming::new(name).source(None));
         self
-    }
-}
-
-impl<S: Clone, P: Clone> Layer<S> for HedgeLayer<P> {
-    type Service = Hedge<S, P>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        Hedge { inner, layer: self.clone() }
     }
 }

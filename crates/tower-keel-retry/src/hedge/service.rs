@@ -7,6 +7,7 @@ use tower_keel_core::{
     internal::scope::{Caller, Role},
     protocol::{CallLimits, Classify, Repeatable, Replay},
 };
+use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
@@ -23,8 +24,16 @@ use crate::{
 #[derive(Clone, Debug)]
 #[rustfmt::skip] // The compiler quotes the next line.
 pub struct Hedge<S, P> { // Not a Service? ServiceExt::oneshot(it, request) says why.
-    pub(super) inner: S,
-    pub(super) layer: HedgeLayer<P>,
+    inner: S,
+    layer: HedgeLayer<P>,
+}
+
+impl<S: Clone, P: Clone> Layer<S> for HedgeLayer<P> {
+    type Service = Hedge<S, P>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Hedge { inner, layer: self.clone() }
+    }
 }
 
 impl<S, P> Hedge<S, P> {

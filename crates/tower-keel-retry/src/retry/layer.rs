@@ -1,9 +1,7 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use tower_keel_core::internal::budget::{Account, Budget};
-use tower_layer::Layer;
 
-use super::Retry;
 use crate::{
     RetryPolicy,
     error::{DetailedError, OriginalError},
@@ -63,13 +61,5 @@ impl<P, M> RetryLayer<P, M> {
     pub fn budget(mut self, budget: impl Budget) -> Self {
         self.budget = Some(budget.account());
         self
-    }
-}
-
-impl<S: Clone, P: Clone, M: Clone> Layer<S> for RetryLayer<P, M> {
-    type Service = Retry<S, P, M>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        Retry { inner, layer: self.clone() }
     }
 }

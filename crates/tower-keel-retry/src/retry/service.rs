@@ -8,6 +8,7 @@ use tower_keel_core::{
     internal::scope::{BudgetScope, Caller, Role},
     protocol::{Classify, Replay},
 };
+use tower_layer::Layer;
 use tower_service::Service;
 
 use super::ResponseFuture;
@@ -22,8 +23,16 @@ use crate::{
 #[derive(Clone, Debug)]
 #[rustfmt::skip] // The compiler quotes the next line.
 pub struct Retry<S, P, M = OriginalError> { // Not a Service? ServiceExt::oneshot(it, request) says why.
-    pub(super) inner: S,
-    pub(super) layer: RetryLayer<P, M>,
+    inner: S,
+    layer: RetryLayer<P, M>,
+}
+
+impl<S: Clone, P: Clone, M: Clone> Layer<S> for RetryLayer<P, M> {
+    type Service = Retry<S, P, M>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Retry { inner, layer: self.clone() }
+    }
 }
 
 impl<S, P, M> Retry<S, P, M> {

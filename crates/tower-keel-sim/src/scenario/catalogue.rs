@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::settings::{Arrivals, Batch, LONGEST, Scenario, Trouble, secs};
 use super::{Limit, Tells};
+use super::{
+    settings::{Arrivals, Batch, Scenario, Trouble},
+    time::{LONGEST, secs},
+};
 
 impl Scenario {
     /// One of each kind, with the usual figures.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_keel_core::ConfigError;
 
-use super::settings::{LONGEST, secs};
+use super::time::{LONGEST, secs};
 
 /// The rate limit of a [`Scenario::batch`](crate::Scenario::batch).
 #[derive(Clone, Debug)]

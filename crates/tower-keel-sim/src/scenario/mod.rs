@@ -7,6 +7,7 @@ mod limiter;
 mod report;
 mod run;
 mod settings;
+mod time;
 
 pub use backend::Backend;
 pub use limit::{Limit, Tells};

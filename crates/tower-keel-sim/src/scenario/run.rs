@@ -22,7 +22,8 @@ use tower_service::Service;
 use super::{
     backend::Backend,
     report::{CallId, Report},
-    settings::{Arrivals, Batch, Scenario, Trouble, secs},
+    settings::{Arrivals, Batch, Scenario, Trouble},
+    time::secs,
 };
 
 impl Scenario {

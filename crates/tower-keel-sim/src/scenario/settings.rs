@@ -8,11 +8,13 @@ use std::{
 
 use tower_keel_core::ConfigError;
 
-use super::Limit;
+use super::{
+    Limit,
+    time::{LONGEST, secs},
+};
 use crate::share::check_share;
 
 const MAX_CALLS: f64 = 1e7;
-pub(super) const LONGEST: Duration = Duration::from_secs(7 * 86_400);
 
 /// A load, a backend, and a time of trouble for it.
 ///
@@ -91,10 +93,6 @@ pub(super) enum Arrivals {
         workers: u32,
         calls: u32,
     },
-}
-
-pub(super) const fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
 }
 
 impl Scenario {

@@ -66,8 +66,7 @@ impl MemoryStore {
         join(self.clone(), processes)
     }
 
-    /// An answer takes this `time`.
-    #[doc(hidden)]
+    /// An answer takes this `time`. 2 ms by default.
     pub fn round_trip(self, time: Duration) -> Self {
         lock(&self.0).round_trip = Some(time);
         self
@@ -89,7 +88,6 @@ impl MemoryStore {
     }
 
     /// How many commands it has been sent.
-    #[doc(hidden)]
     #[must_use]
     pub fn commands(&self) -> u64 {
         lock(&self.0).commands
@@ -147,7 +145,6 @@ impl State {
     }
 }
 
-#[doc(hidden)]
 impl Store for MemoryStore {
     fn connect(&self) -> Pending<'_, Result<Box<dyn Connection>, Fault>> {
         Box::pin(async {
@@ -158,7 +155,6 @@ impl Store for MemoryStore {
     }
 }
 
-#[doc(hidden)]
 impl Connection for MemoryStore {
     fn exchange<'a>(
         &'a mut self,

@@ -1,50 +1,12 @@
 //! Finding the first output of an event stream.
 
-use std::{fmt, num::NonZeroUsize, sync::Arc};
+use std::num::NonZeroUsize;
 
 use http::StatusCode;
 use sse_core::{SseDecoder, SseEvent};
 
+use super::event::{Event, EventKind, Judge};
 use crate::vendor::{ErrorBody, read_event};
-
-/// One event of a `text/event-stream`.
-#[derive(Clone, Copy)]
-pub struct Event<'a> {
-    name: &'a str,
-    data: &'a str,
-}
-
-impl<'a> Event<'a> {
-    /// Its `event` field, or else `message`.
-    pub fn name(&self) -> &'a str {
-        self.name
-    }
-
-    /// Its `data` lines.
-    pub fn data(&self) -> &'a str {
-        self.data
-    }
-}
-
-impl fmt::Debug for Event<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-/// What an [`Event`] before the first output means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum EventKind {
-    /// Nothing yet, as with a ping. The next event is read.
-    Preamble,
-    /// The answer has begun, so nothing is retried from here on.
-    Output,
-    /// The attempt has failed, and is judged as if it had this status.
-    Error(StatusCode),
-}
-
-pub(super) type Judge = Arc<dyn Fn(&Event<'_>, EventKind) -> EventKind + Send + Sync>;
 
 /// The extension that shows a classifier an error which came before any output.
 #[derive(Clone, Copy)]
