@@ -12,7 +12,7 @@ const ADVICE: [(&str, &str); 8] = [
     ("server_protocol_on_a_client", "around a client, use `client()`"),
     ("service_is_not_clone", "`RateLimit<_>: Clone`"),
     ("closure_borrows_a_mut", "To borrow a `&mut` in it, use `run_with`"),
-    ("per_host_without_hosts", "leave it out or use `per_key`"),
+    ("per_host_without_hosts", "leave `per_host` out, or use `per_key`"),
 ];
 
 fn complaint(program: &str) -> String {
@@ -25,7 +25,7 @@ fn complaint(program: &str) -> String {
         checkout().join("crates/tower-keel")
     );
     let project = project(&dependencies, program);
-    String::from_utf8(cargo(project.path(), "check --quiet").output().unwrap().stderr).unwrap()
+    String::from_utf8(cargo(project.path(), "build --quiet").output().unwrap().stderr).unwrap()
 }
 
 #[test]
