@@ -68,7 +68,8 @@ fn the_public_api_is_as_listed() {
 #[test]
 #[ignore = "runs cargo"]
 fn the_layer_crates_pull_in_no_http_crate() {
-    for name in ["tower-keel-breaker", "tower-keel-budget", "tower-keel-limit", "tower-keel-retry"] {
+    for name in ["tower-keel-breaker", "tower-keel-budget", "tower-keel-limit", "tower-keel-retry"]
+    {
         let mut tree =
             cargo(checkout(), "tree --all-features --edges normal,build --prefix none -p");
         let tree = run(tree.arg(name));

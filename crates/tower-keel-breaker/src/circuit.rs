@@ -14,8 +14,8 @@ use tower_keel_core::{
         random::Random,
         scope,
         sync::{
-            ArcSwap, AtomicU64, Mutex,
-            Ordering::{Acquire, Release},
+            ArcSwap, AtomicBool, AtomicU64, Mutex,
+            Ordering::{Acquire, Relaxed, Release},
             lock,
         },
         telemetry::{Event, Source},
@@ -53,7 +53,9 @@ pub(crate) struct SharedCircuit {
     pub(crate) source: ArcSwap<Source>,
     /// The machine's `quiet_generation`, written only under its lock.
     quiet: AtomicU64,
-    machine: Mutex<Machine>,
+    /// It has its own copy of the settings, so that a rejection need not load the common ones.
+    observe_only: AtomicBool,
+    machine: Mutex<(Machine, Arc<Settings>)>,
     pub(crate) success_time: SuccessTime,
 }
 
@@ -71,7 +73,8 @@ impl SharedCircuit {
             key: source.key().cloned(),
             source: ArcSwap::from_pointee(source),
             quiet,
-            machine: Mutex::new(machine),
+            observe_only: AtomicBool::new(settings.observe_only),
+            machine: Mutex::new((machine, settings)),
             success_time: SuccessTime::new(),
         }
     }
@@ -98,27 +101,30 @@ impl SharedCircuit {
 
     /// Goes on under the breaker's new settings. Its state stays, so no listener is called.
     pub(crate) fn reconfigure(&self) {
-        let (settings, mut machine) = (self.common.settings.load(), lock(&self.machine));
-        machine.reconfigure(&settings, Instant::now());
+        let mut guard = lock(&self.machine);
+        let (machine, settings) = &mut *guard;
+        *settings = self.common.settings.load_full();
+        self.observe_only.store(settings.observe_only, Relaxed);
+        machine.reconfigure(settings, Instant::now());
         self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
         let (state, renamed) =
             (machine.state().as_str(), Arc::new(settings.naming.rename(&self.source.load())));
         let old = self.source.swap(Arc::clone(&renamed));
-        drop(machine);
+        drop(guard);
         old.emit(Event::CircuitCounted { state, exists: false });
         renamed.emit(Event::CircuitCounted { state, exists: true });
     }
 
     /// Runs `step` on the machine, then announces what changed.
     pub(crate) fn step<R>(&self, step: impl FnOnce(&mut Machine, Moment<'_>) -> R) -> R {
-        let mut machine = lock(&self.machine);
-        let settings = self.common.settings.load();
-        let at = Moment { settings: &settings, random: &self.common.random, now: Instant::now() };
+        let mut guard = lock(&self.machine);
+        let (machine, settings) = &mut *guard;
+        let at = Moment { settings, random: &self.common.random, now: Instant::now() };
         machine.catch_up(at);
-        let result = step(&mut machine, at);
+        let result = step(machine, at);
         self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
         let announces = !machine.changes.is_empty() && !mem::replace(&mut machine.announcing, true);
-        drop(machine);
+        drop(guard);
         if announces {
             self.announce_changes();
         }
@@ -129,7 +135,7 @@ impl SharedCircuit {
     /// that they cause themselves. They run outside the lock.
     fn announce_changes(&self) {
         let next = || {
-            let mut machine = lock(&self.machine);
+            let (machine, _) = &mut *lock(&self.machine);
             let change = machine.changes.pop_front();
             machine.announcing = change.is_some();
             change
@@ -161,29 +167,29 @@ impl SharedCircuit {
     pub(crate) fn admit(&self) -> Result<Option<Ticket>, Rejected> {
         self.step(Machine::admit).map(Some).or_else(|rejected| {
             self.announce_rejection();
-            if self.common.settings.load().observe_only { Ok(None) } else { Err(rejected) }
+            if self.observe_only.load(Relaxed) { Ok(None) } else { Err(rejected) }
         })
     }
 
     /// What a call would get now, unless it would be admitted.
     #[inline]
     pub(crate) fn would_reject(&self) -> Option<Rejected> {
-        if self.quiet_generation().is_some() || self.common.settings.load().observe_only {
+        if self.quiet_generation().is_some() || self.observe_only.load(Relaxed) {
             return None;
         }
         self.step(Machine::rejection)
     }
 
     pub(crate) fn announce_rejection(&self) {
-        self.source.load().emit(Event::CircuitRejected {
-            observe_only: self.common.settings.load().observe_only,
-        });
+        self.source
+            .load()
+            .emit(Event::CircuitRejected { observe_only: self.observe_only.load(Relaxed) });
     }
 }
 
 impl Drop for SharedCircuit {
     fn drop(&mut self) {
-        let state = lock(&self.machine).state();
+        let state = lock(&self.machine).0.state();
         if state != CircuitState::Closed {
             self.source.load().emit(Event::CircuitCounted { state: state.as_str(), exists: false });
         }
@@ -192,7 +198,7 @@ impl Drop for SharedCircuit {
 
 impl Evict for SharedCircuit {
     fn worth(&self, now: Instant) -> Worth {
-        lock(&self.machine).worth(now)
+        lock(&self.machine).0.worth(now)
     }
 }
 

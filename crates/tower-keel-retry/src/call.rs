@@ -364,7 +364,6 @@ impl<Out> Default for History<Out> {
             is_last: false,
             member: None,
             moves: 0,
-
             earlier: Earlier::default(),
         }
     }

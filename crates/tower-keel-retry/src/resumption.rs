@@ -25,7 +25,7 @@ pub struct Resumption {
     policy: RetryPolicy,
     scope: SenderScope,
     attempt: AttemptScope,
-    heard: Heard,
+    heard: Option<Heard>,
     /// Noted at the head, since the layers above are gone when the body is read.
     funds: Vec<(Arc<dyn Account>, Option<Dated>)>,
     /// These three are since the last progress.
@@ -43,7 +43,7 @@ impl Resumption {
             // Like a hedge, it shares the budgets of a retry above or beneath it.
             scope: SenderScope::new(Role::Hedge, Caller::note_call()),
             attempt: AttemptScope { number: 1, ..AttemptScope::default() },
-            heard: Heard::default(),
+            heard: None,
             funds: Vec::new(),
             failures: 0,
             last: None,
@@ -54,14 +54,13 @@ impl Resumption {
 
     /// Polls a request's future in view of the layers beneath.
     pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
-        let (result, heard) = self.scope.enter(self.attempt, beneath);
-        self.heard = heard;
-        result
+        self.heard = None;
+        self.scope.enter(self.attempt, &mut self.heard, beneath)
     }
 
     /// The first request has ended with `verdict`, and its outcome goes to the layers above.
     pub fn pass_up(&mut self, verdict: &Verdict) {
-        let heard = mem::take(&mut self.heard);
+        let heard = self.heard.take().unwrap_or_default();
         if !heard.is_reported() {
             self.scope.report(verdict, Returned::Surely);
         }

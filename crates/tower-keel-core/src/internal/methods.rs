@@ -70,6 +70,7 @@ impl Summary {
         Self { attempts, waited, reason, member: None, moves: 0, may_have_been_processed }
     }
 
+    #[inline]
     pub fn with_member(self, member: Option<Arc<str>>, moves: u32) -> Self {
         Self { member, moves, ..self }
     }

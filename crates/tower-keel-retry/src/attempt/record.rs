@@ -73,14 +73,13 @@ impl Attempt {
     }
 
     /// Keeps the feedback of the latest poll.
-    #[inline(always)]
-    pub(super) fn hear(&mut self, heard: Heard) {
-        if !heard.0.is_empty() || self.repeat.is_some() {
-            self.repeat.get_or_insert_default().heard = heard;
-        }
+    #[cold]
+    pub(super) fn hear(&mut self, heard: Option<Heard>) {
+        self.repeat.get_or_insert_default().heard = heard.unwrap_or_default();
     }
 
     /// Ties what the layers beneath have said to the `outcome` that they said it of.
+    #[inline]
     pub(crate) fn judged<Out>(&mut self, outcome: Out, verdict: Verdict) -> Judged<Out> {
         let heard = self.repeat.as_mut().map(|repeat| std::mem::take(&mut repeat.heard));
         Judged { outcome, verdict, heard: heard.unwrap_or_default() }
@@ -118,6 +117,7 @@ impl Attempt {
     }
 
     /// Ends its span, and refunds what was paid for an attempt that will not be sent.
+    #[inline]
     pub(crate) fn release(&mut self) {
         self.repeat = None;
     }

@@ -73,12 +73,15 @@ impl<P, Saved> Sender<P, Saved> {
     /// Runs a part of `attempt` in view of the layers beneath.
     #[inline(always)]
     pub(crate) fn enter<R>(&mut self, attempt: &mut Attempt, beneath: impl FnOnce() -> R) -> R {
-        let (result, heard) = {
+        let mut heard = None;
+        let result = {
             let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
             let _times = self.impose_times();
-            self.scope.enter(attempt.scope, beneath)
+            self.scope.enter(attempt.scope, &mut heard, beneath)
         };
-        attempt.hear(heard);
+        if heard.is_some() || attempt.repeat.is_some() {
+            attempt.hear(heard);
+        }
         result
     }
 
@@ -226,6 +229,7 @@ impl<P, Saved> Sender<P, Saved> {
     }
 
     /// Hands the last outcome up, with what was learned of it.
+    #[inline]
     pub(crate) fn deliver<Res, Err>(
         &self,
         mut last: Judged<Result<Res, Err>>,
@@ -240,8 +244,10 @@ impl<P, Saved> Sender<P, Saved> {
         // Annotating may allocate, which a plain success should not pay for.
         if *summary != Summary::AT_ONCE || timeout.is_some() {
             // The response keeps to its request's timeout, but may outlive the layers above.
-            let expired = scope::expiry().filter(|&expiry| expiry <= Instant::now());
-            let _only = Times::expiring(earliest(timeout, expired)).replace();
+            let _only = timeout.or(scope::expiry()).map(|_| {
+                let expired = scope::expiry().filter(|&expiry| expiry <= Instant::now());
+                Times::expiring(earliest(timeout, expired)).replace()
+            });
             self.protocol.annotate(&mut outcome, summary.clone());
         }
         if let Some(response) = outcome.as_mut().ok().filter(|_| last.verdict.is_provisional()) {

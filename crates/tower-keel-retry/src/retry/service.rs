@@ -49,9 +49,10 @@ where
     type Error = M::Error;
     type Future = ResponseFuture<S, P, M, Req, P::Saved, S::Future, S::Response>;
 
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        let unsent = Summary::new(0, Duration::ZERO, StopReason::NotReady, false);
-        self.inner.poll_ready(cx).map_err(|error| M::wrap(error, unsent))
+        let unsent = || Summary::new(0, Duration::ZERO, StopReason::NotReady, false);
+        self.inner.poll_ready(cx).map_err(|error| M::wrap(error, unsent()))
     }
 
     #[inline]

@@ -34,10 +34,12 @@ impl<S: Service<Req>, P: Reject<S::Response, S::Error> + Clone, Req> Service<Req
     type Error = P::Error;
     type Future = ResponseFuture<P, S::Future>;
 
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
         self.inner.poll_ready(cx).map_err(|error| self.protocol.pass_error(error))
     }
 
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         ResponseFuture {
             inner: self.inner.call(request),
@@ -65,6 +67,7 @@ impl<P: Reject<Res, Err>, F: Future<Output = Result<Res, Err>>, Res, Err> Future
 {
     type Output = Result<Res, P::Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let watch = Watch::begin();

@@ -47,6 +47,7 @@ impl<P> StackKey<P> {
 }
 
 impl<Req, P: Target<Req>> KeyOf<Req> for StackKey<P> {
+    #[inline]
     fn keying(&self) -> Keying {
         if self.per_host && P::HAS_HOSTS { Keying::ByRequest } else { self.keying }
     }

@@ -41,7 +41,7 @@ where
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         match self {
             Self::On(service) => ResponseFuture::On { future: call_boxed(service, request) },

@@ -71,7 +71,7 @@ where
         self.0.poll_ready(cx)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         self.0.call(request)
     }

@@ -31,9 +31,14 @@ impl SenderScope {
         Self { role, caller, passed: Passed::default() }
     }
 
-    /// Runs `beneath` as part of an `attempt`. Returns its result, and the feedback that goes with that.
+    /// Runs `beneath` as part of an `attempt`. `heard` is given any feedback that goes with its result.
     #[inline(always)]
-    pub fn enter<R>(&mut self, attempt: AttemptScope, beneath: impl FnOnce() -> R) -> (R, Heard) {
+    pub fn enter<R>(
+        &mut self,
+        attempt: AttemptScope,
+        heard: &mut Option<Heard>,
+        beneath: impl FnOnce() -> R,
+    ) -> R {
         let outer = with(|context| {
             let empty =
                 || Layer::Sender(Self::default(), AttemptScope::default(), Heard::default());
@@ -43,22 +48,19 @@ impl SenderScope {
             }
             mem::replace(&mut context.caller, Caller::Future)
         });
-        let mut heard = Heard::default();
-        let leave = on_exit(|context| {
+        let _leave = on_exit(move |context| {
             context.caller = outer;
             if let Some(Layer::Sender(place, _, posted)) = context.layers.pop() {
                 place.move_passed_to(self);
                 if !posted.0.is_empty() {
-                    mem::swap(&mut heard, posted);
+                    *heard = Some(mem::take(posted));
                 }
             }
             if context.layers.len() > 1 && self.role == Role::Retry {
                 self.take_budgets(&mut context.layers);
             }
         });
-        let result = beneath();
-        drop(leave);
-        (result, heard)
+        beneath()
     }
 
     #[inline(always)]
