@@ -19,7 +19,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         attempts.set(attempts.get() + 1);
         Ok::<_, Infallible>(Status::unavailable("").into_http::<Body>())
     });
-    run(layers.layer(unavailable)
-        .oneshot(Request::post("/a/b").body(Body::empty()).unwrap()));
+    run(layers.layer(unavailable).oneshot(Request::post("/a/b").body(Body::empty()).unwrap()));
     assert!((1..=5).contains(&attempts.get()));
 });

@@ -13,7 +13,6 @@ use crate::{
     message = "`{Self}` can't read a deadline from a `{Req}`",
     note = "`honor_caller` works with `Http::server()` and `Grpc::server()`"
 )]
-
 pub trait RequestTimeout<Req> {
     /// How long the caller will wait for an answer to `request`.
     fn timeout(&self, request: &Req) -> Option<Duration>;
@@ -24,7 +23,6 @@ pub trait RequestTimeout<Req> {
     message = "`{Self}` can't put a no-retry signal on a `{Res}`",
     note = "`NoRetrySignalLayer` works with `Http::server()` and `Grpc::server()`"
 )]
-
 pub trait Decline<Res> {
     /// Marks the failed `response` as not worth a retry.
     fn decline(&self, response: &mut Res);
