@@ -9,7 +9,7 @@ use std::{collections::VecDeque, convert::Infallible, time::Duration};
 use http::{Request, Response};
 use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_keel::{Fleet, presets};
+use tower_keel::presets;
 use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
 use tower_keel_fuzz::run;
 

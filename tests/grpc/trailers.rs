@@ -191,14 +191,9 @@ fn a_name_that_can_never_match_does_not_pass_in_silence() {
         ];
         assert!(errors.iter().all(|error| error.to_string().contains(name)));
     }
-    for name in [
-        "",
-        "Greeter/",
-        "Greeter/Hi",
-        "grpc.health.v1.Health",
-        "/shop.Orders/Get",
-        "My.Shop.Orders/",
-    ] {
+    for name in
+        ["Greeter/", "Greeter/Hi", "grpc.health.v1.Health", "/shop.Orders/Get", "My.Shop.Orders/"]
+    {
         assert!(Grpc::client().idempotent(name).is_ok(), "{name}");
     }
     let config =

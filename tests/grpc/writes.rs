@@ -40,6 +40,14 @@ fn a_misspelt_opt_out_gives_no_protocol() {
     }
 }
 
+#[test]
+fn an_empty_name_does_not_make_every_method_repeatable() {
+    for name in ["", "/"] {
+        assert!(Grpc::client().idempotent(name).is_err());
+        assert!(Grpc::client().retry_codes_for(name, [Code::Unavailable]).is_err());
+    }
+}
+
 #[tokio::test]
 async fn a_write_is_retried_if_the_server_invites_it_or_a_proxy_throttles_it() {
     let retry_info = |wait| {

@@ -288,3 +288,12 @@ async fn a_call_with_a_deadline_pays_each_of_two_cooldowns_once() {
     assert!(results.iter().all(Result::is_ok));
     assert_eq!(backend.arrivals(), [0, 1, 2, 3, 4].map(secs));
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_are_not_polled_hold_up_no_other_for_long() {
+    let (service, start) = (at("10/s").layer(Scripted::new([OK])), tokio::time::Instant::now());
+    let mut neglected: Vec<_> = (0..500).map(|_| Box::pin(send(&service, ()))).collect();
+    assert_eq!(neglected.iter_mut().filter_map(|call| call.now_or_never()).count(), 1);
+    send(&service, ()).await.unwrap();
+    assert_eq!(start.elapsed(), ms(1100));
+}

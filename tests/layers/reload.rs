@@ -287,3 +287,17 @@ async fn a_member_that_leaves_takes_no_state_of_another_whose_name_begins_with_i
         assert_eq!((states, layer.handle().pauses().len()), (vec![CircuitState::ForcedOpen], 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_that_is_turned_off_or_removed_lets_its_waiters_go() {
+    for without in ["", "cooldown = { enabled = false, rate = '1/s' }"] {
+        let ((layer, client), start) = (running("cooldown.rate = '1/s'"), Instant::now());
+        let reload = async {
+            sleep(ms(1500)).await;
+            layer.reload(&config(without));
+        };
+        let (results, ()) = tokio::join!(join_all((0..9).map(|_| client.send(OK))), reload);
+        assert!(results.iter().all(Result::is_ok));
+        assert_eq!(start.elapsed(), ms(1500), "{without}");
+    }
+}

@@ -34,7 +34,6 @@ pub(crate) fn check_name(setting: &'static str, name: &str) -> Result<(), Config
     let is_service = |service: &str| service.split('.').all(is_word);
     let bare = name.strip_prefix('/').unwrap_or(name);
     let is_valid = match bare.split_once('/') {
-        _ if bare.is_empty() => true,
         Some((service, method)) => {
             is_service(service) && (method.is_empty() || is_word(method.trim_end_matches('/')))
         }

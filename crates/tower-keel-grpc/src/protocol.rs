@@ -113,7 +113,7 @@ impl Grpc<Client> {
     ///
     /// # Errors
     ///
-    /// If the name looks as if it can never match, such as `Get` with no service or `shop.Orders.Get`. A service
+    /// If the name is empty or looks as if it can never match, such as `Get` with no service or `shop.Orders.Get`. A service
     /// with no package looks the same, so write that with a slash: `Orders/`.
     pub fn idempotent(mut self, name: &str) -> Result<Self, ConfigError> {
         check_name("idempotent", name)?;

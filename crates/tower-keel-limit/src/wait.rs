@@ -34,6 +34,8 @@ pub(crate) struct Wait {
     pub(crate) queued_since: Option<Instant>,
     /// The end of the layer's `max_wait`.
     limit: Instant,
+    /// Its turn is not expected before then.
+    foreseen: Instant,
     ticket: Option<Ticket>,
     stage: Stage,
     timer: Option<Pin<Box<Sleep>>>,
@@ -60,7 +62,17 @@ impl Wait {
         let since = Instant::now();
         let limit = after(since, max_wait);
         let (ticket, timer) = (None, None);
-        Self { limiter, cost, since, queued_since: None, limit, ticket, stage: Stage::New, timer }
+        Self {
+            limiter,
+            cost,
+            since,
+            queued_since: None,
+            limit,
+            foreseen: since,
+            ticket,
+            stage: Stage::New,
+            timer,
+        }
     }
 
     pub(crate) fn poll(
@@ -151,8 +163,10 @@ impl Wait {
         queue.wait(&ticket, waker, now);
         (self.stage, self.queued_since) = (Stage::Queued, Some(since));
         let turn = queue.next_turn(now);
-        // Those behind the first look for themselves, ever more rarely, in case nobody polls it.
-        let look = after(soonest.max(turn), GRACE.max(now - self.since));
+        // In case nobody polls the first, the last looks now and then, and the others once their turn is overdue.
+        self.foreseen = self.foreseen.max(soonest);
+        let due = if queue.is_last(&ticket) { turn } else { turn.max(self.foreseen) };
+        let look = after(due, GRACE.max(now - self.since));
         let wake = if queue.is_first(&ticket) { turn } else { look };
         Next::Sleep(wake.min(courtesy.unwrap_or(latest)).min(latest))
     }

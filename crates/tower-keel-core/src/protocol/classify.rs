@@ -7,7 +7,8 @@ use crate::{Summary, Verdict};
 
 /// Judges the outcome of an attempt.
 ///
-/// A protocol that wraps another forwards every method, the provided ones too.
+/// A protocol that wraps another forwards every method, the provided ones too. It should revise the other's verdict rather
+/// than make a new one, which would lose the way to read a response's rate-limit headers.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't judge a `Result<{Res}, {Err}>`",
     note = "`Http` judges `http::Response`, and reqwest's with tower-keel's `reqwest` feature",

@@ -15,7 +15,7 @@ pub trait Reject<Res, Err> {
     /// The result of a request that was not sent.
     fn reject(&self, rejected: Rejected) -> Result<Res, Self::Error>;
 
-    /// The result of a call that a `DeadlineLayer` cut off.
+    /// The result of a call that a `DeadlineLayer` cut off, such as `Err(DeadlineExceeded::default().into())`.
     fn expire(&self) -> Result<Res, Self::Error>;
 
     /// An error of the inner service, on its way through.

@@ -21,7 +21,8 @@ pub trait Target<Req> {
         None
     }
 
-    /// A digest of the credential, which must be the same in every process of a fleet.
+    /// A digest of the credential, which must be the same in every process of a fleet. A cooldown with `per_model` keys
+    /// by this and the [`kind`](Self::kind).
     fn credential(&self, request: &Req) -> Option<u64> {
         let _ = request;
         None

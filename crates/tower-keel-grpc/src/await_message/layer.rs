@@ -35,7 +35,9 @@ impl AwaitMessageLayer {
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, ConfigError> {
         let mut methods = ByMethod::default();
         for name in names {
-            check_name("names", name.as_ref())?;
+            if !name.as_ref().is_empty() {
+                check_name("names", name.as_ref())?;
+            }
             methods.insert(name.as_ref(), ());
         }
         Ok(Self { methods: Arc::new(methods), max_wait: Duration::from_secs(60) })

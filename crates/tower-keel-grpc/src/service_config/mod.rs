@@ -114,7 +114,7 @@ impl FromStr for ServiceConfig {
             }
             for field in entry.get("name")?.items()? {
                 let name = full_name(&field)?;
-                if check_name("name", &name).is_err() {
+                if name != "/" && check_name("name", &name).is_err() {
                     fault.get_or_insert(field.invalid(
                         r#"a service such as "shop.Orders", and perhaps a method such as "Get""#,
                     ));

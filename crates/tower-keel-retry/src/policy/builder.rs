@@ -173,8 +173,8 @@ impl RetryPolicyBuilder {
     }
 
     /// Calls `hook` before each sleep that follows an `Err`, with that error. Its text may hold a URL or
-    /// other data of the request's. Where the protocol can't see the error's type, as with `AnyError`, the
-    /// hook gets only the cause that it was judged by.
+    /// other data of the request's. An error of a type that the protocol does not know displays as the cause that
+    /// it was judged by, and `find` gives it by its type.
     ///
     /// ```
     /// let policy = tower_keel::RetryPolicy::builder()

@@ -156,6 +156,9 @@ impl<P: Configurable> Scopes<P> {
                 CooldownLayer::reconfigure,
             );
             own.cooldown = Some(cooldown.clone());
+        } else if let Some(mut old) = before.cooldown.filter(|_| !cooldown.is_on) {
+            // Turned off, so those who wait for its rate may go.
+            old.state.reconfigure(&CooldownLayer::new(()).name(&overrides.name_of(key)));
         }
 
         let mut stack =

@@ -69,7 +69,7 @@ async fn nor_does_the_circuit_of_a_closure_within_a_closure() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_notice_passes_up_through_the_layers_of_its_own_stack() {
+async fn feedback_passes_up_through_the_layers_of_its_own_stack() {
     let guarded = || boxed(touchy().layer(Scripted::new([FAIL])));
     for (number, beneath) in [
         boxed(retry().layer(guarded())),
@@ -92,7 +92,7 @@ async fn a_notice_passes_up_through_the_layers_of_its_own_stack() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hedge_keeps_the_notice_of_the_failure_that_it_returns() {
+async fn a_hedge_keeps_the_feedback_on_the_failure_that_it_returns() {
     // The copy opens the circuit. Its hint makes it the one to be returned, after the first's failure.
     let hinted = fail(Verdict::transient().with_hint(ms(5)));
     let backend = Scripted::new([fail(Verdict::throttled()).after(secs(9)), hinted]);
