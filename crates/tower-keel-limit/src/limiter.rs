@@ -56,8 +56,9 @@ pub(crate) struct Limiter {
     state: Mutex<State>,
     /// There is a queue, a pause or a learned rate. This and the next three mirror the state.
     pub(crate) is_holding: AtomicBool,
-    /// Each call is charged to a given rate, or counted for a fleet.
-    is_charging: AtomicBool,
+    /// That, or each call is charged to a given rate or counted for a fleet. It is one flag, since a
+    /// call could read two between their stores.
+    needs_lock: AtomicBool,
     has_rate: AtomicBool,
     pub(crate) learns: AtomicBool,
     /// The attempts so far, which are counted only with a rate.
@@ -89,10 +90,11 @@ impl Limiter {
             reported: [0.0; 2],
         };
         state.configure(settings, now);
+        let is_charging = settings.rate.is_some() || settings.sharing.is_some();
         Self {
-            // So that the first call takes a whole step, which sets these and the gauges.
-            is_holding: AtomicBool::new(settings.rate.is_some() || settings.sharing.is_some()),
-            is_charging: AtomicBool::new(false),
+            // So that the first call takes a whole step, which sets the gauges.
+            is_holding: AtomicBool::new(is_charging),
+            needs_lock: AtomicBool::new(is_charging),
             has_rate: AtomicBool::new(settings.has_rate()),
             learns: AtomicBool::new(settings.learns),
             sent: AtomicU64::new(0),
@@ -122,7 +124,7 @@ impl Limiter {
     /// read the clock.
     #[inline]
     pub(crate) fn admit(self: &Arc<Self>, cost: u64) -> Result<Option<Instant>, MustQueue> {
-        if !self.is_holding.load(Relaxed) && !self.is_charging.load(Relaxed) {
+        if !self.needs_lock.load(Relaxed) {
             return Ok(None);
         }
         let mut state = lock(&self.state);
@@ -165,7 +167,7 @@ impl Limiter {
         let Gates { pause, given, learner } = &queue.gate;
         let is_holding = queue.len() > 0 || pause.end(now).is_some() || !learner.is_idle();
         self.is_holding.store(is_holding, Relaxed);
-        self.is_charging.store(given.is_some() || shared.is_some(), Relaxed);
+        self.needs_lock.store(is_holding || given.is_some() || shared.is_some(), Relaxed);
         self.has_rate.store(settings.has_rate(), Relaxed);
         self.learns.store(settings.learns, Relaxed);
 
