@@ -1,5 +1,7 @@
 //! Config files in a fleet.
 
+use std::time::Duration;
+
 use support::*;
 use tokio::time::sleep;
 use tower::Layer;
@@ -103,31 +105,30 @@ fn a_bad_setting_is_named() {
     config("redis.enabled = false");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_process_that_reloads_often_is_still_counted_once() {
+/// The calls that each of two processes makes in 20 s, while the first reloads so many `times`.
+async fn calls_amid_reloads(assumed_processes: u32, times: u64, gap: Duration) -> (usize, usize) {
     let text = |seconds| format!("cooldown = {{ rate = '20/s', max_wait = '{seconds}s' }}");
-    let [(a, of_a), (_, of_b)] = fleets(&MemoryStore::new(), 1).map(|it| running(&text(60), &it));
+    let [(a, of_a), (_, of_b)] =
+        fleets(&MemoryStore::new(), assumed_processes).map(|it| running(&text(60), &it));
     let reload = async {
-        for seconds in 61..70 {
-            sleep(secs(2)).await;
-            a.reload(&config(&text(seconds)));
+        for number in 1..=times {
+            sleep(gap).await;
+            a.reload(&config(&text(60 + number)));
         }
     };
     let calls = tokio::join!(flood(&of_a, 10, secs(20)), flood(&of_b, 10, secs(20)), reload);
+    (calls.0, calls.1)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_reloads_often_is_still_counted_once() {
+    let calls = calls_amid_reloads(1, 9, secs(2)).await;
     within(360..=410, calls.0 + calls.1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_process_that_reloads_often_keeps_its_share() {
-    let text = |seconds| format!("cooldown = {{ rate = '20/s', max_wait = '{seconds}s' }}");
-    let [(a, of_a), (_, of_b)] = fleets(&MemoryStore::new(), 2).map(|it| running(&text(60), &it));
-    let reload = async {
-        for seconds in 61..160 {
-            sleep(ms(200)).await;
-            a.reload(&config(&text(seconds)));
-        }
-    };
-    let calls = tokio::join!(flood(&of_a, 10, secs(20)), flood(&of_b, 10, secs(20)), reload);
+    let calls = calls_amid_reloads(2, 99, ms(200)).await;
     within(185..=205, calls.0);
     within(185..=205, calls.1);
 }

@@ -116,7 +116,7 @@ impl CircuitBreaker {
 
     /// Makes the circuit of a failover's member, so that it is listed before its first call.
     pub fn enrol(&self, member: &str) {
-        self.0.keyed(&Key::of(member, KeyKind::Member(member.into())));
+        self.0.keyed(&Key::of_member(&member.into()));
     }
 
     /// Drops the circuits of a member that has left.

@@ -113,6 +113,8 @@ impl Limiter {
         report(&source, reported, [0.0; 2]);
         let has_waiters = self.reschedule(|state, now| {
             state.configure(settings, now);
+            self.has_rate.store(settings.has_rate(), Relaxed);
+            self.learns.store(settings.learns, Relaxed);
             state.queue.len() > 0
         });
         if has_waiters {
@@ -168,8 +170,6 @@ impl Limiter {
         let is_holding = queue.len() > 0 || pause.end(now).is_some() || !learner.is_idle();
         self.is_holding.store(is_holding, Relaxed);
         self.needs_lock.store(is_holding || given.is_some() || shared.is_some(), Relaxed);
-        self.has_rate.store(settings.has_rate(), Relaxed);
-        self.learns.store(settings.learns, Relaxed);
 
         let hurried = shared.as_ref().filter(|it| it.exchange.is_in_a_hurry(queue.len()));
         let hurried = hurried.map(|shared| Arc::clone(&shared.link));

@@ -116,7 +116,8 @@ impl Wait {
         now: Instant,
     ) -> Next {
         let (is_full, queue) = (state.is_full(), &mut state.queue);
-        let latest = scope::deadline().map_or(self.limit, |deadline| deadline.min(self.limit));
+        let deadline = scope::deadline();
+        let latest = deadline.map_or(self.limit, |deadline| deadline.min(self.limit));
         self.queued_since = self.queued_since.or_else(scope::queued_since);
         let since = self.queued_since.unwrap_or(self.since);
         let ticket = *self.ticket.get_or_insert_with(|| queue.issue(since, self.cost, latest));
@@ -144,7 +145,7 @@ impl Wait {
         let joins_last = stage == Stage::New && queue.is_last(&ticket);
         let expected = queue.expected_turn(self.cost, now);
         let soonest = if joins_last { expected } else { queue.soonest_turn(now) };
-        let is_in_time = soonest <= self.limit && scope::deadline().is_none_or(|it| soonest < it);
+        let is_in_time = soonest <= self.limit && deadline.is_none_or(|it| soonest < it);
         if !is_in_time || now >= latest || is_full && self.queued_since.is_none() {
             queue.leave(&ticket, now);
             return Next::ComeBack(if expected > now {

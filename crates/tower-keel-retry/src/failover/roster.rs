@@ -13,7 +13,7 @@ use tower_keel_core::{
     ConfigError,
     internal::{
         affinity::Claim,
-        key::{Key, KeyKind},
+        key::Key,
         sync::ArcSwap,
         telemetry::{Naming, Source},
         time::Instant,
@@ -71,7 +71,7 @@ impl<S> Roster<S> {
                 "that of only one member",
             )?;
             let name: Arc<str> = name.into();
-            let source = naming.source(Some(&Key::of(&name, KeyKind::Member(Arc::clone(&name)))));
+            let source = naming.source(Some(&Key::of_member(&name)));
             let rests_until = rests.get(&name).copied().cloned().unwrap_or_default();
             seats.push(Seat { name, priority, replica_of, service, source, rests_until });
         }

@@ -55,7 +55,7 @@ impl<Req, P: Target<Req>> KeyOf<Req> for StackKey<P> {
     fn key_of(&self, request: &Req) -> Option<Key> {
         let host = || self.per_host.then(|| self.protocol.host(request))?.map(Key::of_host);
         let Some(Rest { member, per_route, route }) = self.rest.as_deref() else { return host() };
-        let key = member.as_ref().map_or_else(host, |member| Some(member.key()));
+        let key = member.as_ref().map_or_else(host, |member| Some(Key::of_member(&member.name)));
         // Paths on other hosts are too many for a circuit each, so there only the file's routes count.
         let route = per_route.then(|| match P::HAS_HOSTS {
             true => route.as_deref().map(Cow::Borrowed),

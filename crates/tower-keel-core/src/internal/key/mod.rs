@@ -51,12 +51,6 @@ pub struct MemberId {
     pub drops_credentials: bool,
 }
 
-impl MemberId {
-    pub fn key(&self) -> Key {
-        Key::of(&self.name, KeyKind::Member(Arc::clone(&self.name)))
-    }
-}
-
 impl<Req> KeyOf<Req> for Unkeyed {
     fn keying(&self) -> Keying {
         Keying::Single

@@ -43,6 +43,11 @@ impl Key {
         Self::empty(kind).with(|text| _ = write!(text, "{value}"))
     }
 
+    /// Of a failover's member, by its `name`.
+    pub fn of_member(name: &Arc<str>) -> Self {
+        Self::of(name, KeyKind::Member(Arc::clone(name)))
+    }
+
     #[inline]
     pub fn of_host(host: Host<'_>) -> Self {
         Self::empty(KeyKind::Host).with(|text| {
