@@ -13,11 +13,14 @@
 //! # Ok::<(), tower_keel_sim::ConfigError>(())
 //! ```
 //!
+//! [`Worlds`] looks for harm that no scenario has thought of.
+//!
 //! For your own tests, [`Scripted`] is a service that follows a script, and
 //! [`FaultLayer`] makes a real one fail at random. [`MemoryStore`] stands in for a fleet's Redis. All
 //! keep to tokio's paused clock.
 
 pub mod fault;
+pub mod world;
 
 mod error;
 mod scenario;
@@ -25,6 +28,7 @@ mod scripted;
 mod share;
 mod step;
 mod store;
+mod virtual_time;
 
 pub use error::Fault;
 pub use fault::layer::FaultLayer;
@@ -34,3 +38,4 @@ pub use step::{Step, StepFuture};
 pub use store::MemoryStore;
 #[doc(no_inline)]
 pub use tower_keel_core::ConfigError;
+pub use world::survey::Worlds;

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use http::{Response, StatusCode, header::RETRY_AFTER};
+use http::{Response, StatusCode, header::RETRY_AFTER, response::Builder};
 
 use super::limit::{Limit, Tells};
 
@@ -10,7 +10,7 @@ use super::limit::{Limit, Tells};
 const ROUNDING: f64 = 1e-9;
 
 #[derive(Debug)]
-pub(super) struct Limiter {
+pub(crate) struct Limiter {
     limit: Limit,
     /// What is missing from the bucket, or has been used of the window.
     used: f64,
@@ -18,7 +18,7 @@ pub(super) struct Limiter {
 }
 
 impl Limiter {
-    pub(super) fn new(limit: Limit) -> Self {
+    pub(crate) fn new(limit: Limit) -> Self {
         Self { limit, used: 0.0, as_of: Duration::ZERO }
     }
 
@@ -28,7 +28,7 @@ impl Limiter {
 
     /// A 200 or a 429.
     pub(super) fn answer(&mut self, now: Duration) -> Response<String> {
-        let wait = self.admit(now).err();
+        let wait = self.admit(now, 1.0).err();
         let mut head = Response::builder();
         if let Some(wait) = wait {
             head = head.status(StatusCode::TOO_MANY_REQUESTS);
@@ -37,17 +37,21 @@ impl Limiter {
             }
         }
         if self.limit.tells == Tells::Headers {
-            let reset = self.time_to_free(self.used);
-            let (suffix, reset) = match self.limit.bucket {
-                Some(_) => ("-requests", format!("{}ms", reset.as_micros().div_ceil(1000))),
-                None => ("", whole_seconds(reset).to_string()),
-            };
-            head = head
-                .header(format!("x-ratelimit-limit{suffix}"), self.capacity() as u64)
-                .header(format!("x-ratelimit-remaining{suffix}"), self.left() as u64)
-                .header(format!("x-ratelimit-reset{suffix}"), reset);
+            head = self.describe("requests", head);
         }
         head.body(String::new()).expect("numbers are valid headers")
+    }
+
+    /// Adds the headers that say what is left. A bucket's name its `unit`.
+    pub(crate) fn describe(&self, unit: &str, head: Builder) -> Builder {
+        let reset = self.time_to_free(self.used);
+        let (suffix, reset) = match self.limit.bucket {
+            Some(_) => (format!("-{unit}"), format!("{}ms", reset.as_micros().div_ceil(1000))),
+            None => (String::new(), whole_seconds(reset).to_string()),
+        };
+        head.header(format!("x-ratelimit-limit{suffix}"), self.capacity() as u64)
+            .header(format!("x-ratelimit-remaining{suffix}"), self.left() as u64)
+            .header(format!("x-ratelimit-reset{suffix}"), reset)
     }
 
     /// How long `workers` that know the limit take for `calls` of this `latency`.
@@ -57,7 +61,7 @@ impl Limiter {
             if ends.len() == workers as usize {
                 now = ends.pop_front().map_or(now, |end| now.max(end));
             }
-            while let Err(wait) = self.admit(now) {
+            while let Err(wait) = self.admit(now, 1.0) {
                 let change = self.next_change(now).unwrap_or(Duration::MAX);
                 now = change.min(now + wait.max(Duration::from_nanos(1)));
             }
@@ -66,8 +70,8 @@ impl Limiter {
         now + latency
     }
 
-    /// Counts a call, or tells how long it would have to wait.
-    fn admit(&mut self, now: Duration) -> Result<(), Duration> {
+    /// Counts a call of this `cost`, or tells how long it would have to wait.
+    pub(crate) fn admit(&mut self, now: Duration, cost: f64) -> Result<(), Duration> {
         while self.as_of < now {
             let until = self.next_change(self.as_of).map_or(now, |change| change.min(now));
             let window = |time: Duration| time.as_nanos() / self.limit.period.as_nanos();
@@ -78,10 +82,10 @@ impl Limiter {
             };
             self.as_of = until;
         }
-        if self.left() < 1.0 {
-            return Err(self.time_to_free(self.used + 1.0 - self.capacity()));
+        if self.left() < cost {
+            return Err(self.time_to_free(self.used + cost - self.capacity()));
         }
-        self.used += 1.0;
+        self.used += cost;
         Ok(())
     }
 
@@ -112,6 +116,6 @@ impl Limiter {
     }
 }
 
-fn whole_seconds(time: Duration) -> u64 {
+pub(crate) fn whole_seconds(time: Duration) -> u64 {
     time.as_secs() + u64::from(time.subsec_nanos() > 0)
 }

@@ -3,7 +3,7 @@
 mod backend;
 mod catalogue;
 mod limit;
-mod limiter;
+pub(crate) mod limiter;
 mod report;
 mod run;
 mod settings;

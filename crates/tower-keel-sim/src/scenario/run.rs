@@ -1,20 +1,15 @@
 //! Driving the load.
 
-use std::{cell::Cell, future::poll_fn, iter, panic, rc::Rc, thread, time::Duration};
+use std::{cell::Cell, future::poll_fn, iter, panic, rc::Rc, time::Duration};
 
 use http::{Request, Response, Uri};
 use tokio::{
-    runtime,
-    task::{JoinSet, LocalSet},
+    task::JoinSet,
     time::{sleep_until, timeout},
 };
 use tower_keel_core::{
     ConfigError,
-    internal::{
-        random::{Random, seed_this_thread},
-        sync::lock,
-        time::scale,
-    },
+    internal::{random::Random, sync::lock, time::scale},
 };
 use tower_layer::Layer;
 use tower_service::Service;
@@ -25,6 +20,7 @@ use super::{
     settings::{Arrivals, Batch, Scenario, Trouble},
     time::secs,
 };
+use crate::virtual_time::in_virtual_time;
 
 impl Scenario {
     /// Runs the layer that `stack` makes through the scenario, on a runtime of its own.
@@ -49,44 +45,16 @@ impl Scenario {
         S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
     {
         self.check()?;
-        Ok(on_own_thread(self, seed, stack))
-    }
-}
-
-/// A thread of its own, so that a run can be started from inside another runtime.
-fn on_own_thread<L, S, B: 'static>(
-    scenario: &Scenario,
-    seed: u64,
-    stack: impl Fn() -> L + Send,
-) -> Report
-where
-    L: Layer<Backend, Service = S>,
-    S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
-{
-    let run = move || {
-        seed_this_thread(seed);
-        let runtime =
-            runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        LocalSet::new().block_on(&runtime.expect("a runtime with no I/O opens nothing"), async {
+        Ok(in_virtual_time(seed, async move || {
             // Made first, so that every stack meets the same arrivals.
-            let (backend, random) = (Backend::new(scenario), Random::new(None));
-            let clients = (0..scenario.processes).map(|_| stack().layer(backend.clone())).collect();
-            drive(
-                scenario,
-                &random,
-                Rc::new(Callers {
-                    clients,
-                    backend: backend.clone(),
-                    patience: scenario.call_timeout,
-                }),
-            )
-            .await;
-            lock(&backend.0).record.report(scenario)
-        })
-    };
-    thread::scope(|threads| {
-        threads.spawn(run).join().unwrap_or_else(|payload| panic::resume_unwind(payload))
-    })
+            let (backend, random) = (Backend::new(self), Random::new(None));
+            let clients = (0..self.processes).map(|_| stack().layer(backend.clone())).collect();
+            let callers =
+                Callers { clients, backend: backend.clone(), patience: self.call_timeout };
+            drive(self, &random, Rc::new(callers)).await;
+            lock(&backend.0).record.report(self)
+        }))
+    }
 }
 
 async fn drive<S, B: 'static>(scenario: &Scenario, random: &Random, callers: Rc<Callers<S>>)

@@ -1,0 +1,17 @@
+//! What [`Worlds`](crate::Worlds) finds.
+
+// A `model` is made by `draw`, and `run` takes a client through it against its `server`. The `oracles` judge
+// that beside a bare client's run, and `shrink` simplifies a world that they object to.
+pub(crate) mod survey;
+
+mod describe;
+mod draw;
+mod model;
+mod oracles;
+mod run;
+mod server;
+mod shrink;
+
+pub use oracles::{Harm, Oracle};
+pub use server::Server;
+pub use survey::Survey;

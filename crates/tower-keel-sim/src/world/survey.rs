@@ -1,0 +1,167 @@
+//! Running a stack through many worlds.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use http::{Request, Response};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{
+    Harm, Oracle, Server,
+    model::World,
+    oracles::Runs,
+    run::{Client, bare, client_of},
+};
+
+/// Looks for harm that a stack does, in worlds whose traffic, callers and troubles are drawn at random.
+///
+/// The stack and a bare client meet the same draws in virtual time, and each [`Oracle`] judges the pair. A
+/// world depends only on its seed, which also seeds the tower-keel layers. Requests are of the type
+/// `http::Request<String>`.
+///
+/// ```
+/// use tower_keel::presets;
+/// use tower_keel_sim::Worlds;
+///
+/// let worlds = Worlds::new(presets::client);
+/// let survey = worlds.run(0..20);
+/// if let Some(harm) = survey.harms().first() {
+///     panic!("{}", worlds.explain(harm));
+/// }
+/// ```
+#[must_use]
+pub struct Worlds<'a> {
+    client: Box<dyn Fn(Vec<Server>) -> Client + Sync + 'a>,
+    has_members: bool,
+    keeps_batches: bool,
+}
+
+impl<'a> Worlds<'a> {
+    /// For the layer that `stack` makes, anew for each world.
+    pub fn new<L, S, B>(stack: impl Fn() -> L + Sync + 'a) -> Self
+    where
+        L: Layer<Server, Service = S>,
+        S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
+    {
+        Self {
+            has_members: false,
+            ..Self::failover(move |servers| stack().layer(servers[0].clone()))
+        }
+    }
+
+    /// For the `client` that is made of two to four members.
+    ///
+    /// ```
+    /// use tower_keel::{Member, presets};
+    /// use tower_keel_sim::{Worlds, world::Server};
+    ///
+    /// let member = |server: Server| Member::new(server.name(), server.clone()).priority(server.priority());
+    /// let worlds = Worlds::failover(|servers| presets::llm().failover(servers.into_iter().map(member)).unwrap());
+    /// println!("{}", worlds.keeping_batches().run(0..5));
+    /// ```
+    pub fn failover<S, B>(client: impl Fn(Vec<Server>) -> S + Sync + 'a) -> Self
+    where
+        S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
+    {
+        Self {
+            client: Box::new(move |servers| client_of(client(servers))),
+            has_members: true,
+            keeps_batches: false,
+        }
+    }
+
+    /// Also asks for [`Oracle::BatchIsKept`], which a stack that fails fast does not promise.
+    pub fn keeping_batches(self) -> Self {
+        Self { keeps_batches: true, ..self }
+    }
+
+    /// Runs the worlds of these `seeds`.
+    ///
+    /// # Panics
+    ///
+    /// If the stack does, or drops a request's extensions.
+    pub fn run(&self, seeds: impl IntoIterator<Item = u64>) -> Survey {
+        let mut survey = Survey::default();
+        for seed in seeds {
+            let world = World::draw(seed, self.has_members);
+            let harms = self.judge(&world);
+            let trouble = match &world.troubles[..] {
+                [] => "none",
+                [trouble] => trouble.ailment.name(),
+                _ => "two at once",
+            };
+            let row = survey.rows.entry(trouble).or_default();
+            row.worlds += 1;
+            row.harmed += usize::from(!harms.is_empty());
+            harms.iter().for_each(|harm| *row.by_oracle.entry(harm.oracle()).or_default() += 1);
+            survey.harms.extend(harms);
+        }
+        survey
+    }
+
+    /// The simplest form of the world that still shows this `harm`, in a few lines.
+    pub fn explain(&self, harm: &Harm) -> String {
+        let find =
+            |world: &World| self.judge(world).into_iter().find(|it| it.oracle() == harm.oracle());
+        let world =
+            World::draw(harm.seed(), self.has_members).shrink(|world| find(world).is_some());
+        format!("{}\n{world}", find(&world).as_ref().unwrap_or(harm))
+    }
+
+    fn judge(&self, world: &World) -> Vec<Harm> {
+        Runs { world, ours: &world.run(&self.client), bare: &world.run(&bare) }
+            .judge(self.keeps_batches)
+    }
+}
+
+impl fmt::Debug for Worlds<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worlds").finish_non_exhaustive()
+    }
+}
+
+/// What [`Worlds::run`] has found. It displays as a table by trouble.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    rows: BTreeMap<&'static str, Row>,
+    harms: Vec<Harm>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Row {
+    worlds: usize,
+    harmed: usize,
+    by_oracle: BTreeMap<Oracle, usize>,
+}
+
+impl Survey {
+    /// In the order of the seeds. A world may have one for each oracle.
+    pub fn harms(&self) -> &[Harm] {
+        &self.harms
+    }
+
+    /// How many worlds have any.
+    pub fn harmed(&self) -> usize {
+        self.harms.iter().map(Harm::seed).collect::<BTreeSet<_>>().len()
+    }
+}
+
+impl fmt::Display for Survey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "| {:20} | Worlds | Harmed | Oracles that fail |\n|---|---|---|---|",
+            "Trouble"
+        )?;
+        for (trouble, Row { worlds, harmed, by_oracle }) in &self.rows {
+            let oracles: Vec<_> =
+                by_oracle.iter().map(|(oracle, count)| format!("{oracle} {count}")).collect();
+            writeln!(f, "| {trouble:20} | {worlds:6} | {harmed:6} | {} |", oracles.join(", "))?;
+        }
+        let worlds: usize = self.rows.values().map(|row| row.worlds).sum();
+        write!(f, "| {:20} | {worlds:6} | {:6} | |", "all", self.harmed())
+    }
+}
