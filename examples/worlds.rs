@@ -45,12 +45,12 @@ fn members(servers: Vec<Server>) -> impl Iterator<Item = Member<Server>> {
 fn report(stack: Stack, args: &Args) -> String {
     let worlds = match stack {
         Stack::Client => Worlds::new(presets::client),
-        Stack::Llm => Worlds::new(presets::llm).keeping_batches(),
+        Stack::Llm => Worlds::new(presets::llm).for_llm_apis(),
         Stack::ClientFailover => {
             Worlds::failover(|it| presets::client().failover(members(it)).unwrap())
         }
         Stack::LlmFailover => {
-            Worlds::failover(|it| presets::llm().failover(members(it)).unwrap()).keeping_batches()
+            Worlds::failover(|it| presets::llm().failover(members(it)).unwrap()).for_llm_apis()
         }
     };
     let survey = worlds.run((args.from..=u64::MAX).take(args.count as usize));

@@ -55,7 +55,10 @@ async fn a_transport_failure_is_502_until_the_circuit_opens_with_503() {
     let url = proxy_to(&upstream).await;
     let mut statuses = Vec::new();
     while statuses.last() != Some(&503) && statuses.len() < 100 {
-        let response = reqwest_client().post(&url).send().await.unwrap();
+        // A lone call would wait for the next probe, and be it.
+        let calls = [(); 8].map(|()| reqwest_client().post(&url).send());
+        let responses = futures_util::future::join_all(calls).await.into_iter().flatten();
+        let response = responses.max_by_key(|response| response.status()).unwrap();
         assert_eq!(response.headers().contains_key("retry-after"), response.status() == 503);
         statuses.push(response.status().as_u16());
         skip(ms(100)).await;

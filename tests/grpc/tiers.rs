@@ -123,15 +123,17 @@ async fn previous_attempts_count_the_copies_of_a_hedge() {
 async fn after_a_cooldown_the_timeout_is_what_is_left_then() {
     let server =
         Echo::new(
-            |n| if n == 1 { pushback(Code::ResourceExhausted, &["9000"]) } else { Step::ok(()) },
+            |n| if n <= 2 { pushback(Code::ResourceExhausted, &["5000"]) } else { Step::ok(()) },
         );
     let channel =
         (retry(Grpc::client()), CooldownLayer::new(Grpc::client())).layer(server.backend());
-    assert_eq!(code_of(&channel, UNARY).await, Code::ResourceExhausted);
+    for _ in 0..2 {
+        assert_eq!(code_of(&channel, UNARY).await, Code::ResourceExhausted);
+    }
     let mut request = Request::new("hi".into());
-    request.set_timeout(secs(10));
+    request.set_timeout(secs(6));
 
     assert_eq!(unary(&channel, UNARY, request).await.unwrap(), "hi");
-    assert_eq!(server.header("grpc-timeout")[1].as_deref(), Some("1000000u"));
-    assert_eq!(server.header("grpc-previous-rpc-attempts"), [None, None]);
+    assert_eq!(server.header("grpc-timeout")[2].as_deref(), Some("1000000u"));
+    assert_eq!(server.header("grpc-previous-rpc-attempts"), [None, None, None]);
 }

@@ -73,11 +73,11 @@ async fn a_post_moves_from_a_closed_port_but_not_after_a_redirect() {
 
 #[tokio::test]
 async fn a_request_that_may_be_sent_once_moves_only_from_members_that_it_did_not_reach() {
-    let pausing = Upstream::start(|_| (status(503), [("retry-after", "30")])).await;
+    let pausing = Upstream::start(|_| (status(503), [("retry-after", "5")])).await;
     let good = Upstream::statuses(&[200]).await;
     let (_port, closed) = closed_port();
     let client = client(&[&closed, &pausing.url, &good.url]);
-    for expected in [503, 200] {
+    for expected in [503, 503, 200] {
         let mut request = streamed(Method::PUT);
         RetryOptions::new().max_retries(0).attach(&mut request);
         assert_eq!(client.send(request).await.unwrap().status(), expected);
@@ -87,14 +87,16 @@ async fn a_request_that_may_be_sent_once_moves_only_from_members_that_it_did_not
 
 #[tokio::test]
 async fn attempts_are_numbered_over_moves_and_retries_but_not_skips() {
-    let pausing = Upstream::start(|_| (status(503), [("retry-after", "30")])).await;
-    let flaky = Upstream::statuses(&[503, 200]).await;
+    let pausing = Upstream::start(|_| (status(503), [("retry-after", "5")])).await;
+    let flaky = Upstream::statuses(&[200, 503, 200]).await;
     let protocol = Http::client().attempt_header(HeaderName::from_static("x-attempt"));
     let preset = presets::client().protocol(protocol).policy(quick().build().unwrap());
     let client = preset.failover(members(&[&pausing.url, &flaky.url])).unwrap();
+    // With the next call, this one confirms the pause.
+    soon(client.send(reqwest_request(Method::GET, "http://any/"))).await.unwrap();
     let response = soon(client.send(reqwest_request(Method::GET, "http://any/"))).await.unwrap();
 
-    let seen = [pausing.seen.all(), flaky.seen.all()].concat();
+    let seen = [&pausing.seen.all()[1..], &flaky.seen.all()[1..]].concat();
     assert_eq!(
         seen.iter().map(|seen| &seen.headers["x-attempt"]).collect::<Vec<_>>(),
         ["1", "2", "3"]
@@ -106,25 +108,25 @@ async fn attempts_are_numbered_over_moves_and_retries_but_not_skips() {
 async fn a_spent_quota_moves_and_rests_that_model_of_that_provider() {
     const SPENT: &str = r#"{"error": {"code": "insufficient_quota"}}"#;
     let first =
-        Upstream::start(|n| if n == 1 { (status(429), SPENT) } else { (status(200), "") }).await;
+        Upstream::start(|n| if n <= 2 { (status(429), SPENT) } else { (status(200), "") }).await;
     let second = Upstream::statuses(&[200]).await;
     let client = presets::llm().failover(members(&[&first.url, &second.url])).unwrap();
-    for (model, member) in [("large", "1"), ("large", "1"), ("small", "0")] {
+    for (model, member) in [("large", "1"), ("large", "1"), ("large", "1"), ("small", "0")] {
         let request =
             reqwest_client().post("http://llm/chat").body(format!(r#"{{"model": "{model}"}}"#));
         let response = soon(client.send(request.build().unwrap())).await.unwrap();
         assert_eq!(summary(&response).member(), Some(member));
     }
-    assert_eq!((first.seen.count(), second.seen.count()), (2, 2));
+    assert_eq!((first.seen.count(), second.seen.count()), (3, 3));
 }
 
 #[tokio::test]
 async fn a_members_pause_is_divided_only_by_credentials_that_reach_it() {
     let with_routes: Config = toml::from_str("preset = 'llm'\n[routes.'/chat']").unwrap();
     for (forwards, from_file, asked) in
-        [(false, false, 1), (false, true, 1), (true, false, 2), (true, true, 2)]
+        [(false, false, 2), (false, true, 2), (true, false, 4), (true, true, 4)]
     {
-        let pausing = Upstream::start(|_| (status(429), [("retry-after", "30")])).await;
+        let pausing = Upstream::start(|_| (status(429), [("retry-after", "5")])).await;
         let good = Upstream::statuses(&[200]).await;
         let members = [(0, &pausing.url), (1, &good.url)].map(|(at, url)| {
             let endpoint = EndpointLayer::new(url).unwrap();
@@ -136,7 +138,7 @@ async fn a_members_pause_is_divided_only_by_credentials_that_reach_it() {
             false => presets::llm().failover(members),
         };
         let client = client.unwrap();
-        for (host, user) in [("a", "ann"), ("b", "ann"), ("a", "bob"), ("c", "bob")] {
+        for (host, user) in [("a", "ann"), ("b", "ann"), ("a", "bob"), ("c", "bob"), ("d", "ann")] {
             let request = reqwest_client().post(format!("http://{host}/chat")).bearer_auth(user);
             assert_eq!(soon(client.send(request.build().unwrap())).await.unwrap().status(), 200);
         }

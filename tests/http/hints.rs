@@ -57,14 +57,16 @@ async fn a_429_or_503_with_a_hint_cools_its_host_down() {
         let busy = Upstream::start(move |_| (status(code), [("retry-after", "600")])).await;
         let other = Upstream::statuses(&[200]).await;
         let client = ServiceBuilder::new()
-            .layer(RetryLayer::new(Http::client()))
-            .layer(CooldownLayer::new(Http::client()).per_host())
+            .layer(RetryLayer::new(Http::client()).policy(quick().build().unwrap()))
+            .layer(CooldownLayer::new(Http::client()))
             .service(reqwest_client());
         let get = |url| send(&client, reqwest_request(Method::GET, url));
 
-        assert_eq!(get(&busy.url).await.unwrap().status(), code);
+        for _ in 0..2 {
+            assert_eq!(get(&busy.url).await.unwrap().status(), code);
+        }
         let error = get(&busy.url).await.unwrap_err();
         assert_eq!(Rejected::find(&*error).unwrap().reason(), RejectReason::Cooldown);
-        assert_eq!((get(&other.url).await.unwrap().status(), busy.seen.count()), (status(200), 1));
+        assert_eq!((get(&other.url).await.unwrap().status(), busy.seen.count()), (status(200), 2));
     }
 }

@@ -17,10 +17,11 @@ fn http_request(url: &str, (path, (name, value), body): Call<'_>) -> Request<Str
     Request::post(format!("{url}{path}")).header(name, value).body(body.to_owned()).unwrap()
 }
 
-/// Answers its first request with a 429 for a day.
+/// Answers its first two requests with a 429 for a day.
 fn provider() -> Scripted<Response<String>, Failure> {
     let refusal = Response::builder().status(429).header("retry-after", "86400");
-    Scripted::new([Step::ok(refusal.body(String::new()).unwrap()), Step::ok(Response::default())])
+    let refusal = Step::ok(refusal.body(String::new()).unwrap());
+    Scripted::new([refusal.clone(), refusal, Step::ok(Response::default())])
 }
 
 /// Whether a day's limit on the `first` call holds the `second`, by every way to the same keys.
@@ -28,19 +29,24 @@ async fn holds(first: Call<'_>, second: Call<'_>) -> bool {
     macro_rules! is_held {
         ($client:expr, $request:expr) => {{
             let client = $client;
-            assert_eq!(send(&client, $request(first)).await.unwrap().status(), 429);
+            for _ in 0..2 {
+                assert_eq!(send(&client, $request(first)).await.unwrap().status(), 429);
+            }
             send(&client, $request(second)).await.is_err_and(|error| error.is::<Rejected>())
         }};
     }
     let upstream =
-        Upstream::start(|n| (status(if n == 1 { 429 } else { 200 }), [("retry-after", "86400")]))
+        Upstream::start(|n| (status(if n <= 2 { 429 } else { 200 }), [("retry-after", "86400")]))
             .await;
     let plain = |call| http_request(&upstream.url, call);
     let of_reqwest = |call| reqwest::Request::try_from(plain(call)).unwrap();
-    let config: Config = toml::from_str("cooldown.per_model = true").unwrap();
+    let config: Config =
+        toml::from_str("cooldown.per_model = true\nretry.fixed_delay = '1ms'").unwrap();
 
-    let is_held = is_held!(presets::llm().layer(reqwest_client()), of_reqwest);
-    assert_eq!(is_held!(presets::llm().layer(provider()), plain), is_held);
+    // Its calls don't wait for the next probe.
+    let llm = || presets::llm().policy(quick().build().unwrap());
+    let is_held = is_held!(llm().layer(reqwest_client()), of_reqwest);
+    assert_eq!(is_held!(llm().layer(provider()), plain), is_held);
     assert_eq!(is_held!(config.to_layer(Http::llm()).layer(provider()), plain), is_held);
     is_held
 }
@@ -73,8 +79,9 @@ async fn a_credential_shows_nowhere_and_its_digest_only_in_the_handle() {
     for (labels, logged) in [(0, "https://llm.test"), (9, "https://llm.test/v1/chat[large_WARN]")] {
         let log = Log::capture();
         let layer = CooldownLayer::new(Http::llm()).per_host().per_model().label_keys(labels);
-        let client = (RetryLayer::new(Http::llm()), &layer).layer(provider());
-        send(&client, http_request("https://llm.test", call)).await.unwrap();
+        let client = (RetryLayer::new(Http::llm()).policy(quick().build().unwrap()), &layer)
+            .layer(provider());
+        confirm(&client, http_request("https://llm.test", call)).await;
         let error = send(&client, http_request("https://llm.test", call)).await.unwrap_err();
 
         let (keys, lines) = (layer.handle().keys(), log.lines().join("\n"));

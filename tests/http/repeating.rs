@@ -172,7 +172,7 @@ async fn the_llm_preset_repeats_a_post_but_not_for_an_exhausted_quota() {
 
 #[tokio::test(start_paused = true)]
 async fn the_llm_preset_waits_between_1_and_30_seconds() {
-    let overloaded = || http::Response::builder().status(529).body(String::new()).unwrap();
+    let overloaded = || http::Response::builder().status(500).body(String::new()).unwrap();
     let backend = tower_keel_sim::Scripted::<_, Failure>::from_fn(move |_| {
         tower_keel_sim::Step::ok(overloaded())
     });

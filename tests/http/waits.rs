@@ -119,7 +119,7 @@ async fn geminis_wait_is_read_from_the_body_unless_a_header_states_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_preset_honours_a_hint_of_two_minutes_for_every_caller_and_no_more() {
+async fn the_preset_honours_a_hint_of_two_minutes_and_no_more() {
     let busy = provider(secs(120), |_| refusal(&[("retry-after", "120")], ""));
     let client = presets::llm().layer(busy.clone());
     let later = async {
@@ -128,7 +128,7 @@ async fn the_preset_honours_a_hint_of_two_minutes_for_every_caller_and_no_more()
     };
     let (first, second) = tokio::join!(send(&client, prompt()), later);
     assert_eq!([first.unwrap().status(), second.unwrap().status()], [200, 200]);
-    assert_eq!(busy.attempts(), 3);
+    assert_eq!(busy.attempts(), 4);
 
     let busier = provider(secs(121), |_| refusal(&[("retry-after", "121")], ""));
     let response = presets::llm().layer(busier).oneshot(prompt()).await.unwrap();

@@ -57,7 +57,8 @@ async fn probes_that_outlive_the_failures_bring_more_calls_in_and_close_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_that_is_as_slow_as_the_failures_were_is_no_sign_of_life() {
-    let rig = half_open(CircuitBreaker::builder(), FAIL.after(secs(2))).await;
+    let rig =
+        half_open(CircuitBreaker::builder().probe_timeout(secs(10)), FAIL.after(secs(2))).await;
     assert_eq!(fill(&rig, FAIL.after(secs(2))).await, 3);
     sleep(ms(1999)).await;
     assert_eq!(fill(&rig, HANG).await, 0);
@@ -171,12 +172,11 @@ async fn a_call_that_never_finds_a_place_ends_with_the_rejection() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_call_waits_for_probes_that_mostly_fail() {
-    let rig = recovering().await;
-    rig.start(HANG).await;
-    rig.play([FAIL]).await;
-    let retry = RetryLayer::new(as_told()).policy(once_a_second().build().unwrap());
-    assert!(send(&retry.layer(rig.service.clone()), OK).await.unwrap_err().is::<Rejected>());
+async fn a_probe_that_hangs_keeps_the_next_out_for_only_a_second() {
+    let rig = half_open(CircuitBreaker::builder(), FAIL.after(secs(20))).await;
+    assert_eq!(fill(&rig, HANG).await, 3);
+    sleep(secs(1)).await;
+    assert_eq!(fill(&rig, HANG).await, 3);
 }
 
 #[tokio::test(start_paused = true)]

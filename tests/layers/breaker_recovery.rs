@@ -38,7 +38,7 @@ async fn one_failed_probe_reopens_it() {
 async fn the_open_time_grows_while_probes_fail_and_starts_over_after_closing() {
     let rig = Rig::new(CircuitBreaker::builder().consecutive_failures(1).seed(1));
     for _ in 0..2 {
-        for longest in [1, 2, 4, 4].map(secs) {
+        for longest in [1, 2, 2].map(secs) {
             rig.play([FAIL]).await;
             let open_for = rig.rejection().await.unwrap().retry_after();
             assert!((longest / 2..longest).contains(&open_for), "{open_for:?} of {longest:?}");

@@ -28,8 +28,8 @@ async fn traffic(
 const FOR_EVER: Duration = Duration::MAX;
 
 #[tokio::test(start_paused = true)]
-async fn the_default_opens_after_a_second_of_failures() {
-    assert_eq!(traffic(ms(10), secs(5), FOR_EVER, |_| FAIL).await, Some(secs(1)));
+async fn the_default_opens_after_half_a_second_of_failures() {
+    assert_eq!(traffic(ms(10), secs(5), FOR_EVER, |_| FAIL).await, Some(ms(500)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -45,7 +45,7 @@ async fn the_default_needs_twenty_calls_after_the_first_failure() {
 
 #[tokio::test(start_paused = true)]
 async fn the_default_rides_out_a_blip_and_a_brownout() {
-    assert_eq!(traffic(ms(1), secs(3), FOR_EVER, |n| if n < 900 { FAIL } else { OK }).await, None);
+    assert_eq!(traffic(ms(1), secs(3), FOR_EVER, |n| if n < 450 { FAIL } else { OK }).await, None);
     assert_eq!(
         traffic(ms(10), secs(30), FOR_EVER, |n| if n % 10 == 0 { OK } else { FAIL }).await,
         None
@@ -87,7 +87,7 @@ async fn a_watch_whose_calls_stay_out_makes_way_for_the_next() {
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_that_failed_long_ago_does_not_open_it() {
-    for (silence, state) in [(ms(1500), Open), (secs(60), Closed)] {
+    for (silence, state) in [(ms(750), Open), (secs(60), Closed)] {
         let rig = Rig::new(CircuitBreaker::builder());
         rig.play([FAIL; 30]).await;
         advance(silence).await;
@@ -103,7 +103,7 @@ async fn throttled_calls_neither_fail_nor_dilute_a_watch() {
         None
     );
     let play = |n| if n % 2 == 0 { FAIL } else { throttled };
-    assert_eq!(traffic(ms(10), secs(5), FOR_EVER, play).await, Some(secs(1)));
+    assert_eq!(traffic(ms(10), secs(5), FOR_EVER, play).await, Some(ms(500)));
 }
 
 #[tokio::test(start_paused = true)]

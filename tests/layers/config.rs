@@ -39,8 +39,9 @@ async fn an_empty_file_is_the_three_default_layers() {
         send(&service, ()).await.unwrap_err();
         assert_eq!(backend.attempts(), 4);
         let mut rejected = false;
-        for _ in 0..200 {
-            rejected |= send(&service, ()).await.unwrap_err().is::<Rejected>();
+        for _ in 0..20 {
+            let calls = futures_util::future::join_all([(); 10].map(|()| send(&service, ()))).await;
+            rejected |= calls.into_iter().any(|result| result.unwrap_err().is::<Rejected>());
             tokio::time::sleep(ms(20)).await;
         }
         assert!(rejected);
@@ -77,8 +78,8 @@ async fn each_section_reaches_its_layer() {
 
     let bounded = config("deadline.call = '2s'").to_layer(as_told()).layer(puppet());
     assert!(send(&bounded, HANG).await.unwrap_err().is::<DeadlineExceeded>());
-    let cooled = config("[cooldown]").to_layer(as_told()).layer(puppet());
-    send(&cooled, fail(tower_keel::Verdict::throttled().with_hint(secs(99)))).await.unwrap_err();
+    let cooled = config("retry.enabled = false\n[cooldown]").to_layer(as_told()).layer(puppet());
+    confirm(&cooled, fail(tower_keel::Verdict::throttled().with_hint(secs(99)))).await;
     assert!(send(&cooled, OK).await.unwrap_err().is::<Rejected>());
 }
 

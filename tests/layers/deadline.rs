@@ -64,7 +64,7 @@ async fn a_retry_beneath_returns_the_real_failure_rather_than_sleep_up_to_it() {
 async fn a_cooldown_beneath_refuses_to_wait_up_to_it() {
     let service =
         (DeadlineLayer::new(as_told(), secs(5)), CooldownLayer::new(as_told())).layer(puppet());
-    send(&service, fail(Verdict::throttled().with_hint(secs(5)))).await.unwrap_err();
+    confirm(&service, fail(Verdict::throttled().with_hint(secs(5)))).await;
     assert!(send(&service, OK).await.unwrap_err().is::<Rejected>());
 }
 

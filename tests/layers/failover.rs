@@ -87,25 +87,35 @@ async fn what_moves_and_what_that_costs() {
         (Verdict::transient(), 1, 1),
         (Verdict::broken(), 1, 1),
     ] {
-        let (all, budget) = (backends([fail(verdict), OK]), reserve(5));
+        let (all, budget) =
+            ([Scripted::new([FAIL, fail(verdict)]), Scripted::new([FAIL, OK])], reserve(5));
         let service = RetryBudgetLayer::new(budget.clone()).layer(in_order(all.clone()));
+        // A move to a member that has not failed would be free.
+        send(&service, ()).await.unwrap_err();
         let result = send(&service, ()).await;
         assert_eq!(
             (result.is_ok(), attempts(&all), 5 - budget.balance()),
-            (moves == 1, [1, moves], cost),
+            (moves == 1, [2, 1 + moves], cost),
             "{verdict:?}"
         );
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_spent_budget_stops_moves_but_not_skips() {
-    let all = backends([FAIL, OK]);
-    let failover = in_order([guarded(&all[0], secs(60)), boxed(all[1].clone())]);
-    let service = RetryBudgetLayer::new(reserve(0)).layer(failover);
-    assert_eq!(cause(send(&service, ()).await.unwrap_err()), "transient");
-    send(&service, ()).await.unwrap();
-    assert_eq!(attempts(&all), [1, 1]);
+async fn a_spent_budget_stops_moves_only_to_members_that_are_failing() {
+    let all = backends([FAIL, FAIL, OK]);
+    let service = RetryBudgetLayer::new(reserve(0)).layer(in_order(all.clone()));
+    for _ in 0..10 {
+        send(&service, ()).await.unwrap();
+    }
+    assert_eq!(attempts(&all), [10, 1, 10]);
+
+    let all = backends([FAIL, FAIL]);
+    let service = RetryBudgetLayer::new(reserve(0)).layer(in_order(all.clone()));
+    for _ in 0..10 {
+        assert_eq!(cause(send(&service, ()).await.unwrap_err()), "transient");
+    }
+    assert_eq!(attempts(&all), [10, 1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,27 +123,45 @@ async fn a_move_is_paid_once_however_many_it_skips_and_not_at_all_if_nobody_take
     let (all, budget) = (backends([FAIL, FAIL, FAIL]), reserve(5));
     let open = guarded(&all[1], secs(60));
     send(&open, ()).await.unwrap_err();
-    let failover = in_order([boxed(all[0].clone()), open, guarded(&all[2], secs(60))]);
+    let failover = in_order([
+        boxed(all[0].clone()),
+        open,
+        boxed(
+            CircuitBreakerLayer::new(as_told())
+                .breaker(CircuitBreaker::classic(2, secs(60), 1).unwrap())
+                .layer(all[2].clone()),
+        ),
+    ]);
     let service = RetryBudgetLayer::new(budget.clone()).layer(failover);
-    for _ in 0..2 {
+    // The first move is to a member that is not known to fail.
+    for balance in [5, 4, 4] {
         send(&service, ()).await.unwrap_err();
-        assert_eq!(budget.balance(), 4);
+        assert_eq!(budget.balance(), balance);
     }
-    assert_eq!(attempts(&all), [2, 1, 1]);
+    assert_eq!(attempts(&all), [3, 1, 2]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn traffic_comes_back_when_a_circuit_closes_or_a_pause_ends() {
     for has_breaker in [true, false] {
-        let all =
-            [Scripted::new([if has_breaker { FAIL } else { SLOW_DOWN }, OK]), Scripted::new([OK])];
+        let all = [
+            Scripted::new(if has_breaker {
+                vec![FAIL, OK]
+            } else {
+                vec![SLOW_DOWN, SLOW_DOWN, OK]
+            }),
+            Scripted::new([OK]),
+        ];
         let first = if has_breaker { guarded(&all[0], secs(5)) } else { cooled(&all[0]) };
         let (failover, start) = (in_order([first, boxed(all[1].clone())]), Instant::now());
         for _ in 0..10 {
             send(&failover, ()).await.unwrap();
             sleep(secs(1)).await;
         }
-        assert_eq!((attempts(&all), start.elapsed()), ([6, 5], secs(10)));
+        assert_eq!(
+            (attempts(&all), start.elapsed()),
+            ([6, if has_breaker { 5 } else { 6 }], secs(10))
+        );
     }
 }
 
@@ -148,16 +176,19 @@ async fn when_all_reject_the_caller_gets_the_rejection_that_ends_soonest() {
 
 #[tokio::test(start_paused = true)]
 async fn when_all_cool_down_a_call_waits_for_the_first_pause_to_end() {
-    let pause = |seconds| Scripted::new([fail(Verdict::throttled().with_hint(secs(seconds))), OK]);
-    let all = [pause(30), pause(10), pause(600)];
+    let pause = |seconds| {
+        let pause = fail(Verdict::throttled().with_hint(secs(seconds)));
+        Scripted::new([pause, pause, OK])
+    };
+    let all = [pause(5), pause(3), pause(600)];
     let (failover, start) = (in_order(all.each_ref().map(cooled)), Instant::now());
-    send(&failover, ()).await.unwrap_err();
+    confirm(&failover, ()).await;
 
-    let hurried = DeadlineLayer::new(as_told(), secs(5)).layer(failover.clone());
+    let hurried = DeadlineLayer::new(as_told(), secs(2)).layer(failover.clone());
     let error = send(&hurried, ()).await.unwrap_err();
-    assert_eq!(Rejected::find(&*error), Some(&Rejected::new(RejectReason::Cooldown, secs(10))));
+    assert_eq!(Rejected::find(&*error), Some(&Rejected::new(RejectReason::Cooldown, secs(3))));
     send(&failover, ()).await.unwrap();
-    assert_eq!((attempts(&all), start.elapsed()), ([1, 2, 1], secs(10)));
+    assert_eq!((attempts(&all), start.elapsed()), ([2, 3, 2], secs(1)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -171,10 +202,11 @@ async fn a_member_that_is_not_ready_is_skipped_and_waited_for_only_if_none_is() 
 
 #[tokio::test(start_paused = true)]
 async fn a_busy_member_that_frees_up_beats_a_long_pause_and_a_short_pause_beats_it() {
-    for (busy_for, expected, took) in [(2, [2, 1], 4), (60, [1, 2], 5)] {
-        let all = [Scripted::new([OK.after(secs(busy_for))]), Scripted::new([SLOW_DOWN, OK])];
+    for (busy_for, expected, took) in [(2, [2, 2], 4), (60, [1, 3], 5)] {
+        let all =
+            [Scripted::new([OK.after(secs(busy_for))]), Scripted::new([SLOW_DOWN, SLOW_DOWN, OK])];
         let (busy, paused) = (boxed(ConcurrencyLimit::new(all[0].clone(), 1)), cooled(&all[1]));
-        send(&paused, ()).await.unwrap_err();
+        confirm(&paused, ()).await;
         tokio::spawn(busy.clone().oneshot(()));
         tokio::task::yield_now().await;
         let start = Instant::now();
@@ -208,27 +240,31 @@ async fn a_member_whose_readiness_fails_is_skipped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_member_whose_quota_is_spent_is_left_alone_with_or_without_a_cooldown() {
-    let wraps = [|it: &Backend| boxed(it.clone()), cooled];
-    for (wrap, (spent, rest)) in wraps.into_iter().flat_map(|wrap| {
-        [(Verdict::quota_spent(), 60), (Verdict::quota_spent().with_hint(secs(7)), 7)]
-            .map(|it| (wrap, it))
-    }) {
-        let all = [Scripted::new([fail(spent), OK]), Scripted::new([OK])];
+async fn a_member_whose_quota_is_spent_is_asked_last_once_that_is_confirmed() {
+    let (plain, spent) = (|it: &Backend| boxed(it.clone()), fail(Verdict::quota_spent()));
+    // A cooldown lets probes through, after 1, 2, 4, 8, 16 and 32 s.
+    for (wrap, asked) in [(plain as fn(&Backend) -> _, 2), (cooled, 8)] {
+        let all =
+            [Scripted::from_fn(move |n| if n <= asked { spent } else { OK }), Scripted::new([OK])];
         let failover = in_order(all.each_ref().map(wrap));
-        for _ in 0..=rest {
+        for _ in 0..=65 {
             send(&failover, ()).await.unwrap();
             sleep(secs(1)).await;
         }
-        assert_eq!(attempts(&all), [2, rest as usize]);
-
-        let only = in_order([wrap(&Scripted::new([fail(spent)]))]);
-        assert_eq!(cause(send(&only, ()).await.unwrap_err()), "quota exhausted");
-        let error = send(&only, ()).await.unwrap_err();
-        assert_eq!(
-            Rejected::find(&*error),
-            Some(&Rejected::new(RejectReason::Cooldown, secs(rest)))
+        assert!(
+            (secs(61)..=secs(65)).contains(&all[0].arrivals()[asked]),
+            "{:?}",
+            all[0].arrivals()
         );
+
+        let once = [Scripted::new([spent, OK]), Scripted::new([OK])];
+        confirm(&in_order(once.each_ref().map(wrap)), ()).await;
+        assert_eq!(attempts(&once), [2, 1]);
+
+        let only = in_order([wrap(&Scripted::new([spent]))]);
+        for _ in 0..4 {
+            assert_eq!(cause(send(&only, ()).await.unwrap_err()), "quota exhausted");
+        }
     }
 }
 
@@ -260,9 +296,10 @@ async fn replaced_members_reach_all_clones_and_those_that_stay_keep_their_state(
     members[2] = Member::new("new", boxed(all[3].clone())).priority(9);
     failover.clone().replace(members).unwrap();
     assert_eq!(failover.replace([]).unwrap_err().setting(), "members");
-    send(&failover, ()).await.unwrap();
+    // The second member rests once its second call has confirmed the first.
+    confirm(&failover, ()).await;
     under_way.await.unwrap().unwrap();
-    assert_eq!(attempts(&all), [1, 1, 1, 1]);
+    assert_eq!(attempts(&all), [1, 2, 1, 2]);
 }
 
 #[test]
@@ -306,16 +343,19 @@ async fn a_busy_member_is_waited_for_only_after_a_failure_of_one_beneath_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_a_spent_budget_a_call_waits_for_a_busy_member_and_asks_no_further_one() {
+async fn with_a_spent_budget_a_call_waits_for_a_busy_member_and_asks_no_further_one_that_fails() {
     for priority in [1, 2] {
-        let all = backends([FAIL, OK]);
-        let members = [
-            Member::new("busy", busy().await),
-            Member::new("failing", boxed(all[0].clone())).priority(1),
-            Member::new("further", boxed(all[1].clone())).priority(priority),
-        ];
-        let failover = Failover::new(as_told(), members).unwrap();
+        let all = backends([FAIL, FAIL]);
+        let failing = || {
+            [
+                Member::new("failing", boxed(all[0].clone())).priority(1),
+                Member::new("further", boxed(all[1].clone())).priority(priority),
+            ]
+        };
+        let failover = Failover::new(as_told(), failing()).unwrap();
+        send(&failover, ()).await.unwrap_err();
+        failover.replace(failing().into_iter().chain([Member::new("busy", busy().await)])).unwrap();
         send(&RetryBudgetLayer::new(reserve(0)).layer(failover), ()).await.unwrap();
-        assert_eq!(attempts(&all), [1, 0]);
+        assert_eq!(all[0].attempts() + all[1].attempts(), 3);
     }
 }

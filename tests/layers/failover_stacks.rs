@@ -130,7 +130,7 @@ async fn a_configs_members_each_have_a_deadline_a_circuit_and_a_cooldown() {
             HANG,
             1,
         ),
-        ("", SLOW_DOWN, 1),
+        ("", SLOW_DOWN, 2),
         ("cooldown.enabled = false", SLOW_DOWN, 3),
     ] {
         let (all, config) = (backends([first, OK]), toml::from_str::<Config>(file).unwrap());
@@ -168,9 +168,9 @@ async fn a_failing_fallback_costs_a_busy_or_paused_primary_no_call() {
 
 #[tokio::test(start_paused = true)]
 async fn a_primarys_blip_does_not_wait_for_a_paused_fallback() {
-    let all = [Scripted::new([FAIL, OK]), Scripted::new([SLOW_DOWN, OK])];
+    let all = [Scripted::new([FAIL, OK]), Scripted::new([SLOW_DOWN, SLOW_DOWN, OK])];
     let (paused, start) = (cooled(&all[1]), Instant::now());
-    send(&paused, ()).await.unwrap_err();
+    confirm(&paused, ()).await;
     send(&retry(as_told()).layer(in_order([boxed(all[0].clone()), paused])), ()).await.unwrap();
     assert_eq!(start.elapsed(), ms(1));
 }

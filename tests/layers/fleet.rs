@@ -105,11 +105,11 @@ async fn a_pause_reaches_those_with_the_name_and_no_others() {
         assert_eq!(wait_of(client).await, ms(0));
     }
     sleep(secs(3)).await;
-    told.send(throttled_for(secs(10))).await.unwrap_err();
+    confirm(&told, throttled_for(secs(6))).await;
     sleep(ms(1100)).await;
     assert_eq!(wait_of(&other).await, ms(0));
     let wait = wait_of(&same).await;
-    assert!((ms(8800)..ms(11_100)).contains(&wait), "{wait:?}");
+    assert!((ms(4800)..ms(6300)).contains(&wait), "{wait:?}");
     sleep(secs(3)).await;
     assert_eq!((wait_of(&told).await, wait_of(&same).await), (ms(0), ms(0)));
 }
@@ -121,13 +121,13 @@ async fn a_pause_is_of_one_key_and_outlives_a_restart_of_the_store() {
         let backend = service_fn(|(_, play): (char, Play)| play.into_future());
         layer.max_wait(ms(0)).shared(&fleet, "api").layer(backend)
     });
-    send(&a, ('x', throttled_for(secs(25)))).await.unwrap_err();
+    confirm(&a, ('x', throttled_for(secs(25)))).await;
     sleep(secs(8)).await;
     for is_known in [false, true] {
         let result = send(&b, ('x', OK)).await;
         assert_eq!(result.is_err_and(|error| error.is::<Rejected>()), is_known);
         send(&b, ('y', OK)).await.unwrap();
-        sleep(ms(1100)).await;
+        sleep(ms(900)).await;
     }
 }
 
@@ -200,11 +200,11 @@ async fn a_pause_goes_out_with_a_processs_first_exchange() {
     let [brief, other] = fleets(&MemoryStore::new(), 1);
     let (told, other) = (pausing(&brief, "api"), pausing(&other, "api"));
     other.send(OK).await.unwrap();
-    told.send(throttled_for(secs(10))).await.unwrap_err();
+    confirm(&told, throttled_for(secs(6))).await;
     sleep(ms(10)).await;
     drop((told, brief));
     sleep(secs(2)).await;
-    assert!(wait_of(&other).await > secs(7));
+    assert!(wait_of(&other).await > secs(3));
 }
 
 #[tokio::test(start_paused = true)]
@@ -239,13 +239,14 @@ async fn a_failover_shares_each_members_pause_and_no_circuit() {
         sleep(ms(100)).await;
     }
     let probes = dead.attempts();
-    assert!(limited.attempts() == 1 && probes < 30, "{probes} {:?}", limited.arrivals());
+    assert!(limited.attempts() == 4 && probes < 30, "{probes} {:?}", limited.arrivals());
     sleep(secs(20)).await;
     send(&b, ()).await.unwrap();
     assert!(handle.circuits().iter().all(|circuit| circuit.state() == CircuitState::Closed));
     assert_eq!(dead.attempts(), probes + 1);
+    sleep(secs(2)).await;
     let paused = handle.pauses().iter().filter_map(|key| key.pause()).max();
-    assert!(paused > Some(secs(30)), "{paused:?}");
+    assert!(paused > Some(secs(25)), "{paused:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -254,7 +255,7 @@ async fn a_pause_that_is_cleared_does_not_come_back_from_the_store() {
     let layer = CooldownLayer::new(as_told()).shared(&b, "api");
     let (told, cleared) = (pausing(&a, "api"), BoxClient::new(layer.layer(puppet())));
     cleared.send(OK).await.unwrap();
-    told.send(throttled_for(secs(20))).await.unwrap_err();
+    confirm(&told, throttled_for(secs(20))).await;
     sleep(secs(3)).await;
     let key = &layer.handle().keys()[0];
     assert!(key.pause().is_some());

@@ -29,9 +29,9 @@ async fn files_with_one_name_share_their_cooldown_unless_it_says_no() {
         let [a, b] = fleets(&MemoryStore::new(), 1);
         let ((_, a), (_, b)) = (running(plain, &a), running(&other, &b));
         b.send(OK).await.unwrap();
-        a.send(throttled_for(secs(10))).await.unwrap_err();
+        confirm(&a, throttled_for(secs(6))).await;
         sleep(secs(3)).await;
-        assert_eq!(wait_of(&b).await > secs(6), is_shared, "{other}");
+        assert_eq!(wait_of(&b).await > secs(2), is_shared, "{other}");
     }
 }
 
@@ -69,7 +69,7 @@ async fn a_routes_own_cooldown_is_shared_with_that_route_alone() {
     let text = "retry.enabled = false\n[cooldown]\n[routes.'/slow'.cooldown]\nmax_wait = '0s'";
     let backend = tower::service_fn(async |request: http::Request<String>| {
         let status = if request.body().is_empty() { 200 } else { 429 };
-        http::Response::builder().status(status).header("retry-after", "20").body(String::new())
+        http::Response::builder().status(status).header("retry-after", "6").body(String::new())
     });
     let [a, b] = fleets(&MemoryStore::new(), 1).map(|fleet| {
         config(text).shared(&fleet).to_layer(tower_keel::http::Http::client()).layer(backend)
@@ -80,8 +80,8 @@ async fn a_routes_own_cooldown_is_shared_with_that_route_alone() {
     for path in ["/slow", "/other"] {
         send(&b, request(path, "")).await.unwrap();
     }
-    assert_eq!(send(&a, request("/slow", "too many")).await.unwrap().status(), 429);
-    sleep(secs(3)).await;
+    confirm(&a, request("/slow", "too many")).await;
+    sleep(secs(2)).await;
     let start = tokio::time::Instant::now();
     send(&b, request("/slow", "")).await.unwrap_err();
     send(&b, request("/other", "")).await.unwrap();

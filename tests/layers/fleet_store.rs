@@ -154,7 +154,9 @@ async fn pauses_that_begin_together_all_reach_the_store_ahead_of_the_next_round(
     sleep(ms(100)).await;
 
     let after_a_round = store.commands();
-    play_all(throttled_for(secs(60))).await;
+    for _ in 0..2 {
+        play_all(throttled_for(secs(60))).await;
+    }
     sleep(ms(100)).await;
     assert_eq!(store.commands() - after_a_round, 3);
 }
@@ -173,7 +175,7 @@ async fn keys_are_the_same_digests_in_every_process_and_hold_no_credential() {
     sleep(secs(2)).await;
     let keys = Vec::from_iter(std::collections::BTreeSet::from_iter(spy.keys.all()));
     let expected =
-        ["budget:1f8fe1e96c8b44a3", "cooldown:5f8b85816cca1746", "processes:8cc0fba1b14e48f1"];
+        ["budget:0562699fbad7f9ce", "cooldown:5f8b85816cca1746", "processes:8cc0fba1b14e48f1"];
     assert_eq!(keys, expected.map(|rest| format!("my__llm__:{rest}")));
 }
 
@@ -203,7 +205,7 @@ async fn a_wild_hint_is_shared_for_an_hour_at_most() {
         (layer.handle(), layer.layer(puppet()))
     });
     send(&b.1, OK).await.unwrap();
-    send(&a.1, throttled_for(Duration::MAX)).await.unwrap_err();
+    confirm(&a.1, throttled_for(Duration::MAX)).await;
     sleep(secs(3)).await;
     assert_eq!(b.0.keys()[0].pause().map(|pause| pause.as_secs().div_ceil(10)), Some(360));
 }
@@ -214,7 +216,7 @@ async fn a_key_with_no_new_calls_is_exchanged_for_as_long_as_some_wait() {
     for (rate, first, waiters, is_exchanged) in [
         (Some("1/s"), OK, 90, true),
         (Some("1/s"), OK, 0, false),
-        (None, pause, 1, true),
+        (None, pause, 20, true),
         (None, pause, 0, false),
     ] {
         let store = MemoryStore::new();
@@ -222,9 +224,9 @@ async fn a_key_with_no_new_calls_is_exchanged_for_as_long_as_some_wait() {
         let layer = CooldownLayer::new(as_told()).max_wait(secs(600));
         let layer = rate.iter().fold(layer, |layer, rate| layer.rate(rate.parse().unwrap()));
         let service = layer.shared(&fleet, "api").layer(puppet());
-        _ = send(&service, first).await;
+        confirm(&service, first).await;
         for _ in 0..waiters {
-            tokio::spawn(tower::ServiceExt::oneshot(service.clone(), OK));
+            tokio::spawn(tower::ServiceExt::oneshot(service.clone(), first));
         }
         sleep(secs(40)).await;
         let before = store.commands();

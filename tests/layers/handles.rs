@@ -31,7 +31,7 @@ async fn a_presets_handle_lists_serialises_forces_and_resets() {
     let budget = RetryBudget::ratio(0.0).reserve(2).name("llm").build().unwrap();
     let breaker = CircuitBreaker::builder()
         .name("llm")
-        .consecutive_failures(1)
+        .consecutive_failures(2)
         .open_for(secs(600))
         .build()
         .unwrap();
@@ -39,9 +39,7 @@ async fn a_presets_handle_lists_serialises_forces_and_resets() {
         .budget(budget)
         .breaker(breaker)
         .protocol(Http::llm().also_retry(http::StatusCode::GONE))
-        .policy(
-            quick().max_hint(secs(0)).long_hint(tower_keel::LongHint::WaitLimit).build().unwrap(),
-        )
+        .policy(quick().max_hint(secs(0)).build().unwrap())
         .cooldown(|_| tower_keel::CooldownLayer::new(Http::llm()).per_host());
     let (handle, client, heard) =
         (preset.handle(), BoxClient::new(preset.layer(backend())), Notes::default());
@@ -50,14 +48,14 @@ async fn a_presets_handle_lists_serialises_forces_and_resets() {
         _ = notes.add(format!("{} {:?} {}", change.name(), change.key(), change.to()))
     });
     assert!(handle.circuits().is_empty());
-    for url in ["http://a/410", "https://b/503"] {
+    for url in ["http://a/410", "https://b/503", "https://b/503"] {
         client.send(get(url)).await.unwrap();
     }
 
     let idle = |key| json!({ "name": "default", "key": key, "pause_seconds": null, "rate": null, "waiting": 0 });
     let expected = json!({
         "circuits": [{ "name": "llm", "key": "http://a", "state": "closed" }, { "name": "llm", "key": "https://b", "state": "open" }],
-        "budgets": [{ "name": "llm", "key": null, "balance": 0 }],
+        "budgets": [{ "name": "llm", "key": "http://a", "balance": 2 }, { "name": "llm", "key": "https://b", "balance": 2 }],
         "pauses": [idle("http://a"), { "name": "default", "key": "https://b", "pause_seconds": 90.0, "rate": null, "waiting": 0 }],
     });
     assert_eq!(serde_json::to_value(handle.snapshot()).unwrap(), expected);

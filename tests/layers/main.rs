@@ -13,6 +13,7 @@ mod config;
 mod cooldown;
 mod deadline;
 mod drops;
+mod evidence;
 mod failover;
 mod failover_stacks;
 mod feedback;

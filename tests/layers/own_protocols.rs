@@ -84,15 +84,15 @@ async fn the_hook_sees_each_error_that_is_retried() {
 #[tokio::test(start_paused = true)]
 async fn one_that_wraps_http_keeps_to_the_rate_limit_headers() {
     let backend = service_fn(async |_: Request<()>| {
-        let spent = Response::builder().header("ratelimit", "\"minute\";r=0;t=30");
+        let spent = Response::builder().status(429).header("ratelimit", "\"minute\";r=0;t=5");
         Ok::<_, BoxError>(spent.body(()).unwrap())
     });
     let layer = CooldownLayer::new(Wrapped(Http::client())).learn_rate();
     let (service, start) = (layer.layer(backend), Instant::now());
-    for _ in 0..2 {
+    for _ in 0..3 {
         send(&service, Request::new(())).await.unwrap();
     }
-    assert_eq!(start.elapsed(), secs(30));
+    assert_eq!(start.elapsed(), secs(5));
 }
 
 #[tokio::test(start_paused = true)]

@@ -137,11 +137,15 @@ async fn a_caller_who_cannot_be_served_in_time_is_told_at_once_when_to_come_back
 
 #[tokio::test(start_paused = true)]
 async fn a_long_pause_rejects_at_once_those_who_were_waiting() {
-    let pause = fail(Verdict::throttled().with_hint(secs(600))).after(ms(10));
+    let pause = fail(Verdict::throttled().with_hint(secs(600))).after(ms(1500));
     let (service, start) = (at("1/s").layer(puppet()), Instant::now());
-    let mut results = join_all([pause, OK, OK, OK].map(|play| send(&service, play))).await;
-    assert!(results.drain(1..).all(|result| come_back_in(result) >= secs(600)));
-    assert_eq!(start.elapsed(), ms(10));
+    let mut results = join_all(
+        [pause, fail(Verdict::throttled().with_hint(secs(600))).after(ms(600)), OK, OK]
+            .map(|play| send(&service, play)),
+    )
+    .await;
+    assert!(results.drain(2..).all(|result| come_back_in(result) >= secs(599)));
+    assert_eq!(start.elapsed(), ms(1600));
 }
 
 #[tokio::test(start_paused = true)]
@@ -169,21 +173,22 @@ async fn each_of_a_hundred_thousand_waiters_is_polled_a_few_times() {
 async fn the_handle_shows_each_key_and_clears_its_pause() {
     let keyed = || CooldownLayer::new(as_told()).per_key(char::clone);
     for (layer, rate) in [(keyed(), None), (keyed().rate("4/s".parse().unwrap()), Some(4.0))] {
-        let pause = fail(Verdict::throttled().with_hint(secs(30)));
-        let (service, start) = (layer.layer(Scripted::new([OK, pause, OK])), Instant::now());
+        let pause = fail(Verdict::throttled().with_hint(secs(6)));
+        let (service, start) = (layer.layer(Scripted::new([OK, pause, pause, OK])), Instant::now());
         assert!(layer.handle().keys().is_empty());
         send(&service, 'b').await.unwrap();
-        send(&service, 'a').await.unwrap_err();
+        confirm(&service, 'a').await;
         let waiters = [(); 2].map(|()| tokio::spawn(service.clone().oneshot('a')));
-        sleep(secs(10)).await;
+        let confirmed = start.elapsed();
+        sleep(secs(2)).await;
 
         let keys = layer.handle().keys();
         let shown = keys.iter().map(|key| (key.name(), key.pause(), key.rate(), key.waiting()));
-        let expected = [(Some("a"), Some(secs(20)), rate, 2), (Some("b"), None, rate, 0)];
+        let expected = [(Some("a"), Some(secs(4)), rate, 2), (Some("b"), None, rate, 0)];
         assert_eq!(Vec::from_iter(shown), expected);
         keys[0].clear_pause();
         assert!(join_all(waiters).await.into_iter().all(|result| result.unwrap().is_ok()));
-        assert!(start.elapsed() <= ms(10_250));
+        assert!(start.elapsed() - confirmed <= ms(2250));
     }
 }
 
@@ -246,17 +251,15 @@ async fn a_key_that_has_used_up_its_burst_outlives_a_flood_of_keys() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_turn_that_was_given_before_a_pause_is_not_used_during_it() {
+async fn a_call_whose_turn_is_overdue_is_not_sent_during_a_pause() {
     let (service, start) = (at("1/s").layer(puppet()), Instant::now());
-    let pause = fail(Verdict::throttled().with_hint(secs(10))).after(ms(1500));
-    let (mut first, mut second) = (pin!(send(&service, pause)), pin!(send(&service, OK)));
-    assert!((&mut first).now_or_never().is_none() && (&mut second).now_or_never().is_none());
-    // A third caller finds the second's turn due, and hands it out.
-    sleep(ms(1100)).await;
-    assert!(send(&service, OK).now_or_never().is_none());
-    first.await.unwrap_err();
-    second.await.unwrap();
-    assert_eq!(start.elapsed(), ms(11_500));
+    let pause = |after| fail(Verdict::throttled().with_hint(secs(5))).after(ms(after));
+    let mut pauses = pin!(join_all([pause(2500), pause(1500)].map(|play| send(&service, play))));
+    let mut late = pin!(send(&service, OK));
+    assert!((&mut pauses).now_or_never().is_none() && (&mut late).now_or_never().is_none());
+    pauses.await;
+    late.await.unwrap();
+    assert_eq!(start.elapsed(), ms(7500));
 }
 
 #[tokio::test(start_paused = true)]

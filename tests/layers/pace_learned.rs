@@ -63,14 +63,17 @@ fn limited(gap: Duration, burst: u32, lifted: Duration) -> Provider {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_held_until_the_server_throttles() {
+async fn nothing_is_held_until_the_server_has_throttled_several_calls() {
     let layer = CooldownLayer::new(as_told()).learn_rate();
     let service = layer.layer(puppet());
     for play in [OK, FAIL].repeat(50) {
         assert!(send(&service, play).now_or_never().is_some());
     }
     assert_eq!(layer.handle().keys()[0].rate(), None);
-    send(&service, THROTTLED).await.unwrap_err();
+    for _ in 0..4 {
+        assert!(send(&service, THROTTLED).now_or_never().is_some());
+    }
+    send(&service, OK).await.unwrap();
     assert!(send(&service, OK).now_or_never().is_none());
 }
 
@@ -90,6 +93,7 @@ async fn it_finds_the_rate_and_lets_go_when_the_limit_is_gone_or_the_calls_are()
             assert_eq!(batch(&client, 5000).await, [200; 5000]);
             assert!(start.elapsed() < secs(45), "{:?}", start.elapsed());
         }
+        sleep(secs(60)).await;
         assert_eq!(rate(), None);
     }
 }
@@ -258,7 +262,7 @@ async fn a_turn_past_the_deadline_returns_the_429() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_limit_on_tokens_is_kept_by_its_headers() {
+async fn a_limit_on_tokens_is_found() {
     const LIMIT: f64 = 60_000.0;
     let bucket = Mutex::new((LIMIT, Instant::now()));
     let provider = Scripted::from_fn(move |n| {
@@ -278,27 +282,18 @@ async fn a_limit_on_tokens_is_kept_by_its_headers() {
     let (client, start) = (llm().layer(provider.clone()), Instant::now());
     let call = async |_| send(&client, prompt()).await.unwrap().status().as_u16();
     let statuses: Vec<_> = stream::iter(0..900).map(call).buffer_unordered(50).collect().await;
-    assert_eq!((statuses, provider.attempts()), (vec![200; 900], 900));
+    assert!(
+        statuses == [200; 900] && provider.attempts() <= 900 + 50 + 45,
+        "{}",
+        provider.attempts()
+    );
     assert!(start.elapsed() < secs(125), "{:?}", start.elapsed());
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_limit_is_gone_when_its_headers_are() {
-    let nearly_empty = [
-        ("x-ratelimit-limit-requests", "60"),
-        ("x-ratelimit-remaining-requests", "0"),
-        ("x-ratelimit-reset-requests", "59.5s"),
-    ];
-    let provider = Scripted::new([answer(200, &nearly_empty), answer(200, &[])]);
-    let (client, start) = (llm().layer(provider), Instant::now());
-    batch(&client, 1).await;
-    assert_eq!(batch(&client, 300).await, [200; 300]);
-    assert!((secs(2)..secs(3)).contains(&start.elapsed()), "{:?}", start.elapsed());
-}
-
-#[tokio::test(start_paused = true)]
-async fn garbage_in_the_headers_of_a_success_holds_nobody() {
+async fn headers_that_no_429_has_borne_out_hold_nobody() {
     for (limit, remaining, reset) in [
+        ("60", "0", "59.5s"),
         ("-1", "-1", "0"),
         ("0", "0", "9"),
         ("9", "soon", "9"),

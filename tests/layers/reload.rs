@@ -93,14 +93,14 @@ async fn a_pause_survives_whether_or_not_callers_come_to_take_turns() {
     {
         let text = |cooldown| format!("retry.enabled = false\ncooldown.{cooldown}");
         let ((layer, client), start) = (running(&text(before)), Instant::now());
-        client.send(fail(Verdict::throttled().with_hint(secs(30)))).await.unwrap_err();
+        confirm(&client, fail(Verdict::throttled().with_hint(secs(5)))).await;
         let waiting = tokio::spawn(client.send(OK));
         sleep(secs(1)).await;
         layer.reload(&config(&text(after)));
         sleep(secs(1)).await;
         assert_eq!(layer.handle().pauses()[0].waiting(), 1);
         waiting.await.unwrap().unwrap();
-        assert_eq!(start.elapsed().as_secs(), 30);
+        assert_eq!(start.elapsed().as_secs(), 5);
     }
 }
 
@@ -145,10 +145,10 @@ async fn per_host_means_nothing_to_members_so_they_keep_their_state_when_it_chan
     let client =
         layer.failover(members.map(|(at, it)| Member::new(at.to_string(), it).priority(at)));
     layer.handle().circuits()[0].circuit().force_open();
-    client.as_ref().unwrap().send(()).await.unwrap();
+    confirm(client.as_ref().unwrap(), ()).await;
     layer.reload(&config("breaker.per_host = false\ncooldown.per_host = false"));
     client.unwrap().send(()).await.unwrap();
-    assert_eq!(backends.map(|it| it.attempts()), [0, 1, 2]);
+    assert_eq!(backends.map(|it| it.attempts()), [0, 2, 3]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -203,14 +203,16 @@ async fn a_pause_that_is_asked_for_after_a_reload_holds_new_calls() {
     let settings = ["max_wait = '1m'", "learn_rate = true"];
     for (before, after) in settings.into_iter().flat_map(|it| settings.map(|other| (it, other))) {
         let (layer, client) = running(&format!("retry.enabled = false\ncooldown.{before}"));
-        let slow_down = fail(Verdict::throttled().with_hint(secs(30))).after(secs(2));
-        let under_way = tokio::spawn(client.send(slow_down));
+        let slow_down = fail(Verdict::throttled().with_hint(secs(5))).after(secs(2));
+        let under_way = [(); 2].map(|()| tokio::spawn(client.send(slow_down)));
         sleep(secs(1)).await;
         layer.reload(&config(&format!("cooldown = {{ max_keys = 9, {after} }}")));
-        under_way.await.unwrap().unwrap_err();
+        for call in under_way {
+            call.await.unwrap().unwrap_err();
+        }
         let start = Instant::now();
         client.send(OK).await.unwrap();
-        assert!(start.elapsed() >= secs(30), "{before}, then {after}");
+        assert!(start.elapsed() >= secs(5), "{before}, then {after}");
     }
 }
 

@@ -129,18 +129,20 @@ async fn after_a_cooldown_the_server_is_told_what_is_left_then() {
         &|cooldown, inner| boxed((retry(4), hedge(), cooldown).layer(inner)),
     ];
     for (number, stack) in stacks.into_iter().enumerate() {
-        let (backend, arrivals) = backend(vec![pause(9), answer(200).after(ms(50))]);
+        let (backend, arrivals) = backend(vec![pause(5), pause(5), answer(200).after(ms(50))]);
         let cooldown = CooldownLayer::new(Http::client());
-        send(&cooldown.layer(backend.clone()), put()).await.unwrap();
+        for _ in 0..2 {
+            send(&cooldown.layer(backend.clone()), put()).await.unwrap();
+        }
 
-        let client = DeadlineLayer::new(http(), secs(10)).layer(stack(cooldown, backend));
+        let client = DeadlineLayer::new(http(), secs(6)).layer(stack(cooldown, backend));
         for response in join_all((0..5).map(|_| send(&client, put()))).await {
             assert_eq!(tower_keel::http::summary(&response.unwrap()).attempts(), 1);
         }
         let arrivals = arrivals.all();
-        assert_eq!((arrivals.len(), arrivals[1].left), (6, Some(1000)), "stack {number}");
-        for Arrival { at, attempt, left, body } in &arrivals[1..] {
-            assert_eq!((*attempt, *at + ms(left.unwrap()), &body[..]), (1, secs(10), &b"data"[..]));
+        assert_eq!((arrivals.len(), arrivals[2].left), (7, Some(1000)), "stack {number}");
+        for Arrival { at, attempt, left, body } in &arrivals[2..] {
+            assert_eq!((*attempt, *at + ms(left.unwrap()), &body[..]), (1, secs(6), &b"data"[..]));
         }
     }
 }
@@ -166,17 +168,20 @@ async fn no_copy_goes_when_no_time_is_left() {
 
 #[tokio::test(start_paused = true)]
 async fn a_last_attempt_that_is_held_is_told_so_too_and_paid_for_once() {
-    let (backend, arrivals) = backend(vec![answer(503).after(secs(1)), pause(9), answer(503)]);
+    let (backend, arrivals) =
+        backend(vec![answer(503).after(secs(1)), pause(5), pause(5), answer(503)]);
     let (cooldown, budget) =
         (CooldownLayer::new(http()), RetryBudget::token_bucket(5.0).build().unwrap());
-    let layers = (DeadlineLayer::new(http(), secs(10)), retry(2).budget(budget.clone()), &cooldown);
+    let layers = (DeadlineLayer::new(http(), secs(6)), retry(2).budget(budget.clone()), &cooldown);
     let call = tokio::spawn(layers.layer(backend.clone()).oneshot(put()));
     sleep(ms(500)).await;
-    send(&cooldown.layer(backend), put()).await.unwrap();
+    for _ in 0..2 {
+        send(&cooldown.layer(backend.clone()), put()).await.unwrap();
+    }
 
     call.await.unwrap().unwrap();
     let last = arrivals.all().pop().unwrap();
-    assert_eq!((last.at, last.attempt, last.left, budget.balance()), (ms(9500), 2, Some(500), 4));
+    assert_eq!((last.at, last.attempt, last.left, budget.balance()), (ms(5500), 2, Some(500), 4));
 }
 
 #[tokio::test(start_paused = true)]

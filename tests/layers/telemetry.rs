@@ -109,7 +109,7 @@ async fn hedges_and_cooldowns_are_counted() {
             .unwrap();
     }
     let cooled = CooldownLayer::new(as_told()).name("c").layer(puppet());
-    for hint in [2, 99, 1] {
+    for hint in [2, 2, 99, 99, 1] {
         send(&cooled, fail(Verdict::throttled().with_hint(secs(hint)))).await.unwrap_err();
     }
     let expected = [
@@ -256,7 +256,7 @@ async fn numbers_are_logged_as_i64_which_every_exporter_keeps_as_a_number() {
 
     let log = Log::capture();
     let cooldown = CooldownLayer::new(as_told()).layer(puppet());
-    _ = send(&cooldown, fail(Verdict::throttled().with_hint(ms(20)))).await;
+    confirm(&cooldown, fail(Verdict::throttled().with_hint(ms(20)))).await;
     _ = send(&cooldown, OK).await;
     assert_eq!(log.signed_fields(), ["waited_ms"]);
 }

@@ -94,11 +94,15 @@ fn short_windows_take_the_preset_no_longer_than_a_plain_cooldown_may() {
 }
 
 #[test]
-fn the_headers_of_successes_spare_it_every_429() {
+fn headers_that_a_429_has_borne_out_spare_it_most_others() {
     for limit in [Limit::bucket(500, MINUTE, 500), Limit::window(500, MINUTE)] {
         let report = Scenario::batch(limit.telling(Tells::Headers), 200, 2000).run(1, presets::llm);
         let report = report.unwrap();
-        assert!(report.load() <= 1.001 && slowness(&report) <= 1.05, "{report}");
+        assert!(
+            report.throttled() <= 30 && slowness(&report) <= 1.05,
+            "{report}, {}",
+            report.throttled()
+        );
     }
 }
 

@@ -6,11 +6,13 @@ mod earning;
 mod fleets;
 mod jitter;
 mod keys;
+mod outages;
 mod replicas;
 mod simulator;
 mod slow_calls;
 mod tiers;
 mod with_more_layers;
+mod worlds;
 
 use tower_keel_sim::{Report, Scenario};
 

@@ -46,9 +46,10 @@ fn a_cooldown_gets_every_call_through_a_rate_limit_and_sends_none_into_a_wait() 
             "seed {seed}: {report} in {:?}",
             report.elapsed()
         );
-        assert!(
-            waits.count() > 0 && sent.all().iter().all(|&(at, wait_ends)| Some(at) >= wait_ends)
-        );
+
+        let into_a_wait =
+            sent.all().iter().filter(|&&(at, wait_ends)| Some(at) < wait_ends).count();
+        assert!(waits.count() > 0 && into_a_wait == 0, "seed {seed}: {into_a_wait}");
     }
 }
 

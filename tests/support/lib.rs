@@ -86,6 +86,13 @@ pub async fn send<S: Service<Req> + Clone, Req>(
     service.clone().oneshot(request).await
 }
 
+/// Sends two calls that the backend is to refuse alike, which confirms what it says.
+pub async fn confirm<S: Service<Req> + Clone, Req: Clone>(service: &S, request: Req) {
+    for _ in 0..2 {
+        _ = send(service, request.clone()).await;
+    }
+}
+
 /// A policy that waits 1 ms, for tests that are not about delays.
 pub fn quick() -> RetryPolicyBuilder {
     RetryPolicy::builder().fixed_delay(ms(1))

@@ -106,7 +106,7 @@ impl CircuitBreakerBuilder {
     }
 
     /// Stays open for `first`, doubling up to `max` while the probes fail. Each time is
-    /// jittered down by up to half. The default, with 1 s and 4 s.
+    /// jittered down by up to half. The default, with 1 s and 2 s.
     pub fn open_for_growing(mut self, first: Duration, max: Duration) -> Self {
         (self.0.first_open, self.0.max_open, self.0.open_jitter) = (first, max, Jitter::Equal);
         self
@@ -118,7 +118,7 @@ impl CircuitBreakerBuilder {
     /// By default it starts with 3, and admits 3 more at a time for each sign of life: a probe that
     /// succeeds, or that is still out after 1 s and three times as long as the failures took. It closes
     /// on 3 successes in a row or 10 signs, and opens if the probes fail at the trip rule's rate.
-    /// Unless most probes fail, a retry above repeats a call that found no place. 5 idle minutes
+    /// A retry above has a rejected call wait for the next probe. 5 idle minutes
     /// close the circuit.
     pub fn probes(mut self, probes: u32) -> Self {
         self.0.probes = Some(probes);
@@ -126,16 +126,17 @@ impl CircuitBreakerBuilder {
     }
 
     /// How long a probe holds its place before another is admitted. The probe is not
-    /// cancelled, and its result still counts. 10 s by default.
+    /// cancelled, and its result still counts. By default 1 s, or 10 s with a set number of [`probes`](Self::probes).
     pub fn probe_timeout(mut self, timeout: Duration) -> Self {
-        self.0.probe_timeout = timeout;
+        self.0.probe_timeout = Some(timeout);
         self
     }
 
     /// On a client, a call that is dropped after waiting this long is a failure, since
     /// that is how an outer timeout looks. So is one that a deadline cuts off, however soon.
     ///
-    /// By default the wait is 1 s, and neither counts if the backend's recent successes took longer.
+    /// By default the wait is 1 s, and neither counts if the backend's recent successes took longer. Nor
+    /// does a call that is dropped while the backend is answering others, as a long poll is.
     pub fn abandoned_after(mut self, wait: Duration) -> Self {
         self.0.abandoned_after = Some(wait);
         self
@@ -203,7 +204,9 @@ impl CircuitBreakerBuilder {
         if let Some(probes) = self.0.probes {
             ConfigError::if_none("probes", probes.into())?;
         }
-        ConfigError::if_zero("probe_timeout", self.0.probe_timeout)?;
+        if let Some(timeout) = self.0.probe_timeout {
+            ConfigError::if_zero("probe_timeout", timeout)?;
+        }
         if let Some(wait) = self.0.abandoned_after {
             ConfigError::if_zero("abandoned_after", wait)?;
         }

@@ -9,6 +9,7 @@ use std::{
 use tower_keel_core::{
     Rejected,
     internal::{
+        group::Group,
         key::Key,
         keyed::{Evict, Worth},
         random::Random,
@@ -63,7 +64,7 @@ impl SharedCircuit {
     pub(crate) fn new(common: Arc<Common>, key: Option<&Key>, order: Order) -> Self {
         let settings = common.settings.load_full();
         let machine = Machine::new(order, &settings);
-        let quiet = AtomicU64::new(machine.quiet_generation().unwrap_or(NOT_QUIET));
+        let quiet = AtomicU64::new(machine.quiet_generation().map_or(NOT_QUIET, u64::from));
         let source = settings.naming.source(key);
         if order != Order::Reset {
             source.emit(Event::CircuitCounted { state: machine.state().as_str(), exists: true });
@@ -80,8 +81,8 @@ impl SharedCircuit {
     }
 
     #[inline]
-    pub(crate) fn quiet_generation(&self) -> Option<u64> {
-        Some(self.quiet.load(Acquire)).filter(|&generation| generation != NOT_QUIET)
+    pub(crate) fn quiet_generation(&self) -> Option<u32> {
+        self.quiet.load(Acquire).try_into().ok()
     }
 
     pub(crate) fn state(&self) -> CircuitState {
@@ -106,7 +107,7 @@ impl SharedCircuit {
         *settings = self.common.settings.load_full();
         self.observe_only.store(settings.observe_only, Relaxed);
         machine.reconfigure(settings, Instant::now());
-        self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
+        self.quiet.store(machine.quiet_generation().map_or(NOT_QUIET, u64::from), Release);
         let (state, renamed) =
             (machine.state().as_str(), Arc::new(settings.naming.rename(&self.source.load())));
         let old = self.source.swap(Arc::clone(&renamed));
@@ -122,7 +123,7 @@ impl SharedCircuit {
         let at = Moment { settings, random: &self.common.random, now: Instant::now() };
         machine.catch_up(at);
         let result = step(machine, at);
-        self.quiet.store(machine.quiet_generation().unwrap_or(NOT_QUIET), Release);
+        self.quiet.store(machine.quiet_generation().map_or(NOT_QUIET, u64::from), Release);
         let announces = !machine.changes.is_empty() && !mem::replace(&mut machine.announcing, true);
         drop(guard);
         if announces {
@@ -164,20 +165,21 @@ impl SharedCircuit {
 
     /// Lets a call in, or rejects it. One that is let in only because the breaker is
     /// observing gets no ticket, so that the states are those of a real breaker.
-    pub(crate) fn admit(&self) -> Result<Option<Ticket>, Rejected> {
-        self.step(Machine::admit).map(Some).or_else(|rejected| {
+    pub(crate) fn admit(&self, group: impl FnOnce() -> Group) -> Result<Option<Ticket>, Rejected> {
+        let group = self.common.settings.load().rules.blames_groups().then(group);
+        self.step(|machine, at| machine.admit(at, group)).map(Some).or_else(|rejected| {
             self.announce_rejection();
             if self.observe_only.load(Relaxed) { Ok(None) } else { Err(rejected) }
         })
     }
 
-    /// What a call would get now, unless it would be admitted.
+    /// What a call would get now, unless it would be admitted, and whether some groups may be spared that.
     #[inline]
-    pub(crate) fn would_reject(&self) -> Option<Rejected> {
+    pub(crate) fn would_reject(&self) -> Option<(Rejected, bool)> {
         if self.quiet_generation().is_some() || self.observe_only.load(Relaxed) {
             return None;
         }
-        self.step(Machine::rejection)
+        self.step(|machine, at| Some((machine.rejection(at)?, machine.may_spare())))
     }
 
     pub(crate) fn announce_rejection(&self) {
@@ -225,7 +227,9 @@ mod tests {
     fn after(builder: CircuitBreakerBuilder, calls: &[Health]) -> Arc<SharedCircuit> {
         let circuit = builder.build().unwrap().circuits().keyed(&Key::of("key", KeyKind::Custom));
         for &health in calls {
-            Permit::request(Arc::clone(&circuit), Side::Client).unwrap().record(health);
+            Permit::request(Arc::clone(&circuit), Side::Client, Group::default)
+                .unwrap()
+                .record(health, false);
         }
         circuit
     }
@@ -237,7 +241,7 @@ mod tests {
 
         let watched = after(CircuitBreaker::builder(), &[Failure, Healthy, Healthy]);
         assert!(!quiet(&watched));
-        advance(SECOND).await;
+        advance(11 * SECOND).await;
         assert!(watched.state() == CircuitState::Closed && quiet(&watched));
 
         watched.obey(Some(Order::ForceClosed), &Mutex::new(Order::Reset));

@@ -21,8 +21,10 @@ use crate::{
 /// The default is meant for a backend that is down, and leaves one that is merely
 /// unwell to the retry budget. A failure starts a watch on the calls admitted next:
 /// 1 s of them, and at least 20. If 95% of those fail, the circuit opens for up to
-/// 1 s, doubling to 4 s. Then it lets more calls in for each probe that succeeds or
+/// 1 s, doubling to 2 s. Then it lets more calls in for each probe that succeeds or
 /// far outlives the failures, and closes once enough have.
+///
+/// Under that rule an open circuit rejects only the kinds of request, and the credentials, that it has seen fail.
 ///
 /// ```
 /// use tower_keel::{AnyError, CircuitBreakerLayer, CircuitState};

@@ -46,6 +46,11 @@ impl SuccessTime {
         self.is_recent(self.date(Instant::now())) && millis(waited) < self.estimate.load(Relaxed)
     }
 
+    pub(crate) fn came_within(&self, time: Duration) -> bool {
+        let last_sample = self.last_sample.load(Relaxed);
+        last_sample > 0 && self.date(Instant::now()).saturating_sub(last_sample) < millis(time)
+    }
+
     fn sample(&self, started: Instant) {
         let now = Instant::now();
         let (took, now) = (millis(now - started), self.date(now));

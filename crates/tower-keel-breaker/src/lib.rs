@@ -29,6 +29,7 @@
 
 pub mod breaker;
 
+mod blame;
 mod builder;
 mod circuit;
 mod circuit_breaker;

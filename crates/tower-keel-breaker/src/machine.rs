@@ -5,7 +5,9 @@ use std::{collections::VecDeque, mem, time::Duration};
 use tower_keel_core::{
     Health, RejectReason, Rejected,
     internal::{
+        group::Group,
         keyed::Worth,
+        protocol::Outlook,
         random::Random,
         time::{Instant, after},
     },
@@ -13,6 +15,7 @@ use tower_keel_core::{
 
 use crate::{
     CircuitState,
+    blame::{Blame, Label},
     recovery::{Finding, ProbeId, Recovery, Trouble},
     settings::Settings,
     state::Change,
@@ -42,8 +45,10 @@ pub(crate) enum Order {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     /// Counts the changes of state. A failure counts only in the state that admitted its call.
-    pub(crate) generation: u64,
+    pub(crate) generation: u32,
     pub(crate) role: Role,
+    /// There unless the circuit was quiet.
+    pub(crate) label: Option<Label>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,19 +56,22 @@ pub(crate) enum Role {
     Ordinary,
     Watched(WatchId),
     Probe(ProbeId),
+    /// It has passed a circuit that is open for others.
+    Bystander,
 }
 
 #[derive(Debug)]
 pub(crate) struct Machine {
     phase: Phase,
-    generation: u64,
+    generation: u32,
     /// How often the circuit has opened since it was last closed.
     openings: u32,
     /// The generation that the first of those openings began.
-    first_opening: u64,
+    first_opening: u32,
     /// Probes of this outage that succeeded after their round was over, and are not yet counted.
     late_successes: u64,
     trouble: Trouble,
+    blame: Blame,
     /// When a call that the lock was taken for last began or ended.
     last_call: Option<Instant>,
     /// It has an order of its own, which a fresh circuit would not start under.
@@ -102,6 +110,7 @@ impl Machine {
             first_opening: 0,
             late_successes: 0,
             trouble: Trouble::default(),
+            blame: Blame::default(),
             last_call: None,
             pinned: false,
             changes: VecDeque::new(),
@@ -121,9 +130,9 @@ impl Machine {
 
     /// The generation, if the circuit is *quiet*: admitting a call and its success would change
     /// nothing, so neither needs the lock.
-    pub(crate) fn quiet_generation(&self) -> Option<u64> {
+    pub(crate) fn quiet_generation(&self) -> Option<u32> {
         let quiet = match &self.phase {
-            Phase::Closed(evidence) => evidence.is_quiet(),
+            Phase::Closed(evidence) => evidence.is_quiet() && self.blame.is_quiet(),
             Phase::ForcedClosed => true,
             _ => false,
         };
@@ -149,21 +158,30 @@ impl Machine {
             }
             _ => self.judge_recovery(at),
         }
+        if matches!(&self.phase, Phase::Closed(evidence) if is_stale || evidence.is_quiet()) {
+            self.blame.forget_the_old(at.now);
+        }
     }
 
-    /// What a call would get now, unless it would be admitted.
+    /// What a call of a group that is to blame would get now, unless it would be admitted.
     pub(crate) fn rejection(&mut self, at: Moment<'_>) -> Option<Rejected> {
-        let rejected = |wait| Rejected::new(RejectReason::CircuitOpen, wait);
-        match &mut self.phase {
-            Phase::Closed(_) | Phase::ForcedClosed => None,
-            Phase::Open { until } => Some(rejected(*until - at.now)),
-            Phase::HalfOpen(recovery) => {
-                // The probes may be back at any moment, so this is a guess.
-                let wait = at.settings.first_open.min(recovery.full_until(at.now)? - at.now);
-                Some(if recovery.is_hopeful() { rejected(wait).passing() } else { rejected(wait) })
-            }
-            Phase::ForcedOpen => Some(rejected(at.settings.max_open)),
-        }
+        let (wait, outlook) = match &mut self.phase {
+            Phase::Closed(_) | Phase::ForcedClosed => return None,
+            Phase::Open { until } => (*until - at.now, Outlook::ProbeAtEnd),
+            // The probes may be back at any moment, so this is a guess.
+            Phase::HalfOpen(recovery) => (
+                at.settings.first_open.min(recovery.full_until(at.now)? - at.now),
+                recovery.outlook(),
+            ),
+            Phase::ForcedOpen => (at.settings.max_open, Outlook::Lasting),
+        };
+        let outlook = if at.settings.probes.is_some() { Outlook::Lasting } else { outlook };
+        Some(Rejected::new(RejectReason::CircuitOpen, wait).with_outlook(outlook))
+    }
+
+    /// Whether it takes the request to tell if that applies.
+    pub(crate) fn may_spare(&self) -> bool {
+        self.blame.tells_apart() && !matches!(self.phase, Phase::ForcedOpen)
     }
 
     /// The instant before which no call can be admitted.
@@ -175,8 +193,27 @@ impl Machine {
         }
     }
 
-    pub(crate) fn admit(&mut self, at: Moment<'_>) -> Result<Ticket, Rejected> {
+    pub(crate) fn admit(
+        &mut self,
+        at: Moment<'_>,
+        group: Option<Group>,
+    ) -> Result<Ticket, Rejected> {
+        let (generation, has_tripped) =
+            (self.generation, matches!(self.phase, Phase::Open { .. } | Phase::HalfOpen(_)));
+        if let Some(group) = group
+            && has_tripped
+            && !self.blame.accuses(group)
+        {
+            return Ok(Ticket {
+                generation,
+                role: Role::Bystander,
+                label: Some(self.blame.label(group)),
+            });
+        }
         if let Some(rejected) = self.rejection(at) {
+            if let Phase::HalfOpen(recovery) = &mut self.phase {
+                recovery.note_rejection(at.now);
+            }
             return Err(rejected);
         }
         self.last_call = Some(at.now);
@@ -185,18 +222,33 @@ impl Machine {
             Phase::HalfOpen(recovery) => Role::Probe(recovery.admit(at.now)),
             _ => Role::Ordinary,
         };
-        Ok(Ticket { generation: self.generation, role })
+        Ok(Ticket { generation, role, label: group.map(|group| self.blame.label(group)) })
     }
 
-    pub(crate) fn record(&mut self, at: Moment<'_>, ticket: Ticket, outcome: Outcome) {
-        if ticket.generation != self.generation {
-            return self.record_late(at, ticket, outcome);
+    /// Returns whether it is a failure that an outage explains.
+    pub(crate) fn record(&mut self, at: Moment<'_>, ticket: Ticket, outcome: Outcome) -> bool {
+        let is_current = ticket.generation == self.generation;
+        // An overloaded backend serves a few probes well, but not all those that a cleared name would let in.
+        let clears = is_current && !self.trouble.is_slow()
+            || self.openings == 0
+            || ticket.role == Role::Bystander;
+        let counts =
+            at.settings.rules.blames_groups() && (clears || outcome.health == Health::Failure);
+        let is_outage = counts && self.blame.record(ticket.label, outcome, at.now);
+        match ticket.role {
+            Role::Bystander => return is_outage,
+            _ if is_current => self.record_current(at, ticket.role, outcome),
+            _ => self.record_late(at, ticket, outcome),
         }
+        is_outage || outcome.health == Health::Failure && self.openings > 0
+    }
+
+    fn record_current(&mut self, at: Moment<'_>, role: Role, outcome: Outcome) {
         self.last_call = Some(at.now);
         if outcome.health == Health::Failure {
             self.trouble.note_failure(outcome.took);
         }
-        match (&mut self.phase, ticket.role) {
+        match (&mut self.phase, role) {
             (Phase::Closed(evidence), role) => {
                 let watch = if let Role::Watched(id) = role { Some(id) } else { None };
                 if evidence.record(at.now, watch, outcome) {
@@ -213,7 +265,7 @@ impl Machine {
 
     /// Notes that a call has a good head, which `took` so long, and that its end is still to come.
     pub(crate) fn note_head(&mut self, at: Moment<'_>, ticket: Ticket, took: Duration) {
-        let is_slow = at.settings.rules.is_slow(Outcome { health: Health::Healthy, took });
+        let is_slow = at.settings.rules.is_slow(Outcome::new(Health::Healthy, took));
         if let (Phase::HalfOpen(recovery), Role::Probe(id)) = (&mut self.phase, ticket.role)
             && ticket.generation == self.generation
             && !is_slow
@@ -223,13 +275,16 @@ impl Machine {
     }
 
     pub(crate) fn obey(&mut self, order: Order, settings: &Settings) {
-        (self.openings, self.late_successes) = (0, 0);
+        (self.openings, self.late_successes, self.blame) = (0, 0, Blame::default());
         self.enter(Phase::ordered(order, settings), None);
     }
 
     /// Goes on under new settings. The evidence of a closed circuit belongs to the old rules, and is dropped.
     pub(crate) fn reconfigure(&mut self, settings: &Settings, now: Instant) {
-        self.generation += 1;
+        self.generation = self.generation.wrapping_add(1);
+        if !settings.rules.blames_groups() {
+            self.blame = Blame::default();
+        }
         match &mut self.phase {
             Phase::Closed(evidence) => **evidence = Evidence::new(settings.rules),
             Phase::Open { until } => *until = after(now, settings.max_open).min(*until),
@@ -304,7 +359,7 @@ impl Machine {
     fn enter(&mut self, phase: Phase, open_for: Option<Duration>) {
         let from = self.state();
         self.phase = phase;
-        self.generation += 1;
+        self.generation = self.generation.wrapping_add(1);
         if from != self.state() {
             self.changes.push_back(Change { from, to: self.state(), open_for });
         }

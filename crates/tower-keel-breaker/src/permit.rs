@@ -6,6 +6,7 @@ use tower_keel_core::{
     Health, RejectReason, Rejected, Verdict,
     internal::{
         breaker,
+        group::Group,
         scope::{self, Caller, Feedback, Recipient},
         time::Instant,
     },
@@ -33,10 +34,16 @@ pub struct Permit {
 
 impl Permit {
     #[inline(always)]
-    pub(crate) fn request(circuit: Arc<SharedCircuit>, side: Side) -> Result<Self, Rejected> {
+    pub(crate) fn request(
+        circuit: Arc<SharedCircuit>,
+        side: Side,
+        group: impl FnOnce() -> Group,
+    ) -> Result<Self, Rejected> {
         let (ticket, started) = match circuit.quiet_generation() {
-            Some(generation) => (Some(Ticket { generation, role: Role::Ordinary }), None),
-            None => (circuit.admit()?, Some(Instant::now())),
+            Some(generation) => {
+                (Some(Ticket { generation, role: Role::Ordinary, label: None }), None)
+            }
+            None => (circuit.admit(group)?, Some(Instant::now())),
         };
         Ok(Self {
             circuit,
@@ -54,7 +61,7 @@ impl Permit {
 
     /// A closure may wait without ever being pending, so its clock starts at once.
     pub(crate) fn for_closure(circuit: Arc<SharedCircuit>) -> Result<Self, Rejected> {
-        let mut permit = Self::request(circuit, Side::Client)?;
+        let mut permit = Self::request(circuit, Side::Client, Group::default)?;
         permit.sender = Recipient::Unlocated(Caller::Layer);
         permit.begin_waiting();
         Ok(permit)
@@ -73,13 +80,16 @@ impl Permit {
     }
 
     #[inline]
-    pub(crate) fn record(&mut self, health: Health) {
+    pub(crate) fn record(&mut self, health: Health, is_unavailable: bool) {
         // Also a call from before the circuit opened shows how long the backend takes.
         if let Some(started) = self.started.filter(|_| health == Health::Healthy) {
             self.circuit.success_time.note(started);
         }
         if !self.skips_lock(health) {
-            self.record_under_lock(Outcome { health, took: self.waited() });
+            self.record_under_lock(Outcome {
+                is_unavailable,
+                ..Outcome::new(health, self.waited())
+            });
         }
     }
 
@@ -96,7 +106,7 @@ impl Permit {
             Self { circuit, ticket, started: None, side: Side::Server, sender: Recipient::Nobody };
         EndListener::new(head, move |end| {
             if !permit.skips_lock(end.health()) {
-                permit.record_under_lock(Outcome { health: end.health(), took });
+                permit.record_under_lock(Outcome::new(end.health(), took));
             }
         })
     }
@@ -113,15 +123,20 @@ impl Permit {
         skips
     }
 
-    fn record_under_lock(&mut self, outcome: Outcome) {
+    fn record_under_lock(&mut self, mut outcome: Outcome) {
         let Some(ticket) = self.ticket.take() else {
             return;
         };
         let failed = outcome.health == Health::Failure;
-        let open_until = self.circuit.step(|machine, at| {
-            machine.record(at, ticket, outcome);
-            machine.open_until(at.now).filter(|_| failed && !at.settings.observe_only)
+        outcome.is_first_failure = failed && self.sender.setbacks().failures == 0;
+        let (is_outage, open_until) = self.circuit.step(|machine, at| {
+            let is_outage = machine.record(at, ticket, outcome);
+            let is_shut_out = failed && ticket.role != Role::Bystander && !at.settings.observe_only;
+            (is_outage, machine.open_until(at.now).filter(|_| is_shut_out))
         });
+        if is_outage {
+            self.sender.post(Feedback::Outage);
+        }
         if matches!(ticket.role, Role::Probe(_)) && self.circuit.key.is_none() {
             // Its place is free.
             self.circuit.common.wakeups.wake_all();
@@ -131,21 +146,31 @@ impl Permit {
         }
     }
 
+    /// A server's caller chooses its deadline, so that counts only as if the caller had just left.
+    #[cold]
+    pub(crate) fn record_callers_timeout(&mut self) {
+        self.record(
+            if self.waited_long_enough(false) { Health::Failure } else { Health::Unknown },
+            false,
+        );
+    }
+
     #[cold]
     fn abandon(&mut self) {
         let timed_out = self.side == Side::Client
             && !std::thread::panicking()
             && !scope::is_discarding()
-            && self.waited_long_enough();
-        self.record(if timed_out { Health::Failure } else { Health::Unknown });
+            && self.waited_long_enough(scope::time_left() == Some(Duration::ZERO));
+        self.record(if timed_out { Health::Failure } else { Health::Unknown }, false);
     }
 
-    fn waited_long_enough(&self) -> bool {
-        let (waited, expired) = (self.waited(), scope::time_left() == Some(Duration::ZERO));
+    fn waited_long_enough(&self, has_expired: bool) -> bool {
+        let (waited, successes) = (self.waited(), &self.circuit.success_time);
         match self.circuit.common.settings.load().abandoned_after {
-            Some(limit) => expired || waited >= limit,
-            None if self.circuit.success_time.is_longer_than(waited) => false,
-            None => expired || waited >= ABANDONED_AFTER,
+            Some(limit) => has_expired || waited >= limit,
+            None if successes.is_longer_than(waited) => false,
+            // A backend that has answered others meanwhile does not hang, so this may be a long poll.
+            None => has_expired || waited >= ABANDONED_AFTER && !successes.came_within(waited / 2),
         }
     }
 
@@ -156,7 +181,7 @@ impl Permit {
 
 impl breaker::Permit for Permit {
     fn settle(mut self, verdict: &Verdict) {
-        self.record(verdict.health());
+        self.record(verdict.health(), verdict.is_unavailable());
     }
 }
 

@@ -14,7 +14,7 @@ use tower_keel_core::{
 use crate::trip::Rules;
 
 pub(crate) const FIRST_OPEN: Duration = Duration::from_secs(1);
-pub(crate) const MAX_OPEN: Duration = Duration::from_secs(4);
+pub(crate) const MAX_OPEN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
@@ -24,7 +24,7 @@ pub(crate) struct Settings {
     pub(crate) open_jitter: Jitter,
     /// `None` for the default recovery.
     pub(crate) probes: Option<u32>,
-    pub(crate) probe_timeout: Duration,
+    pub(crate) probe_timeout: Option<Duration>,
     pub(crate) abandoned_after: Option<Duration>,
     pub(crate) observe_only: bool,
     pub(crate) max_keys: usize,
@@ -51,7 +51,7 @@ impl Default for Settings {
             max_open: MAX_OPEN,
             open_jitter: Jitter::Equal,
             probes: None,
-            probe_timeout: Duration::from_secs(10),
+            probe_timeout: None,
             abandoned_after: None,
             observe_only: false,
             max_keys: DEFAULT_MAX_KEYS,

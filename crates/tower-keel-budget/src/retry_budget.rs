@@ -20,6 +20,7 @@ use crate::account::{Balance, Settings, Terms};
 #[derive(Clone, Debug)]
 pub struct RetryBudget {
     own: Arc<Balance>,
+    is_of_one_key: bool,
     family: Arc<Family>,
 }
 
@@ -32,7 +33,7 @@ struct Family {
 impl RetryBudget {
     /// How many retries the budget would allow right now; `u64::MAX` while it is not enforced.
     ///
-    /// Under `per_key` or `per_host` it is the lowest of any key, and [`for_key`](Self::for_key) has
+    /// It is the lowest of any host or key, and [`for_key`](Self::for_key) has
     /// each one's.
     pub fn balance(&self) -> u64 {
         let keyed = self.keyed().iter().map(|(_, account)| account.balance()).min();
@@ -49,10 +50,11 @@ impl RetryBudget {
         self.keyed().iter().for_each(|(_, account)| account.reset());
     }
 
-    /// The budget of one key. Under `per_host` a key looks like `https://example.com`.
+    /// The budget of one key. A host's key looks like `https://example.com`.
     pub fn for_key(&self, key: impl Display) -> Self {
         Self {
             own: self.balance_of(Some(Key::of(key, KeyKind::Custom))),
+            is_of_one_key: true,
             family: Arc::clone(&self.family),
         }
     }
@@ -60,7 +62,7 @@ impl RetryBudget {
     pub(crate) fn new(settings: Settings, max_keys: usize) -> Self {
         let own = Arc::new(Balance::new(None, &settings));
         let family = Family { settings: Mutex::new(settings), by_key: Keyed::new(max_keys) };
-        Self { own, family: Arc::new(family) }
+        Self { own, is_of_one_key: false, family: Arc::new(family) }
     }
 
     fn settings(&self) -> Settings {
@@ -69,11 +71,7 @@ impl RetryBudget {
 
     /// None, if this is the budget of one key.
     fn keyed(&self) -> Vec<(Arc<str>, Arc<Balance>)> {
-        if self.own.source.load().key().is_none() {
-            self.family.by_key.entries()
-        } else {
-            Vec::new()
-        }
+        if self.is_of_one_key { Vec::new() } else { self.family.by_key.entries() }
     }
 
     #[inline]
@@ -94,7 +92,9 @@ impl RetryBudget {
 
     /// The budget of each key in their order, or else this one.
     pub fn accounts(&self) -> Vec<(Option<Arc<str>>, Self)> {
-        let of_key = |(key, own)| (Some(key), Self { own, family: Arc::clone(&self.family) });
+        let of_key = |(key, own)| {
+            (Some(key), Self { own, is_of_one_key: true, family: Arc::clone(&self.family) })
+        };
         let mut accounts: Vec<_> = self.keyed().into_iter().map(of_key).collect();
         accounts.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         if accounts.is_empty() { vec![(None, self.clone())] } else { accounts }
@@ -133,7 +133,7 @@ impl RetryBudget {
 }
 
 impl Budget for RetryBudget {
-    fn account(self) -> Arc<dyn Account> {
-        self.own
+    fn account(&self, backend: Option<Key>) -> Arc<dyn Account> {
+        self.balance_of(backend.filter(|_| !self.is_of_one_key))
     }
 }

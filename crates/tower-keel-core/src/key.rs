@@ -4,7 +4,8 @@
 
 use std::fmt;
 
-/// All requests share one state.
+/// No key was chosen. A breaker then has one circuit. A budget and a cooldown keep their state for each host, if
+/// the protocol tells hosts.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Unkeyed;

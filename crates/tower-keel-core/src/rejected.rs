@@ -11,7 +11,7 @@ use crate::internal::sources;
 ///
 /// A client finds it in the error's source chain, with [`Rejected::find`]. A
 /// server's response carries it as an extension.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Eq)]
 pub struct Rejected {
     reason: RejectReason,
     // In a `Duration` these would take 8 bytes more, in every future of a stack with a breaker.
@@ -20,22 +20,28 @@ pub struct Rejected {
     pub(crate) outlook: Outlook,
 }
 
-/// Whether another attempt may soon be let in. Rejections compare by what their methods show, so
-/// all outlooks are equal.
-#[derive(Clone, Copy, Debug, Eq)]
-pub(crate) enum Outlook {
+/// Whether another attempt may soon be let in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// Nothing will end the rejection soon.
     Lasting,
+    /// A probe goes once the rejection has ended.
+    ProbeAtEnd,
+    /// A probe may end it at any moment.
     Passing,
 }
 
-impl PartialEq for Outlook {
-    fn eq(&self, _: &Self) -> bool {
-        true
+/// By what its methods show.
+impl PartialEq for Rejected {
+    fn eq(&self, other: &Self) -> bool {
+        (self.reason, self.retry_after()) == (other.reason, other.retry_after())
     }
 }
 
-impl Hash for Outlook {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
+impl Hash for Rejected {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.reason, self.retry_after()).hash(state);
+    }
 }
 
 /// Why a request was [`Rejected`].

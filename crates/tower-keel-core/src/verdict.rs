@@ -21,7 +21,7 @@ use crate::{
 /// | [`unsent`](Self::unsent) | connection refused | yes | failure |
 /// | [`transient`](Self::transient) | 503, reset, timeout | if safe to repeat | failure |
 /// | [`broken`](Self::broken) | bad certificate, unknown error | no | failure |
-/// | [`refused`](Self::refused) | an open circuit | no | nothing |
+/// | [`refused`](Self::refused) | an open circuit | after the next probe | nothing |
 ///
 /// The last two columns can be set apart. An expired token calls for a retry,
 /// yet the backend is healthy:
@@ -45,6 +45,9 @@ pub struct Verdict {
     cause: Cause,
     pub(crate) timing: Timing,
     pub(crate) reach: Reach,
+    pub(crate) outlook: Outlook,
+    /// The outcome says that the backend is not there, and so is about no one request.
+    pub(crate) is_unavailable: bool,
     pub(crate) note: u16,
     pub(crate) inspector: &'static Inspector,
 }
@@ -117,6 +120,8 @@ impl Verdict {
                 }
                 _ => Reach::Unknown,
             },
+            outlook: Outlook::Lasting,
+            is_unavailable: matches!(kind, VerdictKind::Unsent),
             note: 0,
             inspector: &Inspector::BASIC,
             cause: Cause::new(label),
@@ -134,8 +139,8 @@ impl Verdict {
     }
 
     /// The backend did not process the request, and waiting will not change that. Its kind is
-    /// permanent, but a `Failover` moves on, and leaves that member alone for a minute or for the
-    /// [hint](Self::with_hint).
+    /// permanent, but a `Failover` moves on. Once a second call confirms it, that member is asked last for a minute
+    /// or for the [hint](Self::with_hint).
     pub const fn quota_spent() -> Self {
         Self::new(VerdictKind::Permanent, Retryable::Never, Health::Healthy, "quota exhausted")
             .with_timing(Timing::Elsewhere)
@@ -167,19 +172,19 @@ impl Verdict {
         Self::new(VerdictKind::Broken, Retryable::Never, Health::Failure, "broken")
     }
 
-    /// A layer beneath refused to send the attempt. It is retried only if a recovering circuit had
-    /// no place for it yet.
+    /// A layer beneath refused to send the attempt. It is retried only if a probe may soon end the rejection.
     pub fn refused(rejected: &Rejected) -> Self {
         let reason = rejected.reason();
         let retryable = match rejected.outlook {
             Outlook::Lasting => Retryable::Never,
-            Outlook::Passing => Retryable::Always,
+            Outlook::ProbeAtEnd | Outlook::Passing => Retryable::Always,
         };
         let refused = Self::new(VerdictKind::Refused, retryable, Health::Unknown, reason.as_str());
         Self {
             refusal: Some(reason),
             wait: Some(rejected.retry_after()),
             timing: Timing::Refused,
+            outlook: rejected.outlook,
             ..refused
         }
     }

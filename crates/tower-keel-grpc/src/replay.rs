@@ -1,6 +1,7 @@
 //! Saving a call and sending it again.
 
 use std::{borrow::Cow, fmt, mem, task::Waker, time::Duration};
+use tower_keel_core::internal::digest::digest;
 
 use http::{HeaderName, Request};
 use tonic::body::Body;
@@ -124,6 +125,10 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
 }
 
 impl<S, B> Target<Request<B>> for Grpc<S> {
+    fn credential(&self, request: &Request<B>) -> Option<u64> {
+        request.headers().get(http::header::AUTHORIZATION).map(|value| digest([value.as_bytes()]))
+    }
+
     fn kind<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
         Some(request.uri().path().into())
     }

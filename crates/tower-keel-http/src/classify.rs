@@ -7,7 +7,7 @@ use tower_keel_core::{
     BoxError, Cause, Health, Rejected, RetryError, Retryable, Summary, Verdict,
     internal::{
         chain,
-        inspect::{Allowances, Inspector},
+        inspect::{Allowance, Inspector},
         protocol::Reach,
     },
     protocol::{Classify, Side},
@@ -44,7 +44,7 @@ impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> f
                 Inspector {
                     view: transport::view,
                     erase: transport::erase,
-                    allowances: allowances::<Res>,
+                    allowance: allowance::<Res>,
                 }
             },
         )
@@ -61,8 +61,8 @@ impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> f
     }
 }
 
-fn allowances<Res: HttpResponse + 'static>(response: &dyn Any) -> Allowances {
-    response.downcast_ref().map(|it: &Res| hint::allowances(it.head().headers)).unwrap_or_default()
+fn allowance<Res: HttpResponse + 'static>(response: &dyn Any) -> Option<Allowance> {
+    hint::allowance(response.downcast_ref::<Res>()?.head().headers)
 }
 
 impl<S: Role, B> Http<S, B> {
@@ -208,13 +208,14 @@ impl Settings {
         let verdict = match status {
             ..400 => Verdict::success(),
             // Timeout layers such as tower-http's send 408 for a handler that was running.
-            408 | 500 | 502..=504 => Verdict::transient(),
+            408 | 500 | 504 => Verdict::transient(),
+            502 | 503 => Verdict::transient().unavailable(),
             425 => Verdict::unsent().with_health(Health::Unknown),
             429 => Verdict::throttled(),
             409 => Verdict::permanent().with_reach(Reach::Conflict),
             400..500 | 501 | 505 => Verdict::permanent(),
             _ if vendor::TRANSIENT_STATUSES.iter().any(|range| range.contains(&status)) => {
-                Verdict::transient()
+                Verdict::transient().unavailable()
             }
             _ => Verdict::broken(),
         };

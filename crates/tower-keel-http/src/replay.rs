@@ -6,7 +6,7 @@ use http::{HeaderValue, Method, Request};
 use tower_keel_core::{
     Verdict,
     internal::protocol::{Effect, Terms},
-    protocol::{CallLimits, NextAttempt, Repeatable, Replay},
+    protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, Side},
 };
 
 use crate::{
@@ -17,9 +17,9 @@ use crate::{
     ledger::Ledger,
     message::HttpRequest,
     numbering::attempt_number,
-    protocol::{Dialect, Repeats, Settings},
+    protocol::{Dialect, Repeats, Role, Settings},
     saved::{IDEMPOTENCY_KEY, Safety, SavedRequest, has_key},
-    target::Model,
+    target::{Model, host_of},
     vendor,
 };
 
@@ -114,7 +114,7 @@ impl Settings {
     }
 }
 
-impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodies> {
+impl<S: Role, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodies> {
     type Saved = SavedRequest<Head, Bodies::Saved>;
 
     #[inline]
@@ -130,6 +130,10 @@ impl<S, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S, Bodie
         let safety = settings.prepare(request, marks, options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
         Some(SavedRequest::new(Head::of(request), request.headers(), body, safety))
+    }
+
+    fn backend<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
+        host_of(request).filter(|_| S::SIDE == Side::Client)
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {

@@ -193,6 +193,10 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
         Some(saved)
     }
 
+    fn backend<'r>(&self, request: &'r Request) -> Option<Host<'r>> {
+        self.host(request)
+    }
+
     fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {
         self.settings().write_deadline(request, time_left);
     }
@@ -331,6 +335,10 @@ impl Target<Request> for Http {
     fn kind<'r>(&self, request: &'r Request, _: Option<&'r str>) -> Option<Cow<'r, str>> {
         let model = request.body().and_then(Body::as_bytes).and_then(Model::of);
         Some(path_and_model(request.url().path(), model.as_ref()))
+    }
+
+    fn method<'r>(&self, request: &'r Request) -> &'r str {
+        request.method().as_str()
     }
 
     fn path<'r>(&self, request: &'r Request) -> &'r str {

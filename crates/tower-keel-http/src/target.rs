@@ -1,6 +1,6 @@
 //! Where a request is going, whose it is, and what kind of request it is.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, mem, sync::Arc, time::Duration};
 
 use http::{HeaderMap, Request};
 use tower_keel_core::{
@@ -10,22 +10,14 @@ use tower_keel_core::{
 
 use crate::{
     Client, Http, Server,
-    vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER, field},
+    vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER, MODEL_COLLECTIONS, field},
 };
 
 impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
     const HAS_HOSTS: bool = true;
 
     fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
-        let (scheme, authority) =
-            (request.uri().scheme_str().unwrap_or("http"), request.uri().authority()?);
-        // Most are a name alone, and are spared the slow search for their parts.
-        let has_parts =
-            authority.as_str().bytes().fold(false, |has, byte| has | b":@".contains(&byte));
-        Some(match has_parts {
-            true => Host::new(scheme, authority.host(), authority.port_u16()),
-            false => Host::new(scheme, authority.as_str(), None),
-        })
+        host_of(request)
     }
 
     fn credential(&self, request: &Request<B>) -> Option<u64> {
@@ -34,6 +26,10 @@ impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
 
     fn kind<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
         Some(path_and_model(request.uri().path(), request.extensions().get()))
+    }
+
+    fn method<'r>(&self, request: &'r Request<B>) -> &'r str {
+        request.method().as_str()
     }
 
     fn path<'r>(&self, request: &'r Request<B>) -> &'r str {
@@ -45,8 +41,15 @@ impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
     }
 }
 
+/// For a service that makes its own request.
+impl<S, Bodies> Target<()> for Http<S, Bodies> {}
+
 // On a server the host is whatever the client says, so it must not choose a circuit.
 impl<B, Bodies> Target<Request<B>> for Http<Server, Bodies> {
+    fn credential(&self, request: &Request<B>) -> Option<u64> {
+        Some(credential(request.headers(), request.uri().query()))
+    }
+
     /// The method and the route: axum's, or else the file's if that is the whole path, or else a guess.
     /// A guess may hold a secret, so it comes after a `?`.
     fn kind<'r>(&self, request: &'r Request<B>, listed: Option<&'r str>) -> Option<Cow<'r, str>> {
@@ -67,6 +70,18 @@ impl<B, Bodies> Target<Request<B>> for Http<Server, Bodies> {
     }
 }
 
+#[inline]
+pub(crate) fn host_of<B>(request: &Request<B>) -> Option<Host<'_>> {
+    let (scheme, authority) =
+        (request.uri().scheme_str().unwrap_or("http"), request.uri().authority()?);
+    // Most are a name alone, and are spared the slow search for their parts.
+    let has_parts = authority.as_str().bytes().fold(false, |has, byte| has | b":@".contains(&byte));
+    Some(match has_parts {
+        true => Host::new(scheme, authority.host(), authority.port_u16()),
+        false => Host::new(scheme, authority.as_str(), None),
+    })
+}
+
 /// The `model` of a JSON body. A retry leaves it as an extension, since a cooldown takes requests with
 /// any body and so can't read one.
 #[derive(Clone, Debug)]
@@ -80,7 +95,34 @@ impl Model {
 }
 
 pub(crate) fn path_and_model<'r>(path: &'r str, model: Option<&Model>) -> Cow<'r, str> {
-    model.map_or(path.into(), |Model(name)| [path, "[", name, "]"].concat().into())
+    let path = without_ids(path);
+    match model {
+        Some(Model(name)) => [&path, "[", name, "]"].concat().into(),
+        None => path,
+    }
+}
+
+/// `path` with `{id}` for each segment that looks like one. Unlike a server's guess, this leaves a doubtful
+/// one as it is, since it may name a model or a region that has a limit of its own.
+fn without_ids(path: &str) -> Cow<'_, str> {
+    const LONGEST_NAME: usize = 24;
+    let is_id = |before: &str, name: &str| {
+        let digits = name.bytes().filter(u8::is_ascii_digit).count();
+        let is_odd = name.len() > LONGEST_NAME || name.contains(['@', '%']);
+        (digits > 2 || digits > 0 && digits == name.len() || is_odd)
+            && !MODEL_COLLECTIONS.contains(&before)
+    };
+    // Google's APIs put a verb after a colon.
+    let names =
+        path.split('/').map(|segment| segment.split_at(segment.find(':').unwrap_or(segment.len())));
+    let parts = names.scan("", |before, (name, verb)| {
+        Some((is_id(mem::replace(before, name), name), name, verb))
+    });
+    if !parts.clone().any(|(is_id, ..)| is_id) {
+        return path.into();
+    }
+    let parts = parts.map(|(is_id, name, verb)| [if is_id { "{id}" } else { name }, verb].concat());
+    parts.collect::<Vec<_>>().join("/").into()
 }
 
 /// The same in every process, so that a fleet agrees on the key.

@@ -1,135 +1,208 @@
 //! What a key learns from the answers to its attempts, and what the retry above is told.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tower_keel_core::{
     Health, RejectReason, Verdict, VerdictKind,
     internal::{
-        inspect::Allowances,
+        group::Group,
+        inspect::Allowance,
         scope::{Feedback, Recipient, Role, Turn},
         sync::Ordering::Relaxed,
         time::Instant,
     },
 };
-use tower_keel_fleet::internal::LONGEST_PAUSE;
 
 use crate::{
-    gates::learner::{History, Stamp, Throttle, is_running_out},
+    gates::{learner::Throttle, pause::Hint},
     limiter::{Limiter, State},
+    refusals::Stamp,
 };
 
-/// A first wave of calls is taken to be spread over at least this long.
-const SHORTEST_HISTORY: Duration = Duration::from_secs(10);
-
-/// An attempt that has been let through.
-#[derive(Clone, Copy)]
+/// An attempt that has been let through. It counts as out until it is dropped.
 pub(crate) struct Sent {
-    /// There if the key has a rate.
-    pub(crate) stamp: Option<Stamp>,
+    limiter: Arc<Limiter>,
+    group: Group,
+    stamp: Stamp,
+    /// Its number in its group, if that has been told to wait.
+    number_in_group: Option<u64>,
     /// When the call joined the queue, if it has had to wait.
-    pub(crate) queued_since: Option<Instant>,
-    pub(crate) cost: u64,
-    pub(crate) max_wait: Duration,
+    queued_since: Option<Instant>,
+    cost: u64,
+    max_wait: Option<Duration>,
+    is_answered: bool,
 }
 
-impl Limiter {
-    /// Takes in the `verdict` on an attempt and the `readings` of its headers, and tells its `sender`.
-    pub(crate) fn hear_answer(
-        &self,
-        sent: Sent,
+impl Sent {
+    #[inline]
+    pub(crate) fn new(
+        limiter: Arc<Limiter>,
+        group: Group,
+        cost: u64,
+        max_wait: Option<Duration>,
+        at: Instant,
+    ) -> Self {
+        let stamp = Stamp { number: limiter.sent.fetch_add(1, Relaxed) + 1, at };
+        Self {
+            limiter,
+            group,
+            stamp,
+            number_in_group: None,
+            queued_since: None,
+            cost,
+            max_wait,
+            is_answered: false,
+        }
+    }
+
+    /// For one that went by the queues.
+    pub(crate) fn after_waiting(mut self, queued_since: Option<Instant>) -> Self {
+        self.queued_since = queued_since;
+        self.number_in_group = self.limiter.step(|state, now| {
+            state.last_sent = now;
+            let id = state.pauses.find(self.group, self.stamp.number - 1)?;
+            Some(state.pauses.get(id)?.reschedule(now, |pause| pause.stamp(now)))
+        });
+        self
+    }
+
+    /// Takes in the `verdict` on the attempt, and tells its `sender`. `read` gives what its headers say is left.
+    #[inline]
+    pub(crate) fn answer(
+        mut self,
         verdict: &Verdict,
-        readings: Allowances,
+        read: impl FnOnce() -> Option<Allowance>,
         sender: &mut Recipient,
     ) {
-        let is_accepted = verdict.health() == Health::Healthy;
-        let hint = verdict.hint().filter(|_| !is_accepted);
-        let is_throttled = verdict.kind() == VerdictKind::Throttled && !is_accepted;
+        self.is_answered = true;
+        let (limiter, is_accepted) = (&self.limiter, verdict.health() == Health::Healthy);
         let rest = verdict.rest().filter(|_| sender.is(Role::Failover));
-        let (until, turn) = match (rest, sent.stamp, hint) {
-            // The quota is spent, and the failover has other members.
-            (Some(time), ..) => self.step(|state, now| {
-                state.queue.wake_all(now);
-                (state.queue.gate.pause.rest(now, time), None)
-            }),
-            (_, Some(stamp), _) if is_throttled || hint.is_some() => {
-                self.reschedule(|state, now| {
-                    self.learn_from_refusal(state, stamp, verdict, readings, now);
-                    let is_moving = self.has_accepted.load(Relaxed);
-                    let offers_turn = is_throttled && !state.queue.gate.learner.has_stalled();
-                    let queued_since = sent.queued_since.filter(|_| offers_turn && is_moving);
-                    let (at, is_full) = match queued_since {
-                        Some(_) => (state.queue.soonest_turn(now), false),
-                        None => (state.queue.expected_turn(sent.cost, now), state.is_full()),
-                    };
-                    let max_wait = if is_full { Duration::ZERO } else { sent.max_wait };
-                    let turn = Turn { at, is_moving, queued_since };
-                    (within_reach(at, max_wait, now), offers_turn.then_some(turn))
-                })
+        let is_refused =
+            !is_accepted && (verdict.kind() == VerdictKind::Throttled || verdict.hint().is_some());
+        if is_refused || rest.is_some() {
+            return self.hear_refusal(verdict, rest, read(), sender);
+        }
+        if is_accepted && !limiter.has_accepted.load(Relaxed) {
+            limiter.has_accepted.store(true, Relaxed);
+        }
+        if is_accepted && limiter.is_holding.load(Relaxed) {
+            let reading = limiter.is_pacing.load(Relaxed).then(read).flatten();
+            let repeats = sender.setbacks().refusals;
+            limiter.reschedule(|state, now| {
+                state.last_accepted = now;
+                state.starving.hand_first_to(&mut state.queue, now);
+                state.queue.gate.learner.accepted(repeats);
+                state.queue.gate.learner.read(reading, self.stamp, self.sent_since(), false);
+            });
+        } else if verdict.refusal().is_some() && limiter.is_holding.load(Relaxed) {
+            // No server saw it, so it is no sign that one lets calls through.
+            limiter.step(|state, _| state.unsent += 1);
+        }
+    }
+
+    fn sent_since(&self) -> u64 {
+        self.limiter.sent.load(Relaxed) - self.stamp.number
+    }
+
+    #[cold]
+    fn hear_refusal(
+        &self,
+        verdict: &Verdict,
+        rest: Option<Duration>,
+        reading: Option<Allowance>,
+        sender: &mut Recipient,
+    ) {
+        let repeats = sender.setbacks().refusals;
+        let (until, turn) = self.limiter.reschedule(|state, now| {
+            let hint = rest.or(verdict.hint()).map(|wait| {
+                let sent = Stamp {
+                    number: self.number_in_group.unwrap_or(self.stamp.number),
+                    ..self.stamp
+                };
+                Hint { sent, wait, is_first: repeats == 0, is_rest: rest.is_some() }
+            });
+            let was_paused = state.pauses.end(now).is_some();
+            let pause_ends = hint.and_then(|hint| {
+                state.hear_hint(self.group, hint, self.limiter.sent.load(Relaxed), now)
+            });
+            let is_throttled =
+                verdict.kind() == VerdictKind::Throttled && state.settings.has_rate();
+            if is_throttled {
+                self.learn(state, verdict, repeats, (was_paused, pause_ends.is_some()), now);
+                state.queue.gate.learner.read(reading, self.stamp, self.sent_since(), true);
             }
-            (_, Some(stamp), _) => return self.read_headers(stamp, is_accepted, readings),
-            (_, None, Some(hint)) => self.reschedule(|state, now| {
-                (within_reach(state.pause_for(hint, now), sent.max_wait, now), None)
-            }),
-            (_, None, None) => return,
-        };
+
+            let learner = &state.queue.gate.learner;
+            let is_moving = self.limiter.has_accepted.load(Relaxed) || learner.is_pacing();
+            // One that may be hopeless lets the others be the probes.
+            let queued_since = self
+                .queued_since
+                .filter(|_| is_moving && (repeats == 0 || learner.most_repeats > 0));
+            let at = state
+                .queue
+                .soonest_turn(self.cost, queued_since.is_none(), now)
+                .max(pause_ends.unwrap_or(now));
+            let turn = Turn {
+                at,
+                is_moving,
+                is_paced: learner.is_pacing() && (learner.paces_repeats() || repeats == 0),
+                most_repeats: learner.most_repeats,
+                accepted: self.stamp.number.saturating_sub(state.throttled + state.unsent),
+                queued_since,
+            };
+            // A call that comes back sooner would be rejected.
+            let is_full = queued_since.is_none() && state.is_full();
+            let until =
+                match self.max_wait.filter(|_| !is_full).or(is_full.then_some(Duration::ZERO)) {
+                    Some(max_wait) => now + (at - now).saturating_sub(max_wait),
+                    None => {
+                        now + pause_ends
+                            .map_or(Duration::ZERO, |end| end - state.end_of_standstill(now))
+                    }
+                };
+            (until, (is_throttled && !learner.has_stalled).then_some(turn))
+        });
         sender.post(Feedback::RejectsUntil(until, RejectReason::Cooldown));
         turn.into_iter().for_each(|turn| sender.post(Feedback::ComeBackInTurn(turn)));
     }
 
-    fn read_headers(&self, stamp: Stamp, is_accepted: bool, readings: Allowances) {
-        if is_accepted && !self.has_accepted.load(Relaxed) {
-            self.has_accepted.store(true, Relaxed);
-        }
-        let since = self.sent.load(Relaxed).saturating_sub(stamp.number);
-        let runs_out = readings.iter().flatten().any(|reading| is_running_out(reading, since));
-        // A success without the headers shows that the limit is gone, but a failure does not.
-        let has_news = is_accepted || readings.iter().any(Option::is_some);
-        if runs_out || has_news && self.is_holding.load(Relaxed) {
-            self.reschedule(|State { queue, .. }, now| {
-                let (waiters, learner) = (queue.len(), &mut queue.gate.learner);
-                if is_accepted {
-                    learner.accepted();
-                }
-                learner.read(readings, stamp, self.sent.load(Relaxed), waiters, now);
-            });
-        }
-    }
-
-    #[cold]
-    fn learn_from_refusal(
+    fn learn(
         &self,
         state: &mut State,
-        sent: Stamp,
         verdict: &Verdict,
-        readings: Allowances,
+        repeats: u8,
+        (was_paused, is_paused): (bool, bool),
         now: Instant,
     ) {
-        let (all_sent, hint) =
-            (self.sent.load(Relaxed), verdict.hint().map(|it| it.min(LONGEST_PAUSE)));
         state.throttled += 1;
-        // A slow success shows first as an attempt that has not come back with the 429s.
-        if sent.number > state.throttled && state.queue.gate.learner.is_later_wave(sent) {
-            self.has_accepted.store(true, Relaxed);
-        }
-        hint.inspect(|&hint| _ = state.pause_for(hint, now));
-
-        let calls = sent.number.saturating_sub(state.throttled) as f64;
-        let rate = calls / (now - state.created).max(SHORTEST_HISTORY).as_secs_f64();
-        let shared = state.shared.as_mut().filter(|_| state.settings.rate.is_some());
-        let is_stray = shared.is_some_and(|shared| shared.exchange.is_stray(all_sent));
-        let history = (state.settings.learns && !is_stray).then_some(History { calls, rate });
-        let (waiters, learner) = (state.queue.len(), &mut state.queue.gate.learner);
-        learner.throttled(
-            &Throttle { sent, hint, horizon: verdict.horizon() },
-            all_sent,
-            history,
-            now,
-        );
-        learner.read(readings, sent, all_sent, waiters, now);
+        let sent = self.limiter.sent.load(Relaxed);
+        let accepted = self.stamp.number.saturating_sub(state.throttled) as f64;
+        let throttle = Throttle {
+            sent: self.stamp,
+            repeats,
+            hint: verdict.hint(),
+            horizon: verdict.horizon(),
+            latest: Stamp { number: sent, at: state.last_sent.max(self.stamp.at) },
+            history: state.settings.learns.then(|| (accepted, now - state.created)),
+            is_paused,
+            begins_pause: is_paused && !was_paused,
+            is_busy: self.limiter.attempts_out() > 1,
+        };
+        state.queue.gate.learner.throttled(&throttle, now);
     }
 }
 
-/// From when a call can wait for a `turn`. One that comes sooner would be rejected.
-fn within_reach(turn: Instant, max_wait: Duration, now: Instant) -> Instant {
-    now + (turn - now).saturating_sub(max_wait)
+impl Drop for Sent {
+    #[inline]
+    fn drop(&mut self) {
+        self.limiter.ended.fetch_add(1, Relaxed);
+        // Its caller spent in the queue the time that the answer would have needed.
+        if !self.is_answered
+            && self
+                .queued_since
+                .is_some_and(|since| self.stamp.at - since > self.stamp.at.elapsed())
+        {
+            self.limiter.step(|state, _| state.note_crowding());
+        }
+    }
 }

@@ -10,20 +10,17 @@ use tower_keel_fleet::internal::{Figures, Link, Report, View};
 
 use crate::{
     gates::{
-        Gates,
-        learner::{Joint, Reading},
+        Rates,
+        learner::{FleetNews, Learner, Part},
     },
+    pauses::Pauses,
     queue::Queue,
+    refusals::Stamp,
     share::{Demand, Load},
 };
 
 /// One pause comes back from the store with ends that differ by the network's delay.
 const SAME_PAUSE: Duration = Duration::from_millis(100);
-/// Processes that share a given rate meet a few 429s, most of them as they start. So many at a time, and
-/// this share of the attempts, do not show that the rate is too high.
-const STRAY_429S: f64 = 4.0;
-const STRAY_SHARE: f64 = 0.03;
-
 /// A key's tie to its fleet.
 pub(crate) struct Shared {
     pub(crate) link: Arc<Link>,
@@ -47,8 +44,7 @@ pub(crate) struct Exchange {
     /// Whether the others have yet to hear of `own_pause`.
     has_new_pause: bool,
     had_waiters: bool,
-    /// The recent 429s, and the attempts up to the last of them.
-    strays: (f64, u64),
+
     /// Where between the others' calls this process's go, unless it learns its rank. Taken once it is there.
     phase: Option<f64>,
 }
@@ -87,7 +83,7 @@ impl Exchange {
             known_pause: None,
             has_new_pause: false,
             had_waiters: false,
-            strays: (0.0, 0),
+
             phase: Some(Random::new(None).share()),
         }
     }
@@ -107,40 +103,25 @@ impl Exchange {
         self.has_new_pause || waiters > 0 && !self.had_waiters
     }
 
-    /// Counts a 429 that came after `sent` attempts, and tells whether it is one of a few.
-    pub(crate) fn is_stray(&mut self, sent: u64) -> bool {
-        let (recent, before) = self.strays;
-        let recent = recent.min(STRAY_429S) - STRAY_SHARE * sent.saturating_sub(before) as f64;
-        self.strays = (recent.max(0.0) + 1.0, sent);
-        self.strays.0 <= STRAY_429S
-    }
-
     fn is_news(&self, pause_ends: Instant) -> bool {
         self.known_pause.is_none_or(|known| pause_ends > after(known, SAME_PAUSE))
     }
 
-    /// Unless it `may_begin`, it only goes on with a rate that the fleet has.
-    fn learn(&mut self, joint: &mut Joint, view: &View, may_begin: bool, now: Instant) {
-        let Some(others) = view.others.map(Counts::from) else { return self.last_read = None };
-        if others.has_pace >= 0.5 {
-            joint.adopt(others.pace / others.has_pace, now);
-        }
-        let own = self.published;
+    /// What the fleet has done since the last `view`, if that can be told.
+    fn news(&mut self, view: &View, now: Instant) -> Option<FleetNews> {
+        let last_read = self.last_read.take();
+        let (others, own) = (Counts::from(view.others?), self.published);
         let (sent, throttled) = (others.sent + own.sent, others.throttled + own.throttled);
-        let all = Counts {
-            demand: self.demand.as_cost(others.demand + own.demand),
-            sent,
-            throttled,
-            ..others
-        };
+        self.last_read = Some((Counts { sent, throttled, ..others }, view.processes, now));
+
         // A process that comes or goes takes all its counts with it.
-        if let Some((before, processes, then)) = self.last_read.replace((all, view.processes, now))
-            && (processes == view.processes && sent >= before.sent && throttled >= before.throttled)
-            && (may_begin || joint.pace().is_some())
-        {
-            let (sent, throttled) = (sent - before.sent, throttled - before.throttled);
-            joint.read(Reading { sent, throttled, time: now - then, demand: all.demand }, now);
-        }
+        let (before, processes, then) = last_read?;
+        let (sent, throttled) = (sent - before.sent, throttled - before.throttled);
+        (processes == view.processes && sent >= 0.0 && throttled >= 0.0).then(|| FleetNews {
+            accepted: sent - throttled,
+            time: now - then,
+            was_throttled: throttled > 0.0,
+        })
     }
 }
 
@@ -153,12 +134,12 @@ impl Shared {
     /// throttled.
     pub(crate) fn report(
         &mut self,
-        queue: &Queue<Gates>,
+        queue: &Queue<Rates>,
         given: Option<f64>,
         attempts: (u64, u64),
         now: Instant,
     ) -> Report {
-        let (exchange, joint) = (&mut self.exchange, queue.gate.learner.joint.as_deref());
+        let (exchange, pace) = (&mut self.exchange, queue.gate.learner.estimate());
         let backlog = match queue.len() {
             0 => queue.gate.given.as_ref().map_or(0.0, |given| given.debt(now)),
             _ => queue.total_cost() as f64,
@@ -167,10 +148,10 @@ impl Shared {
             asked: mem::take(&mut self.asked) as f64,
             backlog,
             next: queue.first_cost().unwrap_or(1) as f64,
-            limit: given.or(joint.and_then(Joint::pace)),
+            limit: given.or(pace),
             is_given: given.is_some(),
         };
-        let pace = joint.and_then(Joint::measured_pace);
+
         exchange.published = Counts {
             demand: exchange.demand.measure(load, now),
             sent: attempts.0 as f64,
@@ -186,19 +167,24 @@ impl Shared {
         }
     }
 
-    /// Learns from the counts of the whole fleet.
-    pub(crate) fn learn(&mut self, gates: &mut Gates, view: &View, now: Instant) {
-        let may_begin = gates.given.is_none() || gates.learner.is_learning();
-        if let Some(joint) = &mut gates.learner.joint {
-            self.exchange.learn(joint, view, may_begin, now);
-        }
+    /// Learns from the counts of the whole fleet, after this process has `sent` so many attempts.
+    pub(crate) fn learn(&mut self, learner: &mut Learner, view: &View, sent: u64, now: Instant) {
+        let Some(news) = self.exchange.news(view, now).filter(|_| view.processes > 1.0) else {
+            return;
+        };
+        let others = view.others.map(Counts::from).filter(|others| others.has_pace >= 0.5);
+        learner.hear_fleet(
+            news,
+            others.map(|it| it.pace / it.has_pace),
+            Stamp { number: sent, at: now },
+        );
     }
 
     /// Gives the gates the fleet's pause, and this process's share of the rate.
     pub(crate) fn follow(
         &mut self,
-        queue: &mut Queue<Gates>,
-        learns: bool,
+        queue: &mut Queue<Rates>,
+        pauses: &mut Pauses,
         view: &View,
         now: Instant,
     ) {
@@ -206,7 +192,7 @@ impl Shared {
             (&mut self.exchange, queue.first_cost(), &mut queue.gate);
         if let Some(ends) = view.pause_ends.filter(|&ends| ends > now && exchange.is_news(ends)) {
             exchange.known_pause = Some(ends);
-            gates.pause.extend(now, ends - now);
+            pauses.follow_fleet(ends, now);
         }
         let share = exchange.demand.share(view);
         if let Some(given) = &mut gates.given {
@@ -220,25 +206,16 @@ impl Shared {
                     .put_off(view.rank.map_or(phase, |rank| (rank / view.processes).fract()), cost);
             }
         }
-        if learns {
-            let share = Some(share.now).filter(|_| view.processes > 1.0);
-            gates.learner.joint.get_or_insert_default().set_share(share, view.others.is_some());
-        }
+        gates.learner.part = match view.processes > 1.0 {
+            true => Part { share: share.now, is_in_touch: view.others.is_some() },
+            false => Part::default(),
+        };
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn four_429s_are_strays_and_then_three_in_a_hundred_attempts() {
-        for (attempts, is_stray) in [(33, false), (34, true)] {
-            let mut exchange = Exchange::new(Instant::now());
-            assert_eq!([(); 5].map(|()| exchange.is_stray(0)), [true, true, true, true, false]);
-            assert_eq!(exchange.is_stray(attempts), is_stray);
-        }
-    }
 
     #[test]
     fn only_the_first_waiter_and_a_new_pause_cant_wait_for_the_next_round() {
@@ -270,30 +247,16 @@ mod tests {
     }
 
     #[test]
-    fn the_fleets_counts_include_this_processs_own() {
-        let now = Instant::now();
-        let mut exchange = Exchange::new(now);
-        exchange.published =
-            Counts { demand: 3.0, sent: 10.0, throttled: 4.0, ..Counts::default() };
-        exchange.learn(&mut Joint::default(), &view_of(2.0, 5.0, 20.0, 7.0), true, now);
-        let (all, ..) = exchange.last_read.unwrap();
-        assert_eq!((all.demand, all.sent, all.throttled), (8.0, 30.0, 11.0));
-    }
-
-    #[test]
-    fn counts_that_came_or_went_with_a_process_are_no_reading() {
-        for (processes, sent_before, is_read) in
-            [(2.0, 0.0, true), (3.0, 0.0, false), (2.0, 9000.0, false)]
+    fn the_news_is_of_the_whole_fleet_and_not_of_counts_that_came_or_went_with_a_process() {
+        for (processes, sent_before, accepted) in
+            [(2.0, 0.0, Some(96.0)), (3.0, 0.0, None), (2.0, 9000.0, None)]
         {
-            let (start, mut joint) = (Instant::now(), Joint::default());
-            let mut exchange = Exchange::new(start);
-            exchange.learn(&mut joint, &view_of(2.0, 200.0, sent_before, 0.0), true, start);
-            let (view, now) =
-                (view_of(processes, 200.0, 100.0, 10.0), start + Duration::from_secs(1));
-            exchange.learn(&mut joint, &view, true, now);
-            // A pace counts as measured only once a reading has shown a 429.
-            joint.adopt(50.0, now);
-            assert_eq!(joint.measured_pace().is_some(), is_read, "{processes} {sent_before}");
+            let (start, mut exchange) = (Instant::now(), Exchange::new(Instant::now()));
+            assert!(exchange.news(&view_of(2.0, 200.0, sent_before, 0.0), start).is_none());
+            exchange.published = Counts { sent: 10.0, throttled: 4.0, ..Counts::default() };
+            let news = exchange
+                .news(&view_of(processes, 200.0, 100.0, 10.0), start + Duration::from_secs(1));
+            assert_eq!(news.map(|news| news.accepted), accepted);
         }
     }
 }

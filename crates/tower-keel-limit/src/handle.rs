@@ -9,7 +9,7 @@ use std::{
 
 use tower_keel_core::internal::{key::KeyKind, telemetry::Source};
 
-use crate::{keys::Limiters, limiter::Limiter};
+use crate::{keys::Limiters, limiter::Limiter, queue::Gate};
 
 /// Shows what a [`CooldownLayer`](crate::CooldownLayer) is holding back, and clears its pauses.
 ///
@@ -73,9 +73,11 @@ impl CooldownKey {
         self.name.as_deref()
     }
 
-    /// The time until the next call may go, by what the server has said. `None` if one may now.
+    /// The time until any call may go, by what the server has said. `None` if all may now.
     pub fn pause(&self) -> Option<Duration> {
-        let wait = self.limiter.step(|state, now| state.queue.gate.resumes(now) - now);
+        let wait = self.limiter.step(|state, now| {
+            state.queue.gate.learner.opens(state.pauses.end(now).unwrap_or(now), 0) - now
+        });
         Some(wait).filter(|wait| !wait.is_zero())
     }
 
@@ -88,14 +90,14 @@ impl CooldownKey {
 
     /// How many calls are being held back.
     pub fn waiting(&self) -> usize {
-        self.limiter.step(|state, _| state.queue.len())
+        self.limiter.step(|state, _| state.waiters())
     }
 
     /// Ends the pause and forgets the learned rate, as after an upgrade of the plan. Those who wait go
     /// at once, or at the given rate. The other processes of a fleet keep theirs.
     pub fn clear_pause(&self) {
-        self.limiter.reschedule(|state, _| {
-            state.queue.gate.pause.clear();
+        self.limiter.reschedule(|state, now| {
+            state.pauses.clear(now);
             state.queue.gate.learner.forget();
             state.shared.iter_mut().for_each(|shared| shared.exchange.cleared());
         });

@@ -10,6 +10,11 @@ use tower_keel_core::internal::{
 
 use crate::limiter::{Limiter, Settings};
 
+/// Among this many keys, a new one may be of a kind that never repeats, such as a token that is signed for one call.
+const MANY_KEYS: usize = 32;
+/// It has shown otherwise after this many attempts.
+const REPEATED: u64 = 16;
+
 pub(crate) struct Limiters {
     settings: Mutex<Arc<Settings>>,
     unkeyed: Arc<Limiter>,
@@ -51,6 +56,15 @@ impl Limiters {
             return Arc::clone(&self.unkeyed);
         };
         self.keyed.get_or_create(key.as_str(), || Limiter::new(Some(&key), &self.settings()))
+    }
+
+    /// Whether an attempt is to go by its host's state, since nothing could be learned of its own key's `limiter`.
+    #[inline]
+    pub(crate) fn is_too_new(&self, limiter: &Limiter) -> bool {
+        limiter.uses.load(Relaxed) < REPEATED
+            && limiter.uses.fetch_add(1, Relaxed) < REPEATED
+            && self.keyed.count() > MANY_KEYS
+            && self.settings().rate.is_none()
     }
 
     /// Those that have had a call.

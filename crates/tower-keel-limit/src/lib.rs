@@ -22,7 +22,7 @@
 //! # Ok(()) }
 //! ```
 
-// Each key has a `limiter`: one `queue` of calls that `wait` in front of its `gates`. The gates learn from
+// Each key has a `limiter`: calls `wait` in a `queue` for its `pauses`, and in one for its rates. The gates learn from
 // the `answers`, and in a `fleet` from the other processes.
 
 pub mod cooldown;
@@ -33,8 +33,10 @@ mod gates;
 mod handle;
 mod keys;
 mod limiter;
+mod pauses;
 mod queue;
 mod rate;
+mod refusals;
 mod share;
 mod wait;
 

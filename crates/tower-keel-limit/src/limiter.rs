@@ -8,30 +8,35 @@ use std::{
 };
 
 use tower_keel_core::internal::{
+    group::Group,
     key::Key,
     keyed::{Evict, Worth},
     sync::{AtomicBool, AtomicU64, Mutex, Ordering::Relaxed, lock},
     telemetry::{Event, Naming, Source},
-    time::{Instant, after},
+    time::{Instant, after, scale},
 };
-use tower_keel_fleet::internal::{LONGEST_PAUSE, Participant, Report, Sharing, View};
+use tower_keel_fleet::internal::{Participant, Report, Sharing, View};
 
 use crate::{
     Rate,
     fleet::Shared,
     gates::{
-        Gates,
+        Rates,
         given::Given,
-        learner::{Learner, Stamp},
+        learner::{Learner, Part},
+        pause::Hint,
     },
-    queue::Queue,
+    pauses::Pauses,
+    queue::{Gate, Queue, Shut},
     share::Share,
 };
 
 const DEFAULT_MAX_QUEUE: usize = 100_000;
 
-/// If the next turn moves further than this at once, all who wait ask whether they still can.
-const LONG_DELAY: Duration = Duration::from_secs(10);
+/// With no `max_wait`, how long a pause may keep the queue standing still.
+const STANDSTILL: Duration = Duration::from_secs(60);
+/// A learned limit is mostly an LLM API's, whose SDKs wait this long for an answer.
+const STANDSTILL_IF_LEARNING: Duration = Duration::from_secs(600);
 
 /// The gauge of the rate adds up changes. In whole multiples of this, they cancel exactly.
 const RATE_STEP: f64 = 1.0 / (1 << 20) as f64;
@@ -54,25 +59,34 @@ impl Settings {
 
 pub(crate) struct Limiter {
     state: Mutex<State>,
-    /// There is a queue, a pause or a learned rate. This and the next three mirror the state.
+    /// There is a queue, a pause or a learned rate. This and the next two mirror the state.
     pub(crate) is_holding: AtomicBool,
     /// That, or each call is charged to a given rate or counted for a fleet. It is one flag, since a
     /// call could read two between their stores.
     needs_lock: AtomicBool,
-    has_rate: AtomicBool,
-    pub(crate) learns: AtomicBool,
-    /// The attempts so far, which are counted only with a rate.
+    pub(crate) is_pacing: AtomicBool,
+    /// The attempts so far, and those of them that have ended.
     pub(crate) sent: AtomicU64,
+    pub(crate) ended: AtomicU64,
+    /// How often its key has come up, as far as that matters.
+    pub(crate) uses: AtomicU64,
     pub(crate) has_accepted: AtomicBool,
 }
 
 pub(crate) struct State {
     pub(crate) settings: Arc<Settings>,
     pub(crate) source: Arc<Source>,
-    pub(crate) queue: Queue<Gates>,
+    pub(crate) pauses: Pauses,
+    /// The calls that wait for the next answer, and then go first.
+    pub(crate) starving: Queue<Shut>,
+    pub(crate) queue: Queue<Rates>,
     pub(crate) shared: Option<Box<Shared>>,
     pub(crate) created: Instant,
+    pub(crate) last_sent: Instant,
+    pub(crate) last_accepted: Instant,
     pub(crate) throttled: u64,
+    /// The attempts that a layer beneath has rejected.
+    pub(crate) unsent: u64,
     /// What this key has added to the gauges of the queue and of the rate.
     reported: [f64; 2],
 }
@@ -83,10 +97,15 @@ impl Limiter {
         let mut state = State {
             settings: Arc::default(),
             source: Arc::new(settings.naming.source(key)),
-            queue: Queue::new(Gates::default(), now),
+            queue: Queue::new(Rates::default(), now),
             shared: None,
             created: now,
             throttled: 0,
+            unsent: 0,
+            last_sent: now,
+            last_accepted: now,
+            pauses: Pauses::default(),
+            starving: Queue::new(Shut, now),
             reported: [0.0; 2],
         };
         state.configure(settings, now);
@@ -95,8 +114,9 @@ impl Limiter {
             // So that the first call takes a whole step, which sets the gauges.
             is_holding: AtomicBool::new(is_charging),
             needs_lock: AtomicBool::new(is_charging),
-            has_rate: AtomicBool::new(settings.has_rate()),
-            learns: AtomicBool::new(settings.learns),
+            is_pacing: AtomicBool::new(false),
+            ended: AtomicU64::new(0),
+            uses: AtomicU64::new(0),
             sent: AtomicU64::new(0),
             has_accepted: AtomicBool::new(false),
             state: Mutex::new(state),
@@ -113,21 +133,18 @@ impl Limiter {
         report(&source, reported, [0.0; 2]);
         let has_waiters = self.reschedule(|state, now| {
             state.configure(settings, now);
-            self.has_rate.store(settings.has_rate(), Relaxed);
-            self.learns.store(settings.learns, Relaxed);
-            state.queue.len() > 0
+            state.waiters() > 0
         });
         if has_waiters {
             self.join_round();
         }
     }
 
-    /// Counts a new call, and lets it go if nothing is being held back. Returns when that was, if it has
-    /// read the clock.
+    /// Counts a new call, and lets it go if nothing is being held back. Returns when that was.
     #[inline]
-    pub(crate) fn admit(self: &Arc<Self>, cost: u64) -> Result<Option<Instant>, MustQueue> {
+    pub(crate) fn admit(self: &Arc<Self>, cost: u64) -> Result<Instant, MustQueue> {
         if !self.needs_lock.load(Relaxed) {
-            return Ok(None);
+            return Ok(Instant::now());
         }
         let mut state = lock(&self.state);
         if let Some(shared) = &mut state.shared {
@@ -140,16 +157,12 @@ impl Limiter {
         }
         let (now, given) = (Instant::now(), state.queue.gate.given.as_mut());
         let goes = !self.is_holding.load(Relaxed) && given.is_none_or(|it| it.try_take(now, cost));
-        if goes { Ok(Some(now)) } else { Err(MustQueue) }
+        if goes { Ok(now) } else { Err(MustQueue) }
     }
 
-    /// Counts an attempt that is being sent, if there is a rate.
-    #[inline]
-    pub(crate) fn stamp(&self, now: Option<Instant>) -> Option<Stamp> {
-        self.has_rate.load(Relaxed).then(|| Stamp {
-            number: self.sent.fetch_add(1, Relaxed) + 1,
-            at: now.unwrap_or_else(Instant::now),
-        })
+    pub(crate) fn attempts_out(&self) -> u64 {
+        let ended = self.ended.load(Relaxed);
+        self.sent.load(Relaxed).saturating_sub(ended)
     }
 
     pub(crate) fn source(&self) -> Arc<Source> {
@@ -159,25 +172,29 @@ impl Limiter {
     /// Runs `change` under the lock. Tasks are woken and metrics recorded after it.
     pub(crate) fn step<R>(&self, change: impl FnOnce(&mut State, Instant) -> R) -> R {
         let (mut state, now) = (lock(&self.state), Instant::now());
-        if state.queue.len() == 0 {
+        if state.queue.len() + state.starving.len() == 0 {
             state.queue.gate.learner.let_go(now);
-            state.queue.gate.pause.note_nobody_waits(now);
+            state.queue.newest_first = false;
         }
         let result = change(&mut state, now);
 
-        let State { settings, queue, shared, .. } = &*state;
-        let Gates { pause, given, learner } = &queue.gate;
-        let is_holding = queue.len() > 0 || pause.end(now).is_some() || !learner.is_idle();
+        let mut woken = state.queue.take_woken();
+        state.pauses.tidy(&mut woken, now);
+
+        let State { settings, pauses, queue, shared, .. } = &*state;
+        let Rates { given, learner } = &queue.gate;
+        let is_holding =
+            queue.len() + state.starving.len() > 0 || !pauses.is_empty() || !learner.is_idle();
+        self.is_pacing.store(learner.is_pacing(), Relaxed);
         self.is_holding.store(is_holding, Relaxed);
         self.needs_lock.store(is_holding || given.is_some() || shared.is_some(), Relaxed);
 
         let hurried = shared.as_ref().filter(|it| it.exchange.is_in_a_hurry(queue.len()));
         let hurried = hurried.map(|shared| Arc::clone(&shared.link));
         let rate = (queue.gate.rate().unwrap_or(0.0) / RATE_STEP).round() * RATE_STEP;
-        let gauges = [if settings.has_rate() { queue.len() as f64 } else { 0.0 }, rate];
+        let gauges = [if settings.has_rate() { state.waiters() as f64 } else { 0.0 }, rate];
         let before = mem::replace(&mut state.reported, gauges);
         let source = (before != gauges).then(|| Arc::clone(&state.source));
-        let woken = state.queue.take_woken();
         drop(state);
 
         hurried.inspect(|link| link.hurry());
@@ -191,11 +208,7 @@ impl Limiter {
         self.step(|state, now| {
             let before = state.queue.next_turn(now);
             let result = change(state, now);
-            match state.queue.next_turn(now) {
-                next if next > after(before, LONG_DELAY) => state.queue.wake_all(now),
-                next if next < before => state.queue.wake_first(now),
-                _ => {}
-            }
+            state.queue.note_change(before, now);
             result
         })
     }
@@ -203,9 +216,9 @@ impl Limiter {
     /// Tells a fleet that the key is in use, and takes the latest view.
     #[cold]
     fn join_round(self: &Arc<Self>) {
-        let link = self.reschedule(|State { shared, queue, settings, .. }, now| {
+        let link = self.reschedule(|State { shared, queue, pauses, .. }, now| {
             let shared = shared.as_mut()?;
-            shared.follow(queue, settings.learns, &shared.link.view(), now);
+            shared.follow(queue, pauses, &shared.link.view(), now);
             Some(Arc::clone(&shared.link))
         });
         link.inspect(|link| link.note_use(Arc::downgrade(self) as Weak<Self>));
@@ -218,7 +231,7 @@ impl State {
     fn configure(&mut self, settings: &Arc<Settings>, now: Instant) {
         let (old, gates) =
             (mem::replace(&mut self.settings, Arc::clone(settings)), &mut self.queue.gate);
-        gates.pause.spreads = !settings.has_rate();
+
         match (&mut gates.given, settings.rate) {
             (Some(given), Some(rate)) => given.set_rate(rate, now),
             (given, rate) => *given = rate.map(|rate| Given::new(rate, now)),
@@ -230,21 +243,62 @@ impl State {
             let key = self.source.key().map(|key| &**key);
             let link = settings.sharing.as_ref().map(|sharing| sharing.link("cooldown", key));
             self.shared = link.map(|link| Box::new(Shared::new(link, now)));
-            gates.learner.joint = None;
+            gates.learner.part = Part::default();
             gates.given.iter_mut().for_each(|given| given.set_share(Share::WHOLE, now));
         }
     }
 
-    /// Pauses as the server has asked. Returns the end of the pause.
-    pub(crate) fn pause_for(&mut self, hint: Duration, now: Instant) -> Instant {
-        let asked = after(now, hint.min(LONGEST_PAUSE));
-        self.shared.iter_mut().for_each(|shared| shared.exchange.paused(asked));
-        self.queue.gate.pause.extend(now, hint)
+    /// Takes in a `hint` to `group`, after `sent` attempts. Returns the end of its pause, if there is one.
+    pub(crate) fn hear_hint(
+        &mut self,
+        group: Group,
+        hint: Hint,
+        sent: u64,
+        now: Instant,
+    ) -> Option<Instant> {
+        let (_, queue) = self.pauses.place(group, sent, now);
+        queue.gate.spreads =
+            self.queue.gate.rate().is_none() && !self.queue.gate.learner.has_stalled;
+        let before = queue.gate.end(now);
+        queue.reschedule(now, |pause| pause.hear(hint, now));
+        let end = queue.gate.end(now)?;
+        // Probes would else renew the others' pause each time that they have refuted it.
+        if let Some(shared) = self.shared.as_mut().filter(|_| before.is_none() && !hint.is_rest) {
+            shared.exchange.paused(end);
+        }
+        Some(end)
+    }
+
+    /// With no `max_wait`, the latest end of a pause that a call waits for, if it has waited `since`.
+    pub(crate) fn end_of_standstill(&self, since: Instant) -> Instant {
+        after(
+            since.max(self.last_accepted),
+            if self.settings.learns { STANDSTILL_IF_LEARNING } else { STANDSTILL },
+        )
+    }
+
+    /// When a call that joins at the back would go, by the learned rate too. That is a guess, so it only serves to
+    /// compare two queues, and as advice.
+    pub(crate) fn likely_turn(&self, cost: u64, now: Instant) -> Instant {
+        let learner = &self.queue.gate.learner;
+        let seconds = learner.accepted_rate().map_or(0.0, |rate| self.waiters() as f64 / rate);
+        let start = learner.opens(self.pauses.end(now).unwrap_or(now), cost);
+        after(start, scale(Duration::from_secs(1), seconds))
+            .max(self.queue.soonest_turn(cost, true, now))
+    }
+
+    /// A caller has given up for the time that the queue took.
+    pub(crate) fn note_crowding(&mut self) {
+        (self.queue.newest_first, self.queue.gate.learner.is_crowded) = (true, true);
+    }
+
+    pub(crate) fn waiters(&self) -> usize {
+        self.queue.len() + self.pauses.waiters() + self.starving.len()
     }
 
     pub(crate) fn is_full(&self) -> bool {
         let default = self.settings.has_rate().then_some(DEFAULT_MAX_QUEUE);
-        self.settings.max_queue.or(default).is_some_and(|limit| self.queue.len() >= limit)
+        self.settings.max_queue.or(default).is_some_and(|limit| self.waiters() >= limit)
     }
 }
 
@@ -260,15 +314,19 @@ impl Participant for Limiter {
         self.step(|state, now| {
             let attempts = (self.sent.load(Relaxed), state.throttled);
             let given = state.settings.rate.map(Rate::as_per_second);
-            Some(state.shared.as_mut()?.report(&state.queue, given, attempts, now))
+            let has_waiters = state.waiters() > 0;
+            let report = state.shared.as_mut()?.report(&state.queue, given, attempts, now);
+            Some(Report { is_needed: report.is_needed || has_waiters, ..report })
         })
     }
 
     fn hear(&self, view: View) {
-        self.reschedule(|State { shared, queue, settings, .. }, now| {
+        self.reschedule(|State { shared, queue, pauses, settings, .. }, now| {
             if let Some(shared) = shared {
-                shared.learn(&mut queue.gate, &view, now);
-                shared.follow(queue, settings.learns, &view, now);
+                if settings.learns {
+                    shared.learn(&mut queue.gate.learner, &view, self.sent.load(Relaxed), now);
+                }
+                shared.follow(queue, pauses, &view, now);
             }
         });
     }
@@ -276,9 +334,10 @@ impl Participant for Limiter {
 
 impl Evict for Limiter {
     fn worth(&self, now: Instant) -> Worth {
-        let queue = &lock(&self.state).queue;
+        let state = lock(&self.state);
+        let queue = &state.queue;
         let in_debt = queue.gate.given.as_ref().is_some_and(|given| given.debt(now) > 0.0);
-        if queue.gate.resumes(now) > now || queue.len() > 0 {
+        if state.pauses.end(now).is_some() || state.waiters() > 0 {
             Worth::Protecting
         } else if in_debt || !queue.gate.learner.is_idle() {
             Worth::Suspect

@@ -3,12 +3,14 @@
 //! No task hands out turns. The first in the queue keeps a timer, passes the gate when it is polled, and
 //! wakes the next. So a call is charged at the moment that it goes, however late it is polled.
 
-use std::{collections::BTreeMap, mem, task::Waker, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, mem, task::Waker, time::Duration};
 
 use tower_keel_core::internal::time::{Instant, after};
 
 /// If the first has not come this long after its turn, nobody is polling it, and others may go ahead.
-pub(crate) const GRACE: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(1);
+/// If the next turn moves further than this at once, all who wait ask whether they still can.
+const LONG_DELAY: Duration = Duration::from_secs(10);
 
 /// Timers fire up to a few milliseconds late, which would cost a fast rate much of its turns. So a
 /// turn that comes within `FAST_GAP` of the last counts from when it was due.
@@ -22,6 +24,18 @@ pub(crate) trait Gate {
 
     /// Takes note of a call that goes.
     fn pass(&mut self, passage: Passage);
+}
+
+/// For a queue that calls leave only by being handed on.
+#[derive(Debug)]
+pub(crate) struct Shut;
+
+impl Gate for Shut {
+    fn opens(&self, start: Instant, _: u64) -> Instant {
+        after(start, Duration::MAX)
+    }
+
+    fn pass(&mut self, _: Passage) {}
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,12 +57,15 @@ pub(crate) struct Ticket {
     pub(crate) latest: Instant,
 }
 
-/// When the call first joined, so that a throttled one keeps its place, and then a serial number.
-type Place = (Instant, u64);
+/// Its rank among those who have jumped the queue, when the call first joined, so that a throttled one keeps its
+/// place, and a serial number.
+type Place = (Reverse<u64>, Instant, u64);
 
 #[derive(Debug)]
 pub(crate) struct Queue<G> {
     pub(crate) gate: G,
+    /// Callers give up before their answer comes. In order, each would be sent just as its time runs out.
+    pub(crate) newest_first: bool,
     /// The waker and the cost of each.
     waiters: BTreeMap<Place, (Waker, u64)>,
     issued: u64,
@@ -63,7 +80,16 @@ pub(crate) struct Queue<G> {
 impl<G: Gate> Queue<G> {
     pub(crate) fn new(gate: G, now: Instant) -> Self {
         let (waiters, woken) = (BTreeMap::new(), Vec::new());
-        Self { gate, waiters, issued: 0, total_cost: 0, first_since: now, last_turn: None, woken }
+        Self {
+            gate,
+            newest_first: false,
+            waiters,
+            issued: 0,
+            total_cost: 0,
+            first_since: now,
+            last_turn: None,
+            woken,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -85,7 +111,8 @@ impl<G: Gate> Queue<G> {
 
     pub(crate) fn issue(&mut self, since: Instant, cost: u64, latest: Instant) -> Ticket {
         self.issued += 1;
-        Ticket { place: (since, self.issued), cost, latest }
+        let rank = if self.newest_first { self.issued } else { 0 };
+        Ticket { place: (Reverse(rank), since, self.issued), cost, latest }
     }
 
     pub(crate) fn is_first(&self, ticket: &Ticket) -> bool {
@@ -118,16 +145,6 @@ impl<G: Gate> Queue<G> {
         true
     }
 
-    /// Joins the queue, or leaves a newer `waker` in it.
-    pub(crate) fn wait(&mut self, ticket: &Ticket, waker: &Waker, now: Instant) {
-        if self.waiters.insert(ticket.place, (waker.clone(), ticket.cost)).is_none() {
-            self.total_cost += u128::from(ticket.cost);
-        }
-        if self.is_first(ticket) {
-            self.first_since = now;
-        }
-    }
-
     pub(crate) fn leave(&mut self, ticket: &Ticket, now: Instant) {
         let was_first = self.is_first(ticket);
         if let Some((_, cost)) = self.waiters.remove(&ticket.place) {
@@ -136,6 +153,57 @@ impl<G: Gate> Queue<G> {
                 self.wake_first(now);
             }
         }
+    }
+
+    /// Waits in the queue. Returns when to look again, where its turn is not `foreseen` before then, and it has
+    /// been waiting `since`.
+    pub(crate) fn wait(
+        &mut self,
+        ticket: &Ticket,
+        waker: &Waker,
+        (since, foreseen): (Instant, Instant),
+        now: Instant,
+    ) -> Instant {
+        if self.waiters.insert(ticket.place, (waker.clone(), ticket.cost)).is_none() {
+            self.total_cost += u128::from(ticket.cost);
+        }
+        let turn = self.next_turn(now);
+        if self.is_first(ticket) {
+            self.first_since = now;
+            return turn;
+        }
+        // In case nobody polls the first, the last looks now and then, and the others once their turn is overdue.
+        let due = if self.is_last(ticket) { turn } else { turn.max(foreseen) };
+        after(due, GRACE.max(now - since))
+    }
+
+    /// Runs a `change` that may move the next turn, which those who wait must then hear of.
+    pub(crate) fn reschedule<R>(&mut self, now: Instant, change: impl FnOnce(&mut G) -> R) -> R {
+        let before = self.next_turn(now);
+        let result = change(&mut self.gate);
+        self.note_change(before, now);
+        result
+    }
+
+    /// The next turn was due `before`, and may have moved.
+    pub(crate) fn note_change(&mut self, before: Instant, now: Instant) {
+        match self.next_turn(now) {
+            next if next > after(before, LONG_DELAY) => self.wake_all(now),
+            next if next < before => self.wake_first(now),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn has(&self, ticket: &Ticket) -> bool {
+        self.waiters.contains_key(&ticket.place)
+    }
+
+    /// Moves the first to its place in the `other` queue, and wakes it.
+    pub(crate) fn hand_first_to(&mut self, other: &mut Queue<impl Gate>, now: Instant) {
+        let Some((place, (waker, cost))) = self.waiters.pop_first() else { return };
+        self.total_cost -= u128::from(cost);
+        other.wait(&Ticket { place, cost, latest: now }, &waker, (now, now), now);
+        other.woken.push(waker);
     }
 
     /// Has the first set its timer anew.

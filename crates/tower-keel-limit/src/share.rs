@@ -65,7 +65,7 @@ impl Demand {
     }
 
     /// The cost in a second that a `published` demand stands for.
-    pub(crate) fn as_cost(&self, published: f64) -> f64 {
+    fn as_cost(&self, published: f64) -> f64 {
         published * self.unit
     }
 

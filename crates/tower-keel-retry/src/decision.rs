@@ -14,14 +14,10 @@ use tower_keel_core::{
     protocol::Repeatable,
 };
 
-use crate::{LongHint, policy::Rules};
+use crate::{LongHint, patience::Patience, policy::Rules};
 
 /// Callers who were given one hint wake up over this multiple of it.
 const HINT_SPREAD: f64 = 1.2;
-/// A call that is throttled again and again may be the cause itself. So each time it waits this much
-/// longer before it queues, or its 429s would slow down all the others.
-const HOLD_OFF: Duration = Duration::from_millis(500);
-const LONGEST_HOLD_OFF: Duration = Duration::from_secs(4);
 /// The least part of its even share that a step towards a horizon takes.
 const SHORTEST_STEP: f64 = 0.8;
 
@@ -50,6 +46,8 @@ pub(crate) struct Plan {
     streak: Streak,
     /// `None` if the budgets are not asked.
     kind: Option<RetryKind>,
+    /// The budget has refused it, and is to be asked again after the delay.
+    pub(crate) is_unpaid: bool,
 }
 
 /// How far the backoff has come.
@@ -60,7 +58,6 @@ struct Streak {
     last: Option<Duration>,
     /// The delays towards a horizon, which together stay within `max_hint`.
     towards_horizon: Duration,
-    turns: u32,
 }
 
 /// Whether the request can be sent again after `verdict`, and that is safe.
@@ -89,6 +86,7 @@ pub(crate) fn with_member_free_in(wait: Duration, verdict: Verdict) -> Verdict {
 pub(crate) fn plan(
     rules: &Rules,
     situation: &Situation<'_>,
+    patience: &mut Patience,
     pay: impl FnOnce(RetryKind) -> bool,
 ) -> Result<Plan, StopReason> {
     let Situation { verdict, repeatable, attempts_left, now, deadline, rejects, .. } = *situation;
@@ -100,50 +98,67 @@ pub(crate) fn plan(
         return Err(StopReason::Exhausted);
     }
     // 3. Is the server's hint within `max_hint`?
-    let plan = choose_delay(rules, situation).ok_or(StopReason::HintTooLong)?;
-    // 4. Does the delay end before the deadline?
+    let mut plan = choose_delay(rules, situation, patience).ok_or(StopReason::HintTooLong)?;
+    // 4. Will a layer beneath let it through by then, or after the next probe?
+    if let Some(reason) = verdict.refusal().filter(|_| verdict.timing() == Timing::Refused) {
+        plan.delay = patience
+            .after_rejection(rules, verdict.outlook(), verdict.refused_for(), now)
+            .ok_or(reason)?;
+        // The probes are what limits the load now.
+        plan.kind = plan.kind.filter(|_| !patience.lasts(rules, now));
+    } else if let Some((until, reason)) =
+        rejects.filter(|&(until, _)| after(now, plan.delay) < until)
+    {
+        let is_circuit = reason == RejectReason::CircuitOpen;
+        plan.delay = is_circuit
+            .then(|| patience.wait_for_probe(rules, until - now, now))
+            .flatten()
+            .ok_or(reason)?;
+    }
+    // 5. Does the delay end before the deadline?
     let due = after(now, plan.delay);
     let sent = situation.turn.map_or(due, |turn| turn.at.max(due));
     if deadline.is_some_and(|deadline| sent >= deadline) {
         return Err(StopReason::Deadline);
     }
-    // 5. Will the circuit have stopped being open by then?
-    if let Some((_, reason)) = rejects.filter(|&(until, _)| due < until) {
-        return Err(reason.into());
-    }
-    // 6. Does the budget grant it?
-    if !plan.kind.is_none_or(pay) {
+    // 6. Does the budget grant it, or may the call wait until it does?
+    plan.is_unpaid = !plan.kind.is_none_or(pay);
+    if plan.is_unpaid && !patience.lasts(rules, now) {
         return Err(StopReason::BudgetSpent);
     }
     Ok(plan)
 }
 
 /// `None` if the hint is too long.
-fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
+fn choose_delay(rules: &Rules, situation: &Situation<'_>, patience: &Patience) -> Option<Plan> {
     let Situation { verdict, last, .. } = *situation;
     let streak = last.map(|last| last.streak).unwrap_or_default();
     let hint = verdict.hint().unwrap_or_default();
+    let plan = |delay, streak, kind| Some(Plan { delay, streak, kind, is_unpaid: false });
     let least = match (verdict.timing(), rules.settings.long_hint) {
-        (Timing::InPlace, _) => return Some(Plan { delay: Duration::ZERO, streak, kind: None }),
+        (Timing::InPlace, _) => return plan(Duration::ZERO, streak, None),
+        // The backend never saw that attempt, so this one costs what it would have.
+        (Timing::Refused, _) if verdict.refusal().is_some() => {
+            return plan(Duration::ZERO, streak, last.and_then(|last| last.kind));
+        }
         (Timing::ExactHoweverLong, _) => hint,
         (_, LongHint::GiveUp) if hint > rules.settings.max_hint => return None,
         _ => hint.min(rules.settings.max_hint),
     };
     let followed = !hint.is_zero() && least == hint;
-    if situation.turn.is_some_and(|turn| turn.is_moving) {
-        let hold_off = HOLD_OFF.saturating_mul(streak.turns).min(LONGEST_HOLD_OFF);
-        let streak = Streak { turns: streak.turns + 1, ..streak };
-        return Some(Plan { delay: least.max(hold_off), streak, kind: None });
+    if let Some(turn) = situation.turn.filter(|turn| turn.is_moving) {
+        let hold_off =
+            patience.hold_off(rules, &turn).min(verdict.horizon().unwrap_or(Duration::MAX));
+        return plan(least.max(hold_off), streak, None);
     }
     let kind = match verdict.kind() {
         _ if situation.turn.is_some() => None,
-        // The backend never saw that attempt, so this one costs what it would have.
         VerdictKind::Refused => last.and_then(|last| last.kind),
         VerdictKind::Throttled if followed => Some(RetryKind::Hinted),
         _ => Some(RetryKind::Backoff),
     };
     if matches!(verdict.timing(), Timing::Exact | Timing::ExactHoweverLong) {
-        return Some(Plan { delay: least, streak: Streak::default(), kind });
+        return plan(least, Streak::default(), kind);
     }
 
     let backoff = situation
@@ -158,7 +173,7 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
     let delay = backoff.delay(steps, streak.last, &rules.random);
     let mut streak = Streak { steps, last: Some(delay), ..streak };
     let Some(horizon) = verdict.horizon() else {
-        return Some(Plan { delay: delay.max(least), streak, kind });
+        return plan(delay.max(least), streak, kind);
     };
     let allowed = rules.settings.max_hint.saturating_sub(streak.towards_horizon);
     let step = even_step(horizon.min(allowed), situation);
@@ -170,7 +185,7 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>) -> Option<Plan> {
     };
     let delay = delay.max(step);
     streak.towards_horizon = streak.towards_horizon.saturating_add(delay);
-    Some(Plan { delay, streak, kind })
+    plan(delay, streak, kind)
 }
 
 /// The delay that puts the last attempt at `horizon`, or else leaves it a share of the time left.

@@ -43,6 +43,7 @@ mod error;
 mod guard;
 mod hooks;
 mod journal;
+mod patience;
 mod policy;
 mod polling;
 mod resumption;

@@ -17,6 +17,7 @@ use crate::{
     RetryPolicy,
     decision::{self, Plan, Situation},
     hooks::{News, PlannedRetry},
+    patience::Patience,
 };
 
 /// A policy's backoff and a stack's budgets, for one response.
@@ -101,7 +102,10 @@ impl Resumption {
                     .map(|it| self.paid.push(it))
                     .is_some()
         };
-        let (attempt, plan) = (self.failures, decision::plan(rules, &situation, pay)?);
+        let (attempt, plan) = (
+            self.failures,
+            decision::plan(rules, &situation, &mut Patience::spent(situation.now), pay)?,
+        );
         self.last = Some(plan);
         rules.source.emit(Event::Retrying { attempt, verdict: &verdict, delay: plan.delay });
         rules

@@ -21,8 +21,8 @@ use tower_keel_core::{
 
 use crate::{
     RetryPolicy,
-    attempt::Sender,
-    call::Call,
+    attempt::{Judged, Sender},
+    call::{Call, Funding},
     error::{DetailedError, ErrorMode, OriginalError},
     guard::{Guard, NoBreaker},
     hooks::Exposed,
@@ -75,7 +75,7 @@ impl<P, B, M> Retrier<P, B, M> {
 
     /// Pays for retries from `budget`, and deposits each call in it.
     pub fn budget(mut self, budget: impl Budget) -> Self {
-        self.budget = Some(budget.account());
+        self.budget = Some(budget.account(None));
         self
     }
 
@@ -169,11 +169,17 @@ impl<P, B, M> Retrier<P, B, M> {
                 (state, ran) =
                     poll_fn(|cx| sender.enter(&mut call.attempt, || attempt.as_mut().poll(cx)))
                         .await;
-                let delay = match self.conclude(&mut call, &mut sender, ran) {
-                    Continue(delay) => delay,
+                let mut delay = match self.conclude(&mut call, &mut sender, ran) {
+                    Continue(delay) => Some(delay),
                     Break(result) => return result,
                 };
-                tokio::time::sleep(delay).await;
+                while let Some(time) = delay {
+                    tokio::time::sleep(time).await;
+                    delay = match self.fund(&mut call, &sender) {
+                        Continue(delay) => delay,
+                        Break(result) => return result,
+                    };
+                }
                 call.resume();
             }
         });
@@ -207,9 +213,16 @@ impl<P, B, M> Retrier<P, B, M> {
                     Ok(permit) => self.judge(permit, operation()),
                     Err((verdict, refused)) => (verdict, Err(refused)),
                 });
-            match self.conclude(&mut call, &mut sender, ran) {
-                Continue(delay) => std::thread::sleep(delay),
+            let mut delay = match self.conclude(&mut call, &mut sender, ran) {
+                Continue(delay) => Some(delay),
                 Break(result) => return result,
+            };
+            while let Some(time) = delay {
+                std::thread::sleep(time);
+                delay = match self.fund(&mut call, &sender) {
+                    Continue(delay) => delay,
+                    Break(result) => return result,
+                };
             }
             call.resume();
         }
@@ -234,6 +247,30 @@ impl<P, B, M> Retrier<P, B, M> {
         (verdict, Ok(outcome))
     }
 
+    /// Any further wait for the budget, or else the call's result.
+    fn fund<T, E>(
+        &self,
+        call: &mut Call<Result<T, E>>,
+        sender: &Rerun,
+    ) -> ControlFlow<Result<T, M::Error>, Option<Duration>>
+    where
+        B: Guard<P, T, E>,
+        M: ErrorMode<B::Error>,
+    {
+        match call.fund(sender) {
+            Funding::Granted(held) => {
+                held.into_iter().for_each(|(verdict, own)| call.keep(&verdict, || Some(own)));
+                Continue(None)
+            }
+            Funding::AskAgainIn(delay) => Continue(Some(delay)),
+            Funding::Refused(summary, verdict, own) => {
+                let last = Judged::new(own, verdict);
+                let own = call.instead_of(&last).unwrap_or(last.outcome);
+                Break(own.map_err(|error| M::wrap(B::pass_error(&self.protocol, error), summary)))
+            }
+        }
+    }
+
     /// The delay before the next attempt, or else the call's result.
     fn conclude<T, E>(
         &self,
@@ -255,8 +292,10 @@ impl<P, B, M> Retrier<P, B, M> {
         };
         match call.conclude::<AnyError, (), T>(sender, &judged, error) {
             Continue(((), delay)) => {
-                if let Ok(own) = judged.outcome {
-                    call.keep(&verdict, || Some(own));
+                match judged.outcome {
+                    Ok(own) if call.is_unpaid() => call.hold(verdict, own),
+                    Ok(own) => call.keep(&verdict, || Some(own)),
+                    Err(_) => {}
                 }
                 Continue(delay)
             }

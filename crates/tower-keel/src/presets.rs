@@ -12,7 +12,7 @@ use crate::{
     settings::{Parts, Sections},
 };
 
-/// The default budget, retry and per-host breaker, over [`Http::client`], and a
+/// The default retry, and a budget and a breaker for each host, over [`Http::client`], and a
 /// [timeout for each attempt](Stack::attempt_timeout).
 pub fn client() -> Stack<Http> {
     of(&Sections::default())
@@ -26,7 +26,8 @@ pub fn client() -> Stack<Http> {
 /// back until its first output, for up to 3 s, so that an error before that is retried too.
 ///
 /// It [learns the rate limit](crate::CooldownLayer::learn_rate) of each host, credential, path and model.
-/// Calls then wait their turn, for up to 10 minutes, so a batch gets through with no settings.
+/// Calls then wait their turn, and [wait out](Stack::wait_out) an outage of up to 2 minutes, so a batch gets through
+/// with no settings.
 pub fn llm() -> Stack<Http, BufferResponseLayer> {
     let stack = of(&Sections::llm());
     let buffer = stack.parts.buffer.clone().expect("the preset has one");

@@ -6,9 +6,9 @@ use std::{
 
 use pin_project_lite::pin_project;
 use tower_keel_core::{
-    Rejected,
-    internal::scope::Caller,
-    protocol::{Classify, Reject},
+    Health, Rejected,
+    internal::scope::{Caller, Sign, Watch},
+    protocol::{Classify, Reject, Side},
 };
 
 use crate::permit::Permit;
@@ -58,6 +58,7 @@ where
                 return Poll::Ready(this.protocol.reject(rejected.clone()));
             }
         };
+        let watch = (this.protocol.side() == Side::Server).then(Watch::begin);
         let Poll::Ready(mut outcome) = inner.poll(cx) else {
             permit.begin_waiting();
             return Poll::Pending;
@@ -67,7 +68,12 @@ where
             Ok(response) if verdict.is_provisional() => {
                 this.protocol.on_end(response, permit.record_at_end(verdict))
             }
-            _ => permit.record(verdict.health()),
+            _ if verdict.health() == Health::Failure
+                && watch.is_some_and(|it| it.seen().has(Sign::CallerLeft)) =>
+            {
+                permit.record_callers_timeout()
+            }
+            _ => permit.record(verdict.health(), verdict.is_unavailable()),
         }
         Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
     }

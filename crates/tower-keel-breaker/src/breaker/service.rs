@@ -7,9 +7,13 @@ use std::{
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
     Rejected,
-    internal::key::{KeyOf, Keying},
+    internal::{
+        group::Group,
+        key::{KeyOf, Keying},
+        protocol::Outlook,
+    },
     key::Unkeyed,
-    protocol::{Classify, Reject},
+    protocol::{Classify, Reject, Target},
 };
 use tower_service::Service;
 
@@ -68,7 +72,7 @@ impl<S: Clone, P: Clone, K: Clone> Clone for CircuitBreakerService<S, P, K> {
 impl<S, P, K, Req> Service<Req> for CircuitBreakerService<S, P, K>
 where
     S: Service<Req> + Clone,
-    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Clone,
+    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Target<Req> + Clone,
     K: KeyOf<Req>,
 {
     type Response = S::Response;
@@ -82,7 +86,15 @@ where
         let circuit =
             matches!(keying, Keying::Single | Keying::Balanced).then_some(&circuits.unkeyed);
         let ready = loop {
-            self.rejection = circuit.and_then(|circuit| circuit.would_reject());
+            let (rejection, may_spare) = circuit.and_then(|circuit| circuit.would_reject()).unzip();
+            self.rejection = rejection;
+            if may_spare == Some(true)
+                && keying == Keying::Single
+                && let Poll::Ready(ready) = self.inner.poll_ready(cx)
+            {
+                self.rejection = None;
+                break ready;
+            }
             if self.rejection.is_some() {
                 // Gives back any capacity that an earlier poll reserved or queued for.
                 self.inner = self.inner.clone();
@@ -123,7 +135,11 @@ where
         };
         let permit = match keying {
             Keying::Off => Ok(Permit::unrecorded(circuit)),
-            _ => Permit::request(circuit, protocol.side()),
+            // A balancer has to know of a rejection before there is a request.
+            Keying::Balanced => Permit::request(circuit, protocol.side(), Group::default),
+            _ => Permit::request(circuit, protocol.side(), || {
+                Group::of(protocol, &request, self.key.member())
+            }),
         };
         match permit {
             Ok(mut permit) => {
@@ -136,8 +152,11 @@ where
                 // Dropping the ready instance gives back the capacity that it reserved.
                 self.inner = self.inner.clone();
                 // The circuit has opened since it was ready, and a retry will reach another replica.
-                let rejected =
-                    if keying == Keying::Balanced { rejected.passing() } else { rejected };
+                let rejected = if keying == Keying::Balanced {
+                    rejected.with_outlook(Outlook::Passing)
+                } else {
+                    rejected
+                };
                 ResponseFuture::rejected(rejected, protocol.clone())
             }
         }

@@ -2,6 +2,7 @@
 
 /// Counts the probes of one recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed(2))]
 pub(crate) struct ProbeId(pub(super) u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

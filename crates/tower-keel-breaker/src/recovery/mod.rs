@@ -4,7 +4,10 @@ mod finding;
 mod probes;
 mod ramp;
 
-use tower_keel_core::{Health, internal::time::Instant};
+use tower_keel_core::{
+    Health,
+    internal::{protocol::Outlook, time::Instant},
+};
 
 pub(crate) use self::{
     finding::{Finding, ProbeId},
@@ -22,7 +25,9 @@ pub(crate) enum Recovery {
 impl Recovery {
     pub(crate) fn new(settings: &Settings, trouble: Trouble) -> Self {
         match settings.probes {
-            Some(needed) => Self::Probes(Probes::new(needed, settings.probe_timeout)),
+            Some(needed) => {
+                Self::Probes(Probes::new(needed, settings.probe_timeout.unwrap_or(probes::TIMEOUT)))
+            }
             None => Self::Ramp(Box::new(Ramp::new(settings, trouble))),
         }
     }
@@ -43,9 +48,18 @@ impl Recovery {
         }
     }
 
-    /// Whether a call that finds no place should try again.
-    pub(crate) fn is_hopeful(&self) -> bool {
-        matches!(self, Self::Ramp(ramp) if ramp.is_hopeful())
+    /// For a call that finds no place.
+    pub(crate) fn outlook(&self) -> Outlook {
+        match self {
+            Self::Ramp(ramp) if ramp.is_saturated() => Outlook::ProbeAtEnd,
+            _ => Outlook::Passing,
+        }
+    }
+
+    pub(crate) fn note_rejection(&mut self, now: Instant) {
+        if let Self::Ramp(ramp) = self {
+            ramp.note_rejection(now);
+        }
     }
 
     pub(crate) fn signs_of_life(&self) -> u64 {
@@ -78,7 +92,7 @@ impl Recovery {
         let health = if is_slow { Health::Failure } else { outcome.health };
         match self {
             Self::Probes(probes) => probes.record(probe, health),
-            Self::Ramp(ramp) => ramp.record(probe, health),
+            Self::Ramp(ramp) => ramp.record(probe, health, outcome.took),
         }
     }
 }

@@ -9,6 +9,8 @@ use tower_keel_core::{
 
 use super::{Finding, ProbeId};
 
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+
 #[derive(Debug)]
 pub(crate) struct Probes {
     /// Successes still needed. No more than this many probes hold a place.

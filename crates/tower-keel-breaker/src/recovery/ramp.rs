@@ -9,6 +9,10 @@
 //!
 //! 1. While the failures reach it, no probe is admitted. Once none holds a place, the backend is down.
 //! 2. Otherwise it is up after a few successes in a row, or after enough signs of life.
+//!
+//! The calls that have waited come all at once when the circuit closes, which would overload a backend anew. So
+//! if its failures were *slow*, as timeouts are, only a quick success adds a place, and the circuit stays
+//! half-open for as long as it has to turn calls away.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -28,6 +32,11 @@ const ENOUGH_SIGNS: u64 = 10;
 const OUTLIVES: u32 = 3;
 /// And at least this long, since failures vary with a lost packet or a pause of the server.
 const OUTLIVES_AT_LEAST: Duration = Duration::from_secs(1);
+/// A probe that hangs must not keep the next from finding that the backend is back.
+const TIMEOUT: Duration = Duration::from_secs(1);
+const SLOW_FAILURE: Duration = Duration::from_millis(500);
+/// A call that is waiting comes back within this time.
+const WAITERS_RETURN: Duration = Duration::from_secs(1);
 /// The most signs of life from before the circuit opened that count in the share.
 const MAX_EARLIER_SIGNS: u64 = 3;
 
@@ -52,9 +61,27 @@ pub(crate) struct Ramp {
     signs: u64,
     failures: u64,
     successes_in_a_row: u64,
+    /// The failure of an earlier probe is old news.
+    last_to_succeed: u32,
+    caution: Option<Caution>,
+}
+
+/// After slow failures.
+#[derive(Debug)]
+struct Caution {
+    failure_time: Duration,
+    quickest: Duration,
+    quick_successes: u64,
+    /// The last success was slow, so the backend has a queue.
+    is_saturated: bool,
+    last_rejection: Option<Instant>,
 }
 
 impl Trouble {
+    pub(crate) fn is_slow(&self) -> bool {
+        self.failure_time >= SLOW_FAILURE
+    }
+
     pub(crate) fn note_failure(&mut self, took: Duration) {
         self.failure_time = took.max(self.failure_time - self.failure_time / 4);
     }
@@ -69,7 +96,15 @@ impl Ramp {
                 Some(_) => Duration::MAX,
                 None => trouble.failure_time.saturating_mul(OUTLIVES).max(OUTLIVES_AT_LEAST),
             },
-            timeout: settings.probe_timeout,
+            timeout: settings.probe_timeout.unwrap_or(TIMEOUT),
+            last_to_succeed: 0,
+            caution: trouble.is_slow().then_some(Caution {
+                failure_time: trouble.failure_time,
+                quickest: Duration::MAX,
+                quick_successes: 0,
+                is_saturated: false,
+                last_rejection: None,
+            }),
             out: VecDeque::new(),
             admitted: 0,
             earlier_signs: trouble.signs_of_life.min(MAX_EARLIER_SIGNS),
@@ -87,7 +122,9 @@ impl Ramp {
         if self.is_failing() {
             let waits = self.out_for(self.timeout, now) < self.out.len();
             if waits { Finding::Undecided } else { Finding::Down }
-        } else if self.successes_in_a_row < ENOUGH_IN_A_ROW && self.signs < ENOUGH_SIGNS {
+        } else if self.successes_in_a_row < ENOUGH_IN_A_ROW && self.signs < ENOUGH_SIGNS
+            || self.has_waiters(now)
+        {
             Finding::Undecided
         } else if self.failures > self.signs {
             Finding::Unwell
@@ -96,10 +133,20 @@ impl Ramp {
         }
     }
 
-    /// Calls that wait for a recovery come all at once when the circuit closes. A backend that was
-    /// overloaded can't take that after a long wait, so none waits while most probes fail.
-    pub(super) fn is_hopeful(&self) -> bool {
-        self.failures <= self.signs && !self.is_failing()
+    pub(super) fn note_rejection(&mut self, now: Instant) {
+        self.caution.iter_mut().for_each(|it| it.last_rejection = Some(now));
+    }
+
+    /// Then calls that keep asking for a place would only prolong the queue.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.caution.as_ref().is_some_and(|it| it.is_saturated)
+    }
+
+    fn has_waiters(&self, now: Instant) -> bool {
+        self.caution
+            .as_ref()
+            .and_then(|it| it.last_rejection)
+            .is_some_and(|last| now < after(last, WAITERS_RETURN))
     }
 
     fn is_failing(&self) -> bool {
@@ -112,7 +159,8 @@ impl Ramp {
 
     pub(super) fn full_until(&self, now: Instant) -> Option<Instant> {
         let mut holders = self.out.range(self.out_for(self.timeout, now)..);
-        let is_full = self.is_failing() || holders.len() as u64 >= PLACES * (1 + self.signs);
+        let more = self.caution.as_ref().map_or(PLACES * self.signs, |it| it.quick_successes);
+        let is_full = self.is_failing() || holders.len() as u64 >= PLACES + more;
         let &(_, since) = holders.next().filter(|_| is_full)?;
         Some(after(since, self.timeout.min(self.outlives_after)))
     }
@@ -123,14 +171,23 @@ impl Ramp {
         ProbeId(self.admitted)
     }
 
-    pub(super) fn record(&mut self, probe: ProbeId, health: Health) {
+    pub(super) fn record(&mut self, probe: ProbeId, health: Health, took: Duration) {
         let place = self.out.iter().position(|&(id, _)| id == probe);
         let was_a_sign = place.and_then(|at| self.out.remove(at)).is_none();
         match health {
             Health::Healthy => {
                 self.signs += u64::from(!was_a_sign);
                 self.successes_in_a_row += 1;
+                self.last_to_succeed = self.last_to_succeed.max(probe.0);
+                if let Some(caution) = &mut self.caution {
+                    caution.quickest = caution.quickest.min(took);
+                    let is_quick = took <= (caution.failure_time / 4).max(2 * caution.quickest);
+                    // One that has outlasted its place was not held back by the number of places.
+                    caution.is_saturated = !is_quick && took <= self.timeout;
+                    caution.quick_successes += u64::from(!caution.is_saturated);
+                }
             }
+            Health::Failure if self.caution.is_some() && probe.0 < self.last_to_succeed => {}
             Health::Failure => {
                 self.signs -= u64::from(was_a_sign);
                 (self.failures, self.successes_in_a_row) = (self.failures + 1, 0);
@@ -155,17 +212,10 @@ mod tests {
     use super::*;
 
     fn ramp() -> Ramp {
-        Ramp {
-            failing_share: 0.95,
-            outlives_after: OUTLIVES_AT_LEAST,
-            timeout: Duration::from_secs(10),
-            out: VecDeque::new(),
-            admitted: 0,
-            earlier_signs: 0,
-            signs: 0,
-            failures: 0,
-            successes_in_a_row: 0,
-        }
+        Ramp::new(
+            &Settings { rules: crate::trip::Rules::default().or_default(), ..Settings::default() },
+            Trouble::default(),
+        )
     }
 
     #[test]
@@ -175,7 +225,7 @@ mod tests {
             let probe = ramp.admit(now);
             ramp.finding(now + 2 * OUTLIVES_AT_LEAST);
             assert_eq!(ramp.signs_of_life(), 1);
-            ramp.record(probe, health);
+            ramp.record(probe, health, Duration::ZERO);
             assert_eq!(ramp.signs_of_life(), signs);
         }
     }
@@ -187,12 +237,9 @@ mod tests {
             for health in std::iter::repeat_n(Health::Failure, failures).chain([Health::Healthy; 3])
             {
                 let probe = ramp.admit(now);
-                ramp.record(probe, health);
+                ramp.record(probe, health, Duration::ZERO);
             }
-            assert!(matches!(
-                (ramp.finding(now), ramp.is_hopeful(), is_unwell),
-                (Finding::Unwell, false, true) | (Finding::Well, true, false)
-            ));
+            assert_eq!(ramp.finding(now), if is_unwell { Finding::Unwell } else { Finding::Well });
         }
     }
 }

@@ -32,6 +32,11 @@ impl Rules {
         }
     }
 
+    /// A rule of the user's own counts all calls alike, and so shuts them all out.
+    pub(crate) fn blames_groups(&self) -> bool {
+        *self == Self::default().or_default()
+    }
+
     /// The least share of failures that opens a circuit. A streak stands for a half.
     pub(crate) fn failing_share(&self) -> f64 {
         let shares = [

@@ -39,7 +39,7 @@ pub(crate) struct OutageRule {
 
 impl OutageRule {
     pub(crate) const DEFAULT: Self =
-        Self { rate: 0.95, span: Duration::from_secs(1), min_calls: 20 };
+        Self { rate: 0.95, span: Duration::from_millis(500), min_calls: 20 };
 
     fn calls_needed(&self, sign_of_life: bool) -> u64 {
         u64::from(self.min_calls) * if sign_of_life { SCEPTICISM } else { 1 }
@@ -47,6 +47,7 @@ impl OutageRule {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed(2))]
 pub(crate) struct WatchId(u32);
 
 #[derive(Debug)]
@@ -220,7 +221,7 @@ mod tests {
         fn calls(&mut self, calls: usize, health: Health, took: u64) {
             for _ in 0..calls {
                 let watch = self.0.admit(self.1);
-                self.0.record(self.1, watch, Outcome { health, took: Duration::from_secs(took) });
+                self.0.record(self.1, watch, Outcome::new(health, Duration::from_secs(took)));
             }
         }
     }

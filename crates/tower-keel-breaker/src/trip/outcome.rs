@@ -7,6 +7,16 @@ use tower_keel_core::Health;
 pub(crate) struct Outcome {
     pub(crate) health: Health,
     pub(crate) took: Duration,
+    /// No earlier attempt of its call has failed.
+    pub(crate) is_first_failure: bool,
+    /// The backend said that it is not there.
+    pub(crate) is_unavailable: bool,
+}
+
+impl Outcome {
+    pub(crate) fn new(health: Health, took: Duration) -> Self {
+        Self { health, took, is_first_failure: true, is_unavailable: false }
+    }
 }
 
 /// Whether `part` is at least `rate` of `whole`.

@@ -9,7 +9,7 @@ mod terms;
 use std::sync::Arc;
 
 use tower_keel_core::{
-    Verdict,
+    Health, Verdict,
     internal::{
         budget::{Account, Dated, Receipt, RetryKind},
         key::Key,
@@ -117,6 +117,10 @@ impl Account for Balance {
         if let Kind::Bucket(bucket) = &self.kind {
             bucket.record(verdict);
             self.meter();
+        } else if let Kind::Ratio(ratio) = &self.kind
+            && verdict.health() == Health::Failure
+        {
+            ratio.note_failure(Instant::now());
         }
     }
 
@@ -128,11 +132,17 @@ impl Account for Balance {
         let receipt = match &self.kind {
             Kind::Ratio(_) if kind == RetryKind::Hinted => Some(Receipt::Free),
             Kind::Ratio(ratio) => {
-                ratio.withdraw(Instant::now(), deposit).map(|entry| Receipt::Counted(entry, kind))
+                let counted = ratio
+                    .withdraw(Instant::now(), deposit)
+                    .map(|entry| Receipt::Counted(entry, kind));
+                counted.or_else(|| {
+                    (kind == RetryKind::Waited && ratio.admits_waiter(Instant::now()))
+                        .then_some(Receipt::Free)
+                })
             }
             Kind::Bucket(bucket) => bucket.withdraw().map(Receipt::Tokens),
         };
-        if receipt.is_none() {
+        if receipt.is_none() && kind != RetryKind::Waited {
             self.source.load().emit(Event::BudgetDenied);
         }
         self.meter();
@@ -150,11 +160,10 @@ impl Account for Balance {
 
     fn redeem(&self, receipt: Receipt) {
         match (&self.kind, receipt) {
-            (Kind::Ratio(ratio), Receipt::Counted(entry, RetryKind::Backoff))
-                if ratio.success_earns_retry() =>
-            {
-                ratio.refund(entry)
-            }
+            (
+                Kind::Ratio(ratio),
+                Receipt::Counted(entry, RetryKind::Backoff | RetryKind::Waited),
+            ) if ratio.success_earns_retry() => ratio.refund(entry),
             (Kind::Bucket(bucket), Receipt::Tokens(cost)) => bucket.redeem(cost),
             _ => return,
         }

@@ -3,6 +3,7 @@
 use std::{
     num::NonZeroU16,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use tower_keel_core::internal::{
@@ -27,6 +28,12 @@ const MAX_CREDIT: u64 = 255;
 const SLOW: u64 = 2;
 /// A deposit is dated by its slot, modulo this. One that is older passes for a younger one.
 const DATES: u64 = u16::MAX as u64;
+/// A backend that has failed no attempt for this long needs no protection from the calls that have been waiting.
+const CALM_AFTER: Duration = Duration::from_secs(2);
+
+/// They go at first one by one, and twice as many in each further such time, so that a failure can stop the rest.
+const DOUBLING_TIME: Duration = Duration::from_millis(500);
+
 const RETRY: Tally = Tally { total: 0, marked: 1 };
 
 #[derive(Debug)]
@@ -49,6 +56,8 @@ struct Book {
     periods: Periods,
     /// The credit that was given last, and when.
     granted: Option<(u64, Instant)>,
+    /// When an attempt last failed, and how many waiting calls have gone free since.
+    calm: Option<(Instant, u64)>,
     /// If a fleet shares it.
     shared: Option<(Arc<Link>, Box<Shared>)>,
 }
@@ -87,6 +96,7 @@ impl RatioAccount {
             window: Rolling::new(terms.window),
             periods: Periods::default(),
             granted: None,
+            calm: None,
             shared: link.map(|link| (link, Box::new(Shared::new()))),
         };
         Arc::new_cyclic(|this| Self {
@@ -146,6 +156,21 @@ impl RatioAccount {
                 .is_none_or(|(link, shared)| shared.grants(terms, tally, link.view(), now));
         let slot = is_granted.then(|| book.add(now, RETRY))?;
         Some(Entry { period: slot / SLOTS, slot: Some(slot) })
+    }
+
+    pub(crate) fn note_failure(&self, now: Instant) {
+        lock(&self.book).calm = Some((now, 0));
+    }
+
+    /// Whether a call that has waited may go free. With no reserve none does, since then calls are to earn each retry.
+    pub(crate) fn admits_waiter(&self, now: Instant) -> bool {
+        let Book { calm, terms, .. } = &mut *lock(&self.book);
+        let (since, gone) = calm.get_or_insert((now, 0));
+        let calm_for = (now - *since).checked_sub(CALM_AFTER).filter(|_| terms.reserve > 0);
+        let admits = calm_for
+            .is_some_and(|time| (*gone as f64) < time.div_duration_f64(DOUBLING_TIME).exp2());
+        *gone += u64::from(admits);
+        admits
     }
 
     pub(crate) fn refund(&self, Entry { period, slot }: Entry) {

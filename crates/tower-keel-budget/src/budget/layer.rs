@@ -13,7 +13,8 @@ use crate::RetryBudget;
 /// Inside the retry it can't limit an attempt that fails before reaching it, as under a
 /// `load_shed` between the two. Outside, it sees them all.
 ///
-/// The default allows retries of 10% of the calls in the last 10 s, plus 10.
+/// The default allows retries of 10% of the calls in the last 10 s, plus 10. Each host has a balance of its own,
+/// if the retry's protocol tells hosts.
 ///
 /// ```
 /// use tower::ServiceBuilder;
@@ -37,7 +38,8 @@ impl RetryBudgetLayer {
         Self { budget, key: Unkeyed::default() }
     }
 
-    /// Keeps a balance for each scheme, host and port, as `protocol` tells them.
+    /// Keeps a balance for each scheme, host and port, as `protocol` tells them. That is needed only
+    /// if the retry is in another stack, or behind a `Buffer`.
     pub fn per_host<P>(self, protocol: P) -> RetryBudgetLayer<PerHost<P>> {
         RetryBudgetLayer { budget: self.budget, key: PerHost(protocol) }
     }

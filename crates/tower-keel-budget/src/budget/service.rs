@@ -2,8 +2,9 @@ use std::task::{Context, Poll};
 
 use tower_keel_core::{
     internal::{
+        budget::Budget,
         key::{KeyOf, Keying},
-        scope::{BudgetScope, Caller},
+        scope::{self, BudgetScope, Caller},
     },
     key::Unkeyed,
 };
@@ -46,11 +47,21 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for RetryBudgetService<S,
     fn call(&mut self, request: Req) -> Self::Future {
         let RetryBudgetLayer { budget, key } = &self.layer;
 
-        let account =
-            (key.keying() != Keying::Off).then(|| budget.balance_of(key.key_of(&request)) as _);
+        let account = (key.keying() != Keying::Off && !key.follows_backend())
+            .then(|| budget.balance_of(key.key_of(&request)) as _);
         let caller = Caller::note_call();
+        if key.follows_backend() && caller != Caller::Layer {
+            scope::set_backend(None);
+        }
         Caller::Layer.call(|| {
-            ResponseFuture::new(self.inner.call(request), BudgetScope::new(account, caller))
+            let future = self.inner.call(request);
+            // By now the retry has told the backend, whichever side of this layer it is on.
+            let account = if key.follows_backend() {
+                Some(budget.account(scope::backend()))
+            } else {
+                account
+            };
+            ResponseFuture::new(future, BudgetScope::new(account, caller))
         })
     }
 }

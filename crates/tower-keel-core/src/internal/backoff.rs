@@ -29,7 +29,7 @@ const NEAR_THE_CAP: f64 = 0.8;
 impl Backoff {
     /// The delay before retry number `retry`, given the delay before the last one.
     pub fn delay(&self, retry: u32, previous: Option<Duration>, random: &Random) -> Duration {
-        let nominal = |retry| self.curve.at(retry).max(self.floor).min(self.cap);
+        let nominal = |retry| self.nominal(retry);
         match self.jitter {
             Jitter::None => nominal(retry),
             Jitter::Full => self.draw(Duration::ZERO, nominal(retry), random),
@@ -51,6 +51,11 @@ impl Backoff {
                 self.draw(scale(self.cap, NEAR_THE_CAP), self.cap, random)
             }
         }
+    }
+
+    /// The same before jitter.
+    pub fn nominal(&self, retry: u32) -> Duration {
+        self.curve.at(retry).max(self.floor).min(self.cap)
     }
 
     /// Narrows the range to the limits first. Clamping a draw afterwards would pile

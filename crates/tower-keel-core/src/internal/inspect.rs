@@ -12,8 +12,8 @@ pub struct Inspector {
     pub view: fn(&dyn Any) -> Option<&DynError>,
     /// Takes the error out of an `Option`, in a form that a retry can keep through its next attempts.
     pub erase: fn(&mut dyn Any) -> Option<ErasedError>,
-    /// What the headers of a response say is left of the server's limits.
-    pub allowances: fn(&dyn Any) -> Allowances,
+    /// What the headers of a response say is left of the server's tightest limit on requests.
+    pub allowance: fn(&dyn Any) -> Option<Allowance>,
 }
 
 impl fmt::Debug for Inspector {
@@ -22,23 +22,13 @@ impl fmt::Debug for Inspector {
     }
 }
 
-/// What is left of the tightest limit on requests, and of that on tokens.
-pub type Allowances = [Option<Allowance>; 2];
-
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
-    pub unit: Unit,
     pub refill: Refill,
     pub limit: Option<f64>,
     pub remaining: f64,
     /// The time until the limit is whole again.
     pub reset: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Requests,
-    Tokens,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

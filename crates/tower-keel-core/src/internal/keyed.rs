@@ -93,6 +93,10 @@ impl<T: Evict> Keyed<T> {
         state
     }
 
+    pub fn count(&self) -> usize {
+        self.read().entries.len()
+    }
+
     pub fn limit(&self) -> usize {
         self.read().limit
     }

@@ -6,7 +6,7 @@ use crate::{
     ConfigError, RejectReason, Rejected, Retryable, StopReason, Summary, Verdict, VerdictKind,
     internal::{
         chain,
-        inspect::{Allowances, Inspector},
+        inspect::Inspector,
         timing::{Reach, Timing},
     },
     rejected::Outlook,
@@ -14,8 +14,7 @@ use crate::{
 
 impl Inspector {
     /// Knows boxed errors and those of the standard library, and no response.
-    pub const BASIC: Self =
-        Self { view: chain::view, erase: chain::erase, allowances: |_| Allowances::default() };
+    pub const BASIC: Self = Self { view: chain::view, erase: chain::erase, allowance: |_| None };
 }
 
 /// A quota is seldom restored sooner, and one call a minute finds out at little cost.
@@ -167,6 +166,19 @@ impl Verdict {
         self.refusal
     }
 
+    pub fn outlook(&self) -> Outlook {
+        self.outlook
+    }
+
+    pub const fn unavailable(mut self) -> Self {
+        self.is_unavailable = true;
+        self
+    }
+
+    pub fn is_unavailable(&self) -> bool {
+        self.is_unavailable
+    }
+
     /// How long that refusal is expected to hold.
     pub fn refused_for(&self) -> Duration {
         self.wait.filter(|_| self.timing == Timing::Refused).unwrap_or_default()
@@ -208,9 +220,8 @@ impl Verdict {
 
 #[doc(hidden)]
 impl Rejected {
-    /// Marks it as worth a retry.
-    pub fn passing(mut self) -> Self {
-        self.outlook = Outlook::Passing;
+    pub fn with_outlook(mut self, outlook: Outlook) -> Self {
+        self.outlook = outlook;
         self
     }
 }

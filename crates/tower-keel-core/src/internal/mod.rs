@@ -7,6 +7,7 @@ pub mod budget;
 pub mod chain;
 pub mod digest;
 pub mod duration;
+pub mod group;
 pub mod inspect;
 pub mod key;
 pub mod keyed;

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 pub use super::timing::{Reach, Timing};
+pub use crate::rejected::Outlook;
 use crate::{
     Jitter,
     internal::{affinity::Affinity, backoff::Backoff},

@@ -7,7 +7,7 @@
 //! | [`Classify`] | what does this outcome mean? | all but the budget |
 //! | [`Replay`] | how is this request sent again, and is that safe? | retry, hedge |
 //! | [`Reject`] | how does a local refusal look as a result? | breaker, cooldown, deadline |
-//! | [`Target`] | where is this request going? | cooldown, presets, `per_host` |
+//! | [`Target`] | where is this request going? | breaker, cooldown, presets, `per_host` |
 //!
 //! [`AnyError`](crate::AnyError), [`on_error`](crate::on_error) and
 //! [`classify_fn`](crate::classify_fn) serve any service whose request is `Clone`. Write your own

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU32, task::Waker, time::Duration};
 
+use super::Host;
 use crate::{Verdict, internal::protocol::Terms};
 
 /// Saves a request and produces it again.
@@ -18,6 +19,12 @@ pub trait Replay<Req, Res> {
     ///
     /// A request with wishes of its own changes the `limits` here.
     fn save(&self, request: &mut Req, limits: &mut CallLimits) -> Option<Self::Saved>;
+
+    /// Where `request` is going, for a budget that keeps a balance for each backend.
+    fn backend<'r>(&self, request: &'r Req) -> Option<Host<'r>> {
+        let _ = request;
+        None
+    }
 
     /// Tells the server how much time the call has left, just before an attempt is sent.
     /// This is called only if the call has a deadline, and by each retry and hedge on the way down.

@@ -36,6 +36,12 @@ pub trait Target<Req> {
         route.map(Cow::Borrowed)
     }
 
+    /// The method, if the [`kind`](Self::kind) leaves it out. Calls are not held back for the failures of another.
+    fn method<'r>(&self, request: &'r Req) -> &'r str {
+        let _ = request;
+        ""
+    }
+
     /// What a config file's routes are matched against.
     fn path<'r>(&self, request: &'r Req) -> &'r str {
         let _ = request;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
-use tower_keel_core::internal::inspect::{Allowance, Refill, Unit};
+use tower_keel_core::internal::inspect::{Allowance, Refill};
 
 /// The drafts' names for the count that remains, and for the seconds to the reset.
 const REMAINING: [&str; 3] = ["r", "a", "remaining"];
@@ -25,7 +25,6 @@ fn window<'a>(field: impl Fn(&str) -> Option<&'a BareItem>) -> Option<Allowance>
         other => other.as_decimal().map(f64::from).filter(|&count| count >= 0.0),
     };
     Some(Allowance {
-        unit: Unit::Requests,
         refill: Refill::Window,
         limit: number(&["limit"]),
         remaining: number(&REMAINING)?,

@@ -8,7 +8,7 @@ mod rate_limit;
 
 use std::time::{Duration, SystemTime};
 
-pub(crate) use allowance::allowances;
+pub(crate) use allowance::allowance;
 pub(crate) use date::http_date;
 use http::{
     HeaderMap, HeaderName, StatusCode,

@@ -5,10 +5,9 @@
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, StatusCode};
-use tower_keel_core::internal::inspect::Unit;
 
 use super::{ietf, longest, number, time_until, values};
-use crate::vendor::{self, BUCKETS, LimitHeaders};
+use crate::vendor::{self, BUCKETS, LimitHeaders, Unit};
 
 /// No limit lasts three years, so a larger number is an epoch time.
 const LEAST_EPOCH_TIME: Duration = Duration::from_secs(100_000_000);

@@ -28,5 +28,5 @@ impl Fault {
 }
 
 pub(super) fn connection_lost() -> Fault {
-    Fault::Other(Verdict::transient().with_cause("connection lost"))
+    Fault::Other(Verdict::transient().unavailable().with_cause("connection lost"))
 }

@@ -1,21 +1,17 @@
 use std::{
     fmt,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use pin_project_lite::pin_project;
 use tower_keel_core::{
-    internal::{
-        scope::{self, Caller, Recipient},
-        sync::Ordering::Relaxed,
-    },
+    internal::scope::{self, Caller, Recipient},
     protocol::{Classify, Reject, Target},
 };
 use tower_service::Service;
 
-use crate::{answers::Sent, limiter::Limiter, wait::Wait};
+use crate::{answers::Sent, wait::Wait};
 
 pin_project! {
     /// The future of [`Cooldown`](super::Cooldown).
@@ -23,10 +19,7 @@ pin_project! {
         held: Option<Box<Held<S, Req>>>,
         #[pin]
         inner: Option<F>,
-        sent: Sent,
-        limiter: Arc<Limiter>,
-        protocol: P,
-        sender: Recipient,
+        sent: Option<Sent>, protocol: P, sender: Recipient,
     }
 }
 
@@ -42,12 +35,11 @@ impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
     pub(super) fn new(
         held: Option<Box<Held<S, Req>>>,
         inner: Option<F>,
-        sent: Sent,
-        limiter: Arc<Limiter>,
+        sent: Option<Sent>,
         protocol: P,
         caller: Caller,
     ) -> Self {
-        Self { held, inner, sent, limiter, protocol, sender: Recipient::Unlocated(caller) }
+        Self { held, inner, sent, protocol, sender: Recipient::Unlocated(caller) }
     }
 }
 
@@ -77,17 +69,17 @@ where
             if let Some(time_left) = scope::time_left() {
                 this.protocol.refresh_deadline(&mut request, time_left);
             }
-            (this.sent.stamp, this.sent.queued_since) =
-                (this.limiter.stamp(None), wait.queued_since);
+            *this.sent = Some(wait.send());
             this.inner.set(Some(caller.call(|| service.call(request))));
         }
 
         let outcome =
             ready!(this.inner.as_pin_mut().expect("a call is either held or sent").poll(cx));
         let verdict = this.protocol.classify(&outcome);
-        let response = outcome.as_ref().ok().filter(|_| this.limiter.learns.load(Relaxed));
-        let readings = response.map(|it| (verdict.inspector().allowances)(it)).unwrap_or_default();
-        this.limiter.hear_answer(*this.sent, &verdict, readings, this.sender);
+        let read = || (verdict.inspector().allowance)(outcome.as_ref().ok()?);
+        if let Some(sent) = this.sent.take() {
+            sent.answer(&verdict, read, this.sender);
+        }
         Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))
     }
 }

@@ -11,13 +11,14 @@ use tower_layer::Layer;
 use super::Cooldown;
 use crate::{Rate, handle::CooldownHandle, keys::Limiters, limiter::Settings};
 
-/// Respects a server's limit: holds back every caller when it asks one of them to wait, and can keep
-/// to its [`rate`](Self::rate), or [learn](Self::learn_rate) it.
+/// Respects a server's limit: holds back the callers that it has asked to wait, and can keep to its
+/// [`rate`](Self::rate), or [learn](Self::learn_rate) it.
 ///
-/// An outcome with a wait hint, such as a 429 or 503 with `Retry-After`, starts a pause of
-/// that length, up to an hour. Calls wait in it, and then leave one by one over a further
-/// 20%, or at the rate. A call that would wait past [`max_wait`](Self::max_wait) or its deadline gets a
-/// [`Rejected`](tower_keel_core::Rejected) at once.
+/// Once two calls in a row have got a wait hint, such as a 429 or 503 with `Retry-After`, calls of that kind and
+/// with that credential are paused, for up to an hour. They leave one by one over a further 20%, or at the rate.
+/// In a long pause a call goes now and then as a probe, and the pause ends if that is not refused. A call that
+/// would wait past [`max_wait`](Self::max_wait) or its deadline gets a [`Rejected`](tower_keel_core::Rejected)
+/// at once.
 ///
 /// Stack it beneath the retry, and above the breaker and the timeout, which should not
 /// count the wait. Clones of the layer, and all its services, share their state, until one
@@ -36,8 +37,9 @@ use crate::{Rate, handle::CooldownHandle, keys::Limiters, limiter::Settings};
 /// let service = CooldownLayer::new(protocol).layer(busy);
 ///
 /// let start = Instant::now();
-/// let _ = service.clone().oneshot(()).await;
-/// let _ = service.oneshot(()).await;
+/// for _ in 0..3 {
+///     let _ = service.clone().oneshot(()).await;
+/// }
 /// assert_eq!(start.elapsed(), Duration::from_secs(5));
 /// # }
 /// ```
@@ -46,24 +48,24 @@ use crate::{Rate, handle::CooldownHandle, keys::Limiters, limiter::Settings};
 pub struct CooldownLayer<P, K = Unkeyed> {
     protocol: P,
     key: K,
-    max_wait: Duration,
+    max_wait: Option<Duration>,
     per_model: bool,
     limiters: Arc<Limiters>,
 }
 
 impl<P> CooldownLayer<P> {
-    /// One pause for all calls.
+    /// It keeps its state for each host, if the `protocol` tells hosts.
     pub fn new(protocol: P) -> Self {
         Self {
             protocol,
             key: Unkeyed::default(),
-            max_wait: Duration::from_secs(60),
+            max_wait: None,
             per_model: false,
             limiters: Limiters::new(Settings::default(), DEFAULT_MAX_KEYS),
         }
     }
 
-    /// Keeps a pause for each scheme, host and port.
+    /// Keeps its state for each scheme, host and port, and does not compile unless the protocol tells them.
     pub fn per_host(self) -> CooldownLayer<P, PerHost<P>>
     where
         P: Clone,
@@ -83,7 +85,7 @@ impl<P> CooldownLayer<P> {
 }
 
 impl<P, H> CooldownLayer<P, PerHost<H>> {
-    /// Divides each host further, as LLM APIs do: by credential, path and model.
+    /// Divides each host's rate further, as LLM APIs do: by credential, path and model. Ids in the path are left out.
     ///
     /// The credential is that of the request's own headers or its `key` parameter, and only a digest
     /// of it is kept. The model is the `model` of a JSON body that is in memory: reqwest's, or beneath
@@ -118,12 +120,12 @@ impl<P, K> CooldownLayer<P, K> {
         self.map_key(|key| WithCost(key, cost))
     }
 
-    /// Finds each key's rate from its throttled attempts, their hints, and the rate-limit headers of
-    /// all answers. Calls wait their turn at that rate, in order.
+    /// Finds each key's rate from its throttled attempts, and from rate-limit headers that those have borne out.
+    /// Calls wait their turn at that rate.
     ///
-    /// Nothing is held back until the server throttles or shows its limit running out. The rate
-    /// follows a limit that changes, and is forgotten once it holds nobody back. A retry above repeats
-    /// a throttled call without spending budget or attempts, unless the server lets nothing through.
+    /// Nothing is held back until the server throttles several calls. The rate follows a limit that changes, and is
+    /// given back if slowing down does not help. A retry above repeats a throttled call without spending budget or
+    /// attempts, unless the server lets nothing through, or all but that call.
     pub fn learn_rate(self) -> Self {
         self.set_up(|it| it.learns = true)
     }
@@ -149,10 +151,12 @@ impl<P, K> CooldownLayer<P, K> {
         CooldownHandle(Arc::clone(&self.limiters))
     }
 
-    /// The longest that one attempt is held back. 60 s by default; zero rejects
-    /// every call during a pause.
+    /// The longest that one attempt is held back. Zero rejects every call during a pause.
+    ///
+    /// By default there is no limit while the queue moves. A call is rejected only if that is to stand still, for a pause
+    /// or a given rate, for more than 60 s, or 10 minutes with [`learn_rate`](Self::learn_rate).
     pub fn max_wait(mut self, limit: Duration) -> Self {
-        self.max_wait = limit;
+        self.max_wait = Some(limit);
         self
     }
 

@@ -8,6 +8,7 @@ use std::{
 
 use tower_keel_core::{
     internal::{
+        group::Group,
         key::{Key, KeyKind, KeyOf},
         scope::Caller,
     },
@@ -26,7 +27,7 @@ pub struct Cooldown<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(i
     pub(super) inner: S,
     pub(super) protocol: P,
     pub(super) key: K,
-    pub(super) max_wait: Duration,
+    pub(super) max_wait: Option<Duration>,
     pub(super) per_model: bool,
     pub(super) limiters: Arc<Limiters>,
 }
@@ -40,7 +41,11 @@ impl<S, P, K> Cooldown<S, P, K> {
         P: Target<Req>,
         K: KeyOf<Req>,
     {
-        let (key, member) = (self.key.key_of(request), self.key.member());
+        let host = || self.protocol.host(request).map(Key::of_host);
+        let (key, member) = (
+            if self.key.follows_backend() { host() } else { self.key.key_of(request) },
+            self.key.member(),
+        );
         if !(self.per_model && P::HAS_HOSTS) {
             return key;
         }
@@ -78,20 +83,32 @@ where
         let (limiter, cost) =
             (self.limiters.get(self.key_of(&request)), self.key.cost_of(&request));
         let caller = Caller::note_call();
-        let mut sent = Sent { stamp: None, queued_since: None, cost, max_wait: self.max_wait };
-        let (held, future) = match limiter.admit(cost) {
-            Ok(now) => {
-                sent.stamp = limiter.stamp(now);
-                (None, Some(self.inner.call(request)))
+        // Under `per_model` a key is as narrow as a group.
+        let (limiter, group) = match self.per_model && P::HAS_HOSTS {
+            true if !self.limiters.is_too_new(&limiter) => (limiter, Group::default()),
+            is_per_model => {
+                let limiter = if is_per_model {
+                    self.limiters.get(self.key.key_of(&request))
+                } else {
+                    limiter
+                };
+                (limiter, Group::of(&self.protocol, &request, self.key.member()))
             }
+        };
+        let (held, future, sent) = match limiter.admit(cost) {
+            Ok(now) => (
+                None,
+                Some(self.inner.call(request)),
+                Some(Sent::new(limiter, group, cost, self.max_wait, now)),
+            ),
             Err(MustQueue) => {
                 // The call gives this instance's capacity back if it does have to wait.
                 let unready = self.inner.clone();
                 let service = mem::replace(&mut self.inner, unready);
-                let wait = Wait::new(Arc::clone(&limiter), cost, self.max_wait);
-                (Some(Box::new(Held { service, request, caller, wait })), None)
+                let wait = Wait::new(limiter, group, cost, self.max_wait);
+                (Some(Box::new(Held { service, request, caller, wait })), None, None)
             }
         };
-        ResponseFuture::new(held, future, sent, limiter, self.protocol.clone(), caller)
+        ResponseFuture::new(held, future, sent, self.protocol.clone(), caller)
     }
 }

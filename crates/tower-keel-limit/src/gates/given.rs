@@ -156,7 +156,15 @@ fn stretch(nanos: u64, share: f64) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::learner::assert_near, *};
+    use super::*;
+
+    #[track_caller]
+    fn assert_near(found: f64, expected: f64) {
+        assert!(
+            (found - expected).abs() <= 1e-6 * expected.abs().max(1.0),
+            "{found} for {expected}"
+        );
+    }
 
     const GAP: Duration = Duration::from_millis(100);
 

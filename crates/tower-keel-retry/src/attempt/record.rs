@@ -107,11 +107,11 @@ impl Attempt {
         }
     }
 
-    /// Refunds what was paid for it, since no server saw it after all.
+    /// Refunds what was paid for it, since no server saw it after all, or only one that is well.
     pub(crate) fn refund(&mut self) {
         self.repeat
-            .take()
-            .and_then(|repeat| repeat.withdrawal)
+            .as_mut()
+            .and_then(|repeat| repeat.withdrawal.take())
             .into_iter()
             .for_each(Withdrawal::refund);
     }

@@ -67,6 +67,7 @@ impl<P, Saved> Sender<P, Saved> {
         if let Some(time_left) = scope::time_left() {
             self.protocol.pass_on_deadline(&mut request, time_left);
         }
+        scope::set_backend(self.protocol.backend(&request));
         Caller::Layer.call(|| service.call(request))
     }
 

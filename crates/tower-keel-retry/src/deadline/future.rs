@@ -7,7 +7,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower_keel_core::{
-    internal::scope,
+    internal::scope::{self, Sign},
     protocol::{Classify, Reject},
 };
 
@@ -21,12 +21,12 @@ pin_project! {
         #[pin]
         timer: Sleep,
         protocol: P,
-    }
-}
+// The time is the one that the caller sent.
+is_callers: bool, } }
 
 impl<P, F> ResponseFuture<P, F> {
-    pub(super) fn new(inner: F, expiry: Instant, protocol: P) -> Self {
-        Self { inner: Some(inner), timer: sleep_until(expiry), protocol }
+    pub(super) fn new(inner: F, expiry: Instant, protocol: P, is_callers: bool) -> Self {
+        Self { inner: Some(inner), timer: sleep_until(expiry), protocol, is_callers }
     }
 }
 
@@ -39,7 +39,8 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        scope::expiring(this.timer.deadline(), || {
+        let (expiry, is_callers) = (this.timer.deadline(), *this.is_callers);
+        let outcome = scope::expiring(expiry, || {
             if let Poll::Ready(mut outcome) = poll_and_drop(this.inner.as_mut(), cx) {
                 if let Ok(response) = &mut outcome {
                     this.protocol.limit_body(
@@ -53,7 +54,11 @@ where
             // Dropped in scope, so that a breaker beneath knows it for a timeout.
             this.inner.set(None);
             Poll::Ready(this.protocol.expire())
-        })
+        });
+        if is_callers && outcome.is_ready() && expiry <= Instant::now() {
+            Sign::CallerLeft.raise();
+        }
+        outcome
     }
 }
 

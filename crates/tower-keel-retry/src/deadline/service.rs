@@ -49,12 +49,13 @@ where
 
     fn call(&mut self, request: Req) -> Self::Future {
         let DeadlineLayer { protocol, limit, .. } = &self.layer;
-        let limit = C::timeout(protocol, &request).map_or(*limit, |asked| asked.min(*limit));
-        let expiry = after(Instant::now(), limit);
+        let asked = C::timeout(protocol, &request).filter(|asked| asked < limit);
+        let expiry = after(Instant::now(), asked.unwrap_or(*limit));
         ResponseFuture::new(
             scope::expiring(expiry, || self.inner.call(request)),
             expiry,
             protocol.clone(),
+            asked.is_some(),
         )
     }
 }

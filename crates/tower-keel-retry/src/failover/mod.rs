@@ -9,5 +9,6 @@ mod pass;
 mod roster;
 mod setbacks;
 mod standby;
+mod standing;
 
 pub use future::ResponseFuture;

@@ -12,7 +12,7 @@ use tower_keel_core::{
     RejectReason, Rejected, StopReason, Summary, Verdict, VerdictKind,
     internal::{
         budget::RetryKind,
-        protocol::Effect,
+        protocol::{self, Effect},
         scope::{self, Feedback, Returned, Role},
         telemetry::Event,
         time::{Instant, after},
@@ -24,7 +24,7 @@ use tower_service::Service;
 use super::{
     claims::Claims,
     roster::{Order, Roster},
-    setbacks::{Outlook, Refusal, Setbacks, is_free_move},
+    setbacks::{Outlook, Setbacks, is_free_move},
     standby::{Readied, Standby, poll_ready_now},
 };
 use crate::{
@@ -40,6 +40,8 @@ pub(super) struct Pass<S, P, Req, Saved, Out> {
     attempt: Attempt,
     /// The request allows no retry, so only a member that could not be reached is moved on from.
     is_sent_once: bool,
+    /// The budget has refused a move, so only members that are succeeding are asked.
+    is_unpaid: bool,
     moves: u32,
     claims: Claims,
     may_have_been_processed: bool,
@@ -68,6 +70,7 @@ impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
             sender,
             attempt: Attempt::first(&limits),
             is_sent_once: limits.max_attempts() == 1,
+            is_unpaid: false,
             moves: 0,
             claims: Claims { affinity: limits.own.affinity, effect: limits.own.effect },
             may_have_been_processed: false,
@@ -137,17 +140,17 @@ where
     /// The next member that is ready, or else one that was skipped and is worth a wait.
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Readied<S, Err>>> {
         let is_hedged = self.sender.above().is(Role::Hedge);
-        while let Some(at) =
-            self.order.next(&self.roster, |seat| is_hedged && scope::is_taken(&seat.name))
-        {
+        while let Some(at) = self.order.next(&self.roster, |seat| {
+            seat.standing.is_resting() || is_hedged && scope::is_taken(&seat.name)
+        }) {
             if !self.claims.allow(&self.roster, at) {
                 continue;
             }
             let seat = &self.roster.seats[at];
-            if let Some(until) = seat.end_of_rest() {
-                seat.source.emit(Event::Skipped { why: RejectReason::Cooldown.as_str() });
-                self.setbacks().add(Outlook::rejects_until(until));
-                self.setbacks().add_refusal(until, Refusal::Resting);
+            if self.is_unpaid && !seat.standing.is_succeeding() {
+                let now = Instant::now();
+                self.setbacks().add(Outlook::hopeful(now, now));
+                self.setbacks().stop = Some(StopReason::BudgetSpent);
                 continue;
             }
             let mut service = seat.service.clone();
@@ -188,7 +191,7 @@ where
     fn skip_failed(&mut self, seat: usize, error: Err) {
         self.roster.seats[seat].source.emit(Event::Skipped { why: "not ready" });
         let failed = Judged::new(Err(error), Verdict::local());
-        self.setbacks().add_refusal(after(Instant::now(), Duration::MAX), Refusal::Given(failed));
+        self.setbacks().add_refusal(after(Instant::now(), Duration::MAX), failed);
     }
 
     #[cold]
@@ -207,10 +210,12 @@ where
         let ends = after(now, rejection.verdict.refused_for());
         setbacks.add(match rejection.verdict.ends_call() {
             Some(_) => Outlook::rejects_until(ends),
+            None if rejection.verdict.outlook() == protocol::Outlook::ProbeAtEnd => {
+                Outlook::hopeful(ends, ends)
+            }
             None => Outlook::hopeful(now, now),
         });
-        setbacks
-            .add_refusal(ends, Refusal::Given(Judged::new(rejection.outcome, rejection.verdict)));
+        setbacks.add_refusal(ends, Judged::new(rejection.outcome, rejection.verdict));
         match self.sender.replay_in_place(&mut self.attempt) {
             Some(request) => Continue(request),
             None => Break(self.give_up(StopReason::NotReplayable)),
@@ -221,22 +226,16 @@ where
     fn conclude(
         &mut self,
         seat: usize,
-        mut judged: Judged<Result<Res, Err>>,
+        judged: Judged<Result<Res, Err>>,
     ) -> ControlFlow<Result<Res, P::Error>, Req> {
         self.count_move(seat);
         let verdict = judged.verdict;
         self.attempt.settle(&verdict);
-        // A spent quota rests the whole member, unless it has a cooldown, which can rest one model alone.
-        if let Some(rest) = verdict.rest()
-            && judged
-                .heard
-                .rejects_until()
-                .is_none_or(|(_, reason)| reason != RejectReason::Cooldown)
-        {
-            let until = after(Instant::now(), rest);
-            self.roster.seats[seat].rest(until);
-            judged.heard.0.push(Feedback::RejectsUntil(until, RejectReason::Cooldown));
-        }
+        let has_cooldown = judged
+            .heard
+            .rejects_until()
+            .is_some_and(|(_, reason)| reason == RejectReason::Cooldown);
+        self.roster.seats[seat].standing.note(&verdict, has_cooldown);
         let elsewhere = verdict.with_other_backends();
         let may_move = match elsewhere.ends_call() {
             Some(reason) => Err(reason),
@@ -284,7 +283,10 @@ where
             let is_paid = !has_more
                 || is_free_move(verdict)
                 || self.sender.pay(&mut self.attempt, RetryKind::Backoff);
-            (!is_paid).then_some(StopReason::BudgetSpent)
+            self.is_unpaid = !is_paid;
+            let may_move =
+                is_paid || self.order.has_left(&roster, |seat| seat.standing.is_succeeding());
+            (!may_move).then_some(StopReason::BudgetSpent)
         };
         let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
         standby.keep_ahead_of((from, *verdict), &roster);
@@ -317,6 +319,10 @@ where
             if !is_free_move(verdict) {
                 self.sender.report(verdict, Returned::Maybe);
             }
+            // It adds load to no backend that is in trouble.
+            if seats[to].standing.is_succeeding() {
+                self.attempt.refund();
+            }
         }
     }
 
@@ -329,14 +335,12 @@ where
             (setbacks.failed.map(|(seat, _)| seat), setbacks.stop.unwrap_or(reason));
         match (setbacks.failure.take(), setbacks.refusal.take()) {
             (Some(failure), _) => self.finish(seat, failure, reason),
-            (None, Some((_, Refusal::Given(refusal)))) => {
+            (None, Some((_, refusal))) => {
                 let reason = refusal.verdict.refusal().map_or(StopReason::NotReady, Into::into);
                 self.finish(None, refusal, reason)
             }
-            (None, resting) => {
-                let wait =
-                    resting.map(|(until, _)| until.saturating_duration_since(Instant::now()));
-                let rejected = Rejected::new(RejectReason::Cooldown, wait.unwrap_or_default());
+            (None, None) => {
+                let rejected = Rejected::new(RejectReason::Cooldown, Duration::ZERO);
                 let verdict = Verdict::refused(&rejected);
                 match self.earlier.take() {
                     Some((seat, outcome)) => {

@@ -14,12 +14,11 @@ use tower_keel_core::{
     internal::{
         affinity::Claim,
         key::Key,
-        sync::ArcSwap,
         telemetry::{Naming, Source},
-        time::Instant,
     },
 };
 
+use super::standing::Standing;
 use crate::Member;
 
 /// Never changed: a call keeps the one that it began with.
@@ -39,8 +38,7 @@ pub(super) struct Seat<S> {
     pub(super) replica_of: Option<Arc<str>>,
     pub(super) service: S,
     pub(super) source: Source,
-    /// When it may be asked again after its quota was spent.
-    rests_until: Arc<ArcSwap<Option<Instant>>>,
+    pub(super) standing: Arc<Standing>,
 }
 
 /// The members of one priority.
@@ -60,7 +58,7 @@ impl<S> Roster<S> {
         ConfigError::unless(!members.is_empty(), "members", &members, "at least one member")?;
         members.sort_by_key(|member| member.priority);
         let old_seats = before.into_iter().flat_map(|roster| &roster.seats);
-        let rests: HashMap<_, _> = old_seats.map(|seat| (&seat.name, &seat.rests_until)).collect();
+        let standings: HashMap<_, _> = old_seats.map(|seat| (&seat.name, &seat.standing)).collect();
         let (mut seats, mut names) = (Vec::new(), HashSet::new());
         for Member { name, priority, replica_of, service } in members {
             ConfigError::unless(!name.is_empty(), "name", &name, "some text")?;
@@ -72,8 +70,8 @@ impl<S> Roster<S> {
             )?;
             let name: Arc<str> = name.into();
             let source = naming.source(Some(&Key::of_member(&name)));
-            let rests_until = rests.get(&name).copied().cloned().unwrap_or_default();
-            seats.push(Seat { name, priority, replica_of, service, source, rests_until });
+            let standing = standings.get(&name).copied().cloned().unwrap_or_default();
+            seats.push(Seat { name, priority, replica_of, service, source, standing });
         }
 
         // Starting the rotation anew would favour the first member where they are replaced often.
@@ -95,16 +93,6 @@ impl<S> Roster<S> {
     }
 }
 
-impl<S> Seat<S> {
-    pub(super) fn rest(&self, until: Instant) {
-        self.rests_until.store(Arc::new(Some(until)));
-    }
-
-    pub(super) fn end_of_rest(&self) -> Option<Instant> {
-        self.rests_until.load().filter(|&until| until > Instant::now())
-    }
-}
-
 /// One call's way through the seats: group by group, and each seat once.
 #[derive(Default)]
 pub(super) struct Order {
@@ -121,6 +109,25 @@ pub(super) struct Order {
 impl Order {
     pub(super) fn is_over<S>(&self, roster: &Roster<S>) -> bool {
         self.given == roster.seats.len()
+    }
+
+    /// Whether a seat that it has yet to give `is_wanted`.
+    pub(super) fn has_left<S>(
+        &self,
+        roster: &Roster<S>,
+        is_wanted: impl Fn(&Seat<S>) -> bool,
+    ) -> bool {
+        let later = roster
+            .groups
+            .get(self.next_group)
+            .map_or(roster.seats.len(), |group| group.seats.start);
+        let equals = self.first.into_iter().flat_map(|first| {
+            roster.groups[self.next_group - 1].seats.clone().filter(move |&seat| seat != first)
+        });
+        let seats = equals
+            .chain(self.others.iter().chain(&self.taken).copied())
+            .chain(later..roster.seats.len());
+        seats.map(|seat| &roster.seats[seat]).any(is_wanted)
     }
 
     pub(super) fn end<S>(&mut self, roster: &Roster<S>) {

@@ -30,7 +30,7 @@ use crate::{Member, attempt::Sender};
 /// - A call *moves* on if a retry would be safe. It also does after a
 ///   [spent quota](crate::Verdict::quota_spent), and after a [broken](crate::Verdict::broken) attempt if
 ///   the request is idempotent. A move is paid from the retry budget, unless the server did not process
-///   the attempt. When no member is left, the caller gets the last real outcome.
+///   the attempt, or the next member is succeeding. When no member is left, the caller gets the last real outcome.
 /// - A write with an idempotency key stays with the member that may have processed it, or with that one's
 ///   [replicas](Member::replica_of). A 409 never moves.
 ///

@@ -21,17 +21,11 @@ pub(super) struct Setbacks<Out> {
     /// Why the members that are left were not asked.
     pub(super) stop: Option<StopReason>,
     /// Of the members that were not sent the request, the one that will take calls again soonest.
-    pub(super) refusal: Option<(Instant, Refusal<Out>)>,
+    pub(super) refusal: Option<(Instant, Judged<Out>)>,
     /// Of all members but the one of `failure`.
     others: Outlook,
     /// Of that one.
     own: Outlook,
-}
-
-pub(super) enum Refusal<Out> {
-    Given(Judged<Out>),
-    /// The member is being left alone, since its quota is spent.
-    Resting,
 }
 
 /// When some members can be used again.
@@ -39,7 +33,7 @@ pub(super) enum Refusal<Out> {
 pub(super) struct Outlook {
     /// Before this, all of them reject.
     accepts: Option<Instant>,
-    /// When one is worth a retry. One that is rejecting is not, since no call sleeps until a circuit half-opens.
+    /// When one is worth a retry.
     hopeful: Option<Instant>,
     /// When one that throttled the call has asked it to come back.
     invited: Option<Instant>,
@@ -59,7 +53,9 @@ impl Outlook {
         let wait = verdict.hint().or(verdict.horizon()).unwrap_or_default();
         match heard.rejects_until().map(|(until, _)| until).filter(|&until| until > now) {
             Some(until) => Self::rejects_until(until),
-            None if verdict.ends_call().is_some() => Self::rejects_until(now),
+            None if verdict.ends_call().is_some() => {
+                Self::rejects_until(after(now, verdict.rest().unwrap_or_default()))
+            }
             None => Self {
                 invited: verdict
                     .hint()
@@ -92,7 +88,7 @@ impl<Out> Setbacks<Out> {
         (self.failed, self.failure) = (Some((seat, failure.verdict)), Some(failure));
     }
 
-    pub(super) fn add_refusal(&mut self, ends: Instant, refusal: Refusal<Out>) {
+    pub(super) fn add_refusal(&mut self, ends: Instant, refusal: Judged<Out>) {
         if self.refusal.as_ref().is_none_or(|&(soonest, _)| ends < soonest) {
             self.refusal = Some((ends, refusal));
         }
@@ -105,11 +101,12 @@ impl<Out> Setbacks<Out> {
             Feedback::RejectsUntil(accepts.map_or(own, |at| at.min(own)), reason)
         });
         // Another member's failure must not cost the call the free retry that it had been offered.
-        let turn = heard
-            .turn()
+        let turn = turn
+            .filter(|turn| turn.is_moving)
+            .or(heard.turn())
             .or(turn)
             .map(|turn| Turn { at: elsewhere.map_or(turn.at, |at| at.min(turn.at)), ..turn });
-        heard.0.retain(|it| matches!(it, Feedback::Reported));
+        heard.0.retain(|it| matches!(it, Feedback::Reported | Feedback::Outage));
         heard.0.extend(rejects.into_iter().chain(turn.map(Feedback::ComeBackInTurn)));
         heard.0.push(Feedback::Routed(Routing { member, moves, elsewhere, invited }));
         heard
@@ -143,6 +140,9 @@ mod tests {
     fn a_turn_that_one_member_offered_survives_anothers_failure() {
         let now = Instant::now();
         let turn = Turn {
+            accepted: 0,
+            is_paced: true,
+            most_repeats: 0,
             at: now + std::time::Duration::from_secs(9),
             is_moving: true,
             queued_since: None,

@@ -28,6 +28,7 @@ pub struct RetryPolicyBuilder {
     pub(crate) max_attempts: u32,
     pub(crate) is_off: bool,
     pub(crate) max_elapsed: Option<Duration>,
+    pub(crate) wait_out: Duration,
     pub(crate) max_hint: Duration,
     pub(crate) long_hint: LongHint,
     pub(crate) observers: Observers,
@@ -50,6 +51,7 @@ impl Default for RetryPolicyBuilder {
             max_attempts: 4,
             is_off: false,
             max_elapsed: None,
+            wait_out: Duration::ZERO,
             max_hint: Duration::from_secs(60),
             long_hint: LongHint::GiveUp,
             observers: Observers::default(),
@@ -86,6 +88,16 @@ impl RetryPolicyBuilder {
     /// cut short; that takes a timeout.
     pub fn max_elapsed(mut self, limit: Duration) -> Self {
         self.max_elapsed = Some(limit);
+        self
+    }
+
+    /// Has a call wait out an outage of up to `limit`, rather than fail. Zero by default.
+    ///
+    /// For that long after its first setback, it waits for an open circuit and for the budget. Attempts don't count
+    /// while a breaker beneath sees other calls failing too, or the backend says that it is not there. The call still
+    /// keeps to its deadline, and to `max_elapsed`.
+    pub fn wait_out(mut self, limit: Duration) -> Self {
+        self.wait_out = limit;
         self
     }
 

@@ -50,7 +50,7 @@ static DEFAULT: LazyLock<Rules> =
 #[derive(Debug)]
 pub(crate) struct Rules {
     pub(crate) settings: RetryPolicyBuilder,
-    backoff: Backoff,
+    pub(crate) backoff: Backoff,
     pub(crate) random: Random,
     pub(crate) source: Source,
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 use tower_keel_core::{
     StopReason, Summary, Verdict,
     internal::{chain::ErasedError, scope::BudgetScope},
@@ -17,7 +17,7 @@ use tower_service::Service;
 
 use crate::{
     attempt::{Judged, Sender},
-    call::Call,
+    call::{Call, Funding},
     error::ErrorMode,
     hooks::Exposed,
 };
@@ -120,6 +120,20 @@ where
                 }
                 StateProjection::BackingOff { sleep, .. } => {
                     ready!(sleep.as_mut().poll(cx));
+                    match call.fund(sender) {
+                        Funding::Granted(None) => {}
+                        Funding::Granted(Some((verdict, held))) => {
+                            let held = Self::restore(verdict, held);
+                            Self::keep(call, sender.protocol(), held);
+                        }
+                        Funding::AskAgainIn(delay) => {
+                            sleep.as_mut().reset(Instant::now() + delay);
+                            continue;
+                        }
+                        Funding::Refused(summary, verdict, held) => {
+                            return Poll::Ready(self.finish(Self::restore(verdict, held), summary));
+                        }
+                    }
                     match ready!(this.service.poll_ready(cx)) {
                         Ok(()) => self.as_mut().send_retry(),
                         Err(error) => return Poll::Ready(self.fail_unready(error)),
@@ -150,11 +164,30 @@ where
         let error = judged.outcome.as_ref().err().map(|error| Exposed::new(error, &verdict));
         match this.call.conclude::<P, Req, Res>(this.sender, &judged, error) {
             Continue((request, delay)) => {
-                let (reviewed, protocol) = (judged.verdict, this.sender.protocol());
-                this.call.keep(&reviewed, || match judged.detach(protocol) {
-                    Ok(response) => Some(Ok(response)),
-                    Err(error) => (verdict.inspector().erase)(&mut Some(error)).map(Err),
-                });
+                let reviewed = judged.verdict.with_inspector(verdict.inspector());
+                if this.call.is_unpaid() {
+                    let held = judged.outcome.map_err(|error| {
+                        let mut error = Some(error);
+                        (verdict.inspector().erase)(&mut error).ok_or(error)
+                    });
+                    match held {
+                        Ok(response) => this.call.hold(reviewed, Ok(response)),
+                        Err(Ok(error)) => this.call.hold(reviewed, Err(error)),
+                        // An error of a type that is not known can't be held, so the call can't wait.
+                        Err(Err(error)) => {
+                            let summary =
+                                this.call.finish(StopReason::BudgetSpent, Some(&reviewed));
+                            let error = error.expect("it is taken only if it is erased");
+                            return Break(self.finish(Judged::new(Err(error), reviewed), summary));
+                        }
+                    }
+                } else {
+                    Self::keep(
+                        this.call,
+                        this.sender.protocol(),
+                        Judged::new(judged.outcome, reviewed),
+                    );
+                }
                 this.state.set(State::BackingOff {
                     sleep: Box::pin(sleep(delay)),
                     request: Box::new(request),
@@ -163,6 +196,25 @@ where
             }
             Break(summary) => Break(self.finish(judged, summary)),
         }
+    }
+
+    fn keep(
+        call: &mut Call<Result<Res, ErasedError>>,
+        protocol: &P,
+        judged: Judged<Result<Res, Err>>,
+    ) {
+        let verdict = judged.verdict;
+        call.keep(&verdict, || match judged.detach(protocol) {
+            Ok(response) => Some(Ok(response)),
+            Err(error) => (verdict.inspector().erase)(&mut Some(error)).map(Err),
+        });
+    }
+
+    fn restore(verdict: Verdict, held: Result<Res, ErasedError>) -> Judged<Result<Res, Err>> {
+        Judged::new(
+            held.map_err(|error| *error.downcast().expect("it was erased from this type")),
+            verdict,
+        )
     }
 
     #[cold]

@@ -1,6 +1,6 @@
 use std::{marker::PhantomData, sync::Arc};
 
-use tower_keel_core::internal::budget::{Account, Budget};
+use tower_keel_core::internal::budget::Budget;
 
 use crate::{
     RetryPolicy,
@@ -30,7 +30,7 @@ use crate::{
 pub struct RetryLayer<P, M = OriginalError> {
     pub(super) protocol: P,
     pub(super) policy: RetryPolicy,
-    pub(super) budget: Option<Arc<dyn Account>>,
+    pub(super) budget: Option<Arc<dyn Budget>>,
     mode: PhantomData<M>,
 }
 
@@ -59,7 +59,7 @@ impl<P, M> RetryLayer<P, M> {
     /// Stacking does not reach into a spawned task. Use this there, and leave the
     /// layer out: with both, each call would be deposited twice.
     pub fn budget(mut self, budget: impl Budget) -> Self {
-        self.budget = Some(budget.account());
+        self.budget = Some(Arc::new(budget));
         self
     }
 }

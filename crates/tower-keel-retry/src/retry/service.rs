@@ -5,7 +5,7 @@ use std::{
 
 use tower_keel_core::{
     StopReason, Summary,
-    internal::scope::{BudgetScope, Caller, Role},
+    internal::scope::{self, BudgetScope, Caller, Role},
     protocol::{Classify, Replay},
 };
 use tower_layer::Layer;
@@ -59,7 +59,7 @@ where
     fn call(&mut self, mut request: Req) -> Self::Future {
         let RetryLayer { protocol, policy, budget, .. } = &self.layer;
         let outer = Caller::note_call();
-        let budget = BudgetScope::new(budget.clone(), outer);
+
         let caller = if self.layer.budget.is_some() { Caller::Layer } else { outer };
         let (sender, call);
         {
@@ -69,6 +69,8 @@ where
         }
         // The first attempt takes this instance's readiness. Retries wait for the clone's.
         let first = sender.send(&call.attempt, &mut self.inner, request);
+        let budget =
+            BudgetScope::new(budget.as_ref().map(|it| it.account(scope::backend())), outer);
         ResponseFuture::new(first, self.inner.clone(), sender, call, budget)
     }
 }

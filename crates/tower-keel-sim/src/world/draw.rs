@@ -97,7 +97,7 @@ impl World {
             Ailment::Brownout(failure, dice.between(0.05, 0.9)),
             Ailment::Hang,
             Ailment::Slowness(dice.between(3.0, 30.0)),
-            Ailment::Overload(rate * dice.between(1.07, 2.0)),
+            Ailment::Overload(rate.max(batch_rate) * dice.between(1.07, 2.0)),
             Ailment::Concurrency((rate * self.latency * dice.between(0.1, 0.9)).ceil() as usize),
             Ailment::Chance(dice.between(0.02, 0.6)),
             Ailment::SpentQuota,

@@ -20,7 +20,7 @@ pub enum Oracle {
     /// Calls that the trouble does not touch are not held back for it.
     NoBystanderWaits,
     /// A batch loses no call to a limit or to an outage of up to 2 minutes, and takes at most twice the shortest
-    /// time. It is asked only of a stack that [keeps batches](crate::Worlds::keeping_batches).
+    /// time. It is asked only of a stack [for LLM APIs](crate::Worlds::for_llm_apis).
     BatchIsKept,
     /// A call that may be repeated is not lost while a member is healthy.
     HealthyMemberServes,
@@ -62,6 +62,8 @@ pub(super) struct Runs<'a> {
     pub(super) world: &'a World,
     pub(super) ours: &'a [Call],
     pub(super) bare: &'a [Call],
+    /// Otherwise the stack is meant to fail fast in an outage.
+    pub(super) is_for_llm_apis: bool,
 }
 
 /// Whether `losses` outnumber `gains` by more than three standard deviations of a fair coin's.
@@ -70,13 +72,13 @@ fn is_beyond_noise(losses: usize, gains: usize) -> bool {
 }
 
 impl Runs<'_> {
-    pub(super) fn judge(&self, keeps_batches: bool) -> Vec<Harm> {
+    pub(super) fn judge(&self) -> Vec<Harm> {
         let findings = [
             (Oracle::NeverTwice, self.repeated_write()),
             (Oracle::EveryCallEnds, self.endless_call()),
             (Oracle::NoClassLoses, self.losing_class().or_else(|| self.lost_work())),
             (Oracle::NoBystanderWaits, self.held_bystanders()),
-            (Oracle::BatchIsKept, self.harmed_batch().filter(|_| keeps_batches)),
+            (Oracle::BatchIsKept, self.harmed_batch().filter(|_| self.is_for_llm_apis)),
             (Oracle::HealthyMemberServes, self.lost_beside_healthy_member()),
             (Oracle::LoadIsBounded, self.wasted_retries().or_else(|| self.load_on_the_dead())),
         ];
@@ -126,19 +128,34 @@ impl Runs<'_> {
         (endless > 0).then(|| format!("{endless} calls never ended"))
     }
 
-    /// It came just after a trouble, and could not wait for the probe that would have shown that.
+    /// It came just after a trouble, and could not wait for the probe that would have shown that. After slow
+    /// failures only a probe's answer does.
     fn misses_probe(&self, call: usize) -> bool {
+        let World { latency, failure_time, .. } = *self.world;
         let slack = self.world.patience_of(call).seconds() - self.world.latency_of(call);
-        let probe = NEXT_PROBE + self.world.failure_time;
-        slack < probe
-            && self
-                .troubles(call)
-                .any(|it| (0.0..probe).contains(&(self.ours[call].began - it.during.end)))
+        let slack = if self.is_for_llm_apis { slack } else { slack.min(2.0 * NEXT_PROBE) };
+        self.troubles(call).any(|it| {
+            let is_slow = matches!(it.ailment, Ailment::Hang | Ailment::Slowness(_));
+            let probe = NEXT_PROBE
+                + failure_time
+                + latency.min(if is_slow { latency } else { 3.0 * failure_time });
+            slack < probe && (0.0..probe).contains(&(self.ours[call].began - it.during.end))
+        })
+    }
+
+    /// A batch comes to a call sooner or later than a bare one does. One that has kept its earlier calls may meet a
+    /// trouble that the bare one was done before, and one that fails fast a trouble that the bare one outlasted.
+    fn meets_other_trouble(&self, call: usize) -> bool {
+        let (ours, bare) = (self.ours[call].began, self.bare[call].began);
+        self.troubles(call).any(|Trouble { during, .. }| {
+            bare < during.start && during.start <= ours
+                || !self.is_for_llm_apis && during.contains(&ours) && bare >= during.end
+        })
     }
 
     fn losing_class(&self) -> Option<String> {
         (0..self.world.classes.len()).find_map(|class| {
-            let calls = self.calls(|call| self.world.class_of(call) == class && !self.is_limited(call) && !self.misses_probe(call));
+            let calls = self.calls(|call| self.world.class_of(call) == class && !self.is_limited(call) && !self.misses_probe(call) && !self.meets_other_trouble(call));
             let only = |won: &[Call], lost: &[Call]| calls.iter().filter(|&&it| won[it].succeeded && !lost[it].succeeded).count();
             let (losses, gains) = (only(self.bare, self.ours), only(self.ours, self.bare));
             is_beyond_noise(losses, gains).then(|| {
@@ -222,7 +239,9 @@ impl Runs<'_> {
             .iter()
             .filter(|&&call| self.is_lost(call, &[Method::Read, Method::Generation]))
             .count();
-        if lost > 0 {
+        // A 500 may be about its request, so it takes a second call to show an outage.
+        let is_500 = |it: &&Trouble| it.ailment == Ailment::Outage(Failure::Status(500));
+        if lost > world.troubles.iter().filter(is_500).count() * world.classes.len() {
             return Some(format!("the batch lost {lost} calls"));
         }
         let is_misled =
@@ -237,6 +256,12 @@ impl Runs<'_> {
 
     fn lost_beside_healthy_member(&self) -> Option<String> {
         let world = self.world;
+        // Elsewhere a 402 is a payment that was declined, and must not be tried again.
+        let is_402 =
+            |it: &Trouble| matches!(it.ailment, Ailment::SpentQuota | Ailment::Doomed(402));
+        if !self.is_for_llm_apis && world.troubles.iter().any(is_402) {
+            return None;
+        }
         let spares = |member| {
             world.troubles.iter().all(|it| matches!(it.hits, Victims::Member(hit) if hit != member))
         };
@@ -294,7 +319,7 @@ impl Runs<'_> {
                 .ours
                 .iter()
                 .flat_map(|call| &call.attempts)
-                .filter(|it| noticed.contains(&it.at))
+                .filter(|it| noticed.contains(&it.at) && it.fate != Fate::Refused)
                 .count();
             let probes = 2.0
                 * self.world.members as f64

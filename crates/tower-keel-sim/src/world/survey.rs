@@ -36,7 +36,7 @@ use super::{
 pub struct Worlds<'a> {
     client: Box<dyn Fn(Vec<Server>) -> Client + Sync + 'a>,
     has_members: bool,
-    keeps_batches: bool,
+    is_for_llm_apis: bool,
 }
 
 impl<'a> Worlds<'a> {
@@ -60,7 +60,7 @@ impl<'a> Worlds<'a> {
     ///
     /// let member = |server: Server| Member::new(server.name(), server.clone()).priority(server.priority());
     /// let worlds = Worlds::failover(|servers| presets::llm().failover(servers.into_iter().map(member)).unwrap());
-    /// println!("{}", worlds.keeping_batches().run(0..5));
+    /// println!("{}", worlds.for_llm_apis().run(0..5));
     /// ```
     pub fn failover<S, B>(client: impl Fn(Vec<Server>) -> S + Sync + 'a) -> Self
     where
@@ -69,13 +69,14 @@ impl<'a> Worlds<'a> {
         Self {
             client: Box::new(move |servers| client_of(client(servers))),
             has_members: true,
-            keeps_batches: false,
+            is_for_llm_apis: false,
         }
     }
 
-    /// Also asks for [`Oracle::BatchIsKept`], which a stack that fails fast does not promise.
-    pub fn keeping_batches(self) -> Self {
-        Self { keeps_batches: true, ..self }
+    /// Also asks for [`Oracle::BatchIsKept`], which a stack that fails fast does not promise, and that a 402 is taken
+    /// for a member's spent quota. Calls are then expected to wait for as long as their callers do.
+    pub fn for_llm_apis(self) -> Self {
+        Self { is_for_llm_apis: true, ..self }
     }
 
     /// Runs the worlds of these `seeds`.
@@ -112,8 +113,8 @@ impl<'a> Worlds<'a> {
     }
 
     fn judge(&self, world: &World) -> Vec<Harm> {
-        Runs { world, ours: &world.run(&self.client), bare: &world.run(&bare) }
-            .judge(self.keeps_batches)
+        let (ours, bare) = (&world.run(&self.client), &world.run(&bare));
+        Runs { world, ours, bare, is_for_llm_apis: self.is_for_llm_apis }.judge()
     }
 }
 

@@ -131,7 +131,7 @@ impl Build for Retry {
             Some(RetryPreset::Aggressive) => RetryPolicy::aggressive(),
         };
         let mut retry = preset.to_builder().name(name);
-        set!(retry, self: max_attempts, max_elapsed, base_delay, factor, fixed_delay);
+        set!(retry, self: max_attempts, max_elapsed, wait_out, base_delay, factor, fixed_delay);
         set!(retry, self: min_delay, max_delay, jitter, max_hint, long_hint, seed);
         let (policy, is_sent_once) = (retry.build()?, self.enabled == Some(false));
         // Turned off, the layer stays with one attempt, since it also counts the calls.
@@ -245,7 +245,12 @@ impl Build for Budget {
             }
             ratio.name(name).build()?
         };
-        Ok(Kept::new(budget, self.enabled, self.per_host == Some(true), self.shared != Some(false)))
+        Ok(Kept::new(
+            budget,
+            self.enabled,
+            self.per_host != Some(false),
+            self.shared != Some(false),
+        ))
     }
 }
 

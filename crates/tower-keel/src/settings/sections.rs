@@ -65,6 +65,7 @@ table!(Retry {
     preset: RetryPreset,
     max_attempts: u32,
     max_elapsed: Duration,
+    wait_out: Duration,
     base_delay: Duration,
     factor: f64,
     fixed_delay: Duration,
@@ -191,14 +192,16 @@ impl Sections {
             preset: Some(RetryPreset::Standard),
             // As in OpenAI's and Anthropic's SDKs.
             max_hint: Some(Duration::from_secs(120)),
+            wait_out: Some(Duration::from_secs(120)),
             ..Retry::default()
         };
-        let cooldown = Cooldown {
-            per_model: Some(true),
-            learn_rate: Some(true),
-            // As long as those SDKs wait for an answer.
-            max_wait: Some(Duration::from_secs(600)),
-            ..Cooldown::default()
+        let cooldown =
+            Cooldown { per_model: Some(true), learn_rate: Some(true), ..Cooldown::default() };
+        // Where 30% of the attempts fail, the retries that fail too come to 12.5% of the calls.
+        let budget = Budget {
+            ratio: Some(Share(0.15)),
+            success_earns_retry: Some(true),
+            ..Budget::default()
         };
         let buffer = Buffer {
             // A stream's first event may repeat the whole prompt.
@@ -210,7 +213,7 @@ impl Sections {
         };
         Self {
             retry: Some(retry.into()),
-            budget: Some(Budget { success_earns_retry: Some(true), ..Budget::default() }.into()),
+            budget: Some(budget.into()),
             cooldown: Some(cooldown.into()),
             http: Some(Http { llm: Some(true), ..Http::default() }.into()),
             buffer: Some(buffer.into()),

@@ -46,6 +46,14 @@ impl<P, B> Stack<P, B> {
         self
     }
 
+    /// Has calls [wait out](crate::RetryPolicyBuilder::wait_out) an outage of up to `limit`, and wait for the budget.
+    /// The LLM preset has 2 minutes, and with zero it fails fast. This is a part of the [`policy`](Self::policy), so
+    /// set that first.
+    pub fn wait_out(self, limit: Duration) -> Self {
+        let policy = self.parts.retry.policy.to_builder().wait_out(limit).build();
+        self.policy(policy.expect("the policy was valid, and any limit is"))
+    }
+
     /// Pays for retries from `budget` in place of the preset's.
     pub fn budget(mut self, budget: RetryBudget) -> Self {
         let shared = self.sharing.as_ref().map(|sharing| budget.with_sharing(sharing));

@@ -2,12 +2,13 @@
 
 use std::{fmt, num::NonZeroU16, sync::Arc};
 
-use crate::Verdict;
+use crate::{Verdict, internal::key::Key};
 
 /// A retry budget's handle.
 #[diagnostic::on_unimplemented(note = "pass a `RetryBudget`; its clones share the balance")]
-pub trait Budget {
-    fn account(self) -> Arc<dyn Account>;
+pub trait Budget: fmt::Debug + Send + Sync + 'static {
+    /// The balance for the calls to this `backend`.
+    fn account(&self, backend: Option<Key>) -> Arc<dyn Account>;
 }
 
 /// The balance of one budget, or of one of its keys.
@@ -38,6 +39,8 @@ pub enum RetryKind {
     Backoff,
     /// The server throttled the attempt, and the retry waits as long as it asked.
     Hinted,
+    /// An ordinary retry that the budget has refused before, and that has waited since.
+    Waited,
     /// The attempt is still out, so one of the two will be wasted.
     Hedge,
 }

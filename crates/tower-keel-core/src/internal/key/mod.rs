@@ -22,6 +22,11 @@ pub trait KeyOf<Req> {
         None
     }
 
+    /// Whether a budget is to keep a balance for each backend that a retry in its stack tells it of.
+    fn follows_backend(&self) -> bool {
+        false
+    }
+
     /// The member of a failover that the layer is for.
     fn member(&self) -> Option<&MemberId> {
         None
@@ -52,6 +57,10 @@ pub struct MemberId {
 }
 
 impl<Req> KeyOf<Req> for Unkeyed {
+    fn follows_backend(&self) -> bool {
+        true
+    }
+
     fn keying(&self) -> Keying {
         Keying::Single
     }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{
+    backend::Backend,
     feedback::{Sign, Signs},
     layers::{Caller, Layer, Times},
 };
@@ -20,6 +21,7 @@ pub struct Context {
     pub(super) layers: Layers,
     /// Of any service that is called now.
     pub(super) caller: Caller,
+    pub(super) backend: Backend,
     /// A hedge is dropping an attempt that has lost.
     is_discarding: bool,
     /// Beneath a hedge, the members of a failover that its attempts have been sent to.
@@ -34,7 +36,7 @@ thread_local! {
         ManuallyDrop::new(RefCell::new(Context {
             times: Times { queued_since: None, deadline: None, expiry: None },
             layers: Layers { places: Vec::new(), len: 0 },
-            caller: Caller::Unknown,
+            caller: Caller::Unknown, backend: Backend::UNKNOWN,
             is_discarding: false,
             hedged_members: None,
             signs: Signs(0),

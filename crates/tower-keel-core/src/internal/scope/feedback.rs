@@ -13,6 +13,8 @@ pub enum Feedback {
     ComeBackInTurn(Turn),
     /// From a cooldown to the failover: it has rejected a call that it could let through at that time.
     CouldWaitUntil(Instant),
+    /// From a breaker to the retry: the backend is failing all calls like this one, so the request is not the cause.
+    Outage,
     /// From a failover to the retry.
     Routed(Routing),
     /// From a hedge: it has told the budgets of this failure.
@@ -28,6 +30,13 @@ pub struct Turn {
     pub at: Instant,
     /// The server lets calls through, so waiting will get this one through too.
     pub is_moving: bool,
+    /// The queue spaces the attempts, so the call need not back off itself.
+    pub is_paced: bool,
+    /// The most refusals that another call has had and yet got through.
+    pub most_repeats: u8,
+    /// How many of the key's attempts the server has taken. If that grows while one call is refused again and
+    /// again, its request is likely the cause.
+    pub accepted: u64,
     /// When the call first joined the queue, if it has waited its turn and so keeps that place.
     pub queued_since: Option<Instant>,
 }
@@ -72,6 +81,10 @@ impl Heard {
         all!(self, Feedback::Routed(routing) => routing).next()
     }
 
+    pub fn is_outage(&self) -> bool {
+        self.0.iter().any(|it| matches!(it, Feedback::Outage))
+    }
+
     pub fn is_reported(&self) -> bool {
         self.0.iter().any(|it| matches!(it, Feedback::Reported))
     }
@@ -89,6 +102,8 @@ pub enum Sign {
     GaveUp,
     /// From a deadline to a stack's limit for the head, which gives way to it.
     HasDeadline,
+    /// From a deadline to a server's breaker: it was the caller's own, which may have left too little time.
+    CallerLeft,
     /// From an endpoint that is cloned, to a failover that is taking it as a member.
     DropsCredentials,
     /// The rest tell the sender of a write whether a redirect was followed. This one says that a future has

@@ -79,6 +79,15 @@ pub struct AttemptScope {
     pub number: u32,
     /// A failover has other members to try, so a cooldown rejects the attempt rather than hold it back.
     pub avoids_waiting: bool,
+    pub setbacks: Setbacks,
+}
+
+/// How a call's earlier attempts have ended. A layer does not take a repeat of the same for more evidence.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setbacks {
+    pub failures: u8,
+    /// They were throttled, or told to wait.
+    pub refusals: u8,
 }
 
 /// The times of a call.

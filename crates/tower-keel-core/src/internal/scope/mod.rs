@@ -19,6 +19,7 @@
 //! 4. [`Times`] flow down, and [`Sign`]s up, through all stacks.
 //! 5. A hook, or a future in `apart`, runs with the whole context [set aside](set_aside).
 
+mod backend;
 mod budget;
 mod context;
 mod feedback;
@@ -30,9 +31,10 @@ mod signs;
 mod stack;
 mod times;
 
+pub use backend::{backend, set_backend};
 pub use context::{Context, discarding, is_discarding, is_taken, set_aside, sharing_members};
 pub use feedback::{Feedback, Heard, Routing, Sign, Signs, Turn};
-pub use layers::{AttemptScope, BudgetScope, Caller, Role, SenderScope, Times};
+pub use layers::{AttemptScope, BudgetScope, Caller, Role, SenderScope, Setbacks, Times};
 pub use recipient::Recipient;
 pub use sender::Returned;
 pub use signs::Watch;

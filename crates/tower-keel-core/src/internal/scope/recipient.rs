@@ -3,7 +3,7 @@
 use super::{
     context::with,
     feedback::{Feedback, Heard},
-    layers::{AttemptScope, Caller, Layer, Role},
+    layers::{AttemptScope, Caller, Layer, Role, Setbacks},
 };
 
 /// The nearest sender above a layer in its own stack.
@@ -49,6 +49,22 @@ impl Recipient {
 
     pub fn avoids_waiting(&mut self) -> bool {
         self.reach(|_, attempt, _| attempt.avoids_waiting)
+    }
+
+    /// Those of the retry in its stack, which may be above a failover or a hedge.
+    pub fn setbacks(&mut self) -> Setbacks {
+        self.locate();
+        let Self::At(at) = *self else { return Setbacks::default() };
+        with(|context| {
+            for layer in context.layers.iter().take(usize::from(at) + 1).rev() {
+                if let Layer::Sender(sender, attempt, _) = layer
+                    && (sender.role == Role::Retry || sender.caller == Caller::Future)
+                {
+                    return attempt.setbacks;
+                }
+            }
+            Setbacks::default()
+        })
     }
 
     pub fn is(&mut self, wanted: Role) -> bool {

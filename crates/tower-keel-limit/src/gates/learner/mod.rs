@@ -1,284 +1,238 @@
-//! When a key's next call may go, by what the server has said. No clock is read here.
-//!
-//! `throttling` reads the 429s, `learned` turns them into a rate, and `mirror` follows the headers. In a
-//! fleet, `joint` takes the place of `learned`. All is forgotten once it holds nobody back.
+//! When a key's next call may go, by the 429s so far. docs/learning.md explains it. No clock is read here.
 
-mod joint;
-mod learned;
-mod mirror;
-mod throttling;
+mod claim;
+mod constants;
+mod pace;
+mod pacing;
 
 use std::time::Duration;
 
 use tower_keel_core::internal::{
-    inspect::Allowances,
+    inspect::Allowance,
     time::{Instant, after},
 };
 
-pub(crate) use self::{
-    joint::{Joint, Reading},
-    learned::History,
-    mirror::is_running_out,
-    throttling::{Stamp, Throttle},
+pub(crate) use self::pacing::Part;
+use self::{claim::Claim, constants::*, pace::Pace, pacing::Pacing};
+use crate::{
+    queue::{Gate, Passage},
+    refusals::{Refusals, Stamp},
 };
-use self::{learned::Learned, mirror::Mirror, throttling::Throttling};
-use crate::queue::{Gate, Passage};
 
-/// What was learned is forgotten after so long without a 429 or a caller who had to wait.
-const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
+/// A throttled attempt, and how things stand with its key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Throttle {
+    pub(crate) sent: Stamp,
+    /// How often its call has been refused before.
+    pub(crate) repeats: u8,
+    pub(crate) hint: Option<Duration>,
+    /// The time until the limit is whole again, if the headers give it.
+    pub(crate) horizon: Option<Duration>,
+    /// The last attempt that has been sent.
+    pub(crate) latest: Stamp,
+    /// The calls that the server has accepted, and in what time, if a rate is to be learned.
+    pub(crate) history: Option<(f64, Duration)>,
+    pub(crate) is_paused: bool,
+    pub(crate) begins_pause: bool,
+    /// The server is at work on other attempts.
+    pub(crate) is_busy: bool,
+}
+
+/// What a whole fleet has done since the last such news.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FleetNews {
+    pub(crate) accepted: f64,
+    pub(crate) time: Duration,
+    pub(crate) was_throttled: bool,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Learner {
-    throttling: Option<Throttling>,
-    learned: Option<Learned>,
-    pub(crate) joint: Option<Box<Joint>>,
-    /// Of the requests and of the tokens.
-    mirrors: [Option<Mirror>; 2],
-    /// The last attempt that was throttled or had its headers read. Earlier ones' are out of date.
-    last_heard: u64,
-    last_taken: Option<Instant>,
-    last_needed: Option<Instant>,
+    refusals: Refusals,
+    believed_until: Option<Instant>,
+    /// Since when the server has accepted nothing.
+    blocked_since: Option<Instant>,
+    /// Waiting gets nobody through a stalled server, so its callers go and get their 429s.
+    pub(crate) has_stalled: bool,
+    has_paused: bool,
+    /// The most refusals that a call has had and yet been accepted.
+    pub(crate) most_repeats: u8,
+    /// The share of 429s that slowing down did not lower.
+    chance: f64,
+    pacing: Option<Pacing>,
+    claim: Option<Claim>,
+    /// Callers are giving up.
+    pub(crate) is_crowded: bool,
+    pub(crate) part: Part,
+}
+
+impl Throttle {
+    fn feedback(&self, now: Instant) -> Duration {
+        (now - self.sent.at).clamp(FEEDBACK.0, FEEDBACK.1)
+    }
 }
 
 impl Gate for Learner {
     fn opens(&self, start: Instant, _: u64) -> Instant {
-        let due = self.latest_due().max(self.joint.as_deref().and_then(Joint::due));
-        due.filter(|_| !self.has_stalled()).map_or(start, |due| due.max(start))
+        let Some(pacing) = self.pacing.as_ref().filter(|_| !self.has_stalled) else { return start };
+        start.max(pacing.due).max(self.claim.as_ref().and_then(Claim::due).unwrap_or(start))
     }
 
     fn pass(&mut self, Passage { at, .. }: Passage) {
-        self.throttling.iter_mut().for_each(|throttling| throttling.take(at));
-        self.learned.iter_mut().for_each(|learned| learned.take(at));
-        self.mirrors.iter_mut().flatten().for_each(|mirror| mirror.take(at));
-        self.joint.iter_mut().for_each(|joint| joint.take(at));
-        self.last_taken = Some(at);
+        self.pacing.iter_mut().for_each(|pacing| pacing.pass(at, self.part, self.is_crowded));
+        self.claim.iter_mut().for_each(|claim| claim.sent_since += 1);
     }
 }
 
 impl Learner {
     pub(crate) fn is_idle(&self) -> bool {
-        self.throttling.is_none()
-            && self.mirrors.iter().all(Option::is_none)
-            && self.joint_pace().is_none()
+        self.believed_until.is_none()
     }
 
-    pub(crate) fn is_learning(&self) -> bool {
-        self.learned.is_some()
+    /// Whether it has found a limit, and spaces the calls for it.
+    pub(crate) fn is_pacing(&self) -> bool {
+        self.pacing.as_ref().is_some_and(|pacing| !pacing.pace.is_given_back) && !self.has_stalled
     }
 
-    /// Waiting gets nobody through a stalled server, so its callers go and get their 429s.
-    pub(crate) fn has_stalled(&self) -> bool {
-        self.throttling.as_ref().is_some_and(Throttling::has_stalled)
-    }
-
-    /// Whether the attempt with this `stamp` was sent after a 429 had come back.
-    pub(crate) fn is_later_wave(&self, stamp: Stamp) -> bool {
-        self.throttling.as_ref().is_some_and(|throttling| throttling.is_news(stamp))
-    }
-
-    fn latest_due(&self) -> Option<Instant> {
-        let mirrored = self.mirrors.iter().flatten().filter_map(Mirror::due);
-        let throttled = self.throttling.iter().map(Throttling::due);
-        let latest = self.joint.as_deref().and_then(Joint::due_by_window);
-        let learned = self.learned_alone().map(|it| latest.map_or(it.due(), |at| at.min(it.due())));
-        mirrored.chain(throttled).chain(learned).max()
-    }
-
-    fn learned_alone(&self) -> Option<&Learned> {
-        self.learned.as_ref().filter(|_| !self.joint.as_deref().is_some_and(Joint::leads))
-    }
-
-    fn joint_pace(&self) -> Option<f64> {
-        self.joint.as_deref().and_then(Joint::own_pace)
+    /// A call that keeps being refused may be hopeless at any pace, unless others have got through by trying again,
+    /// or all are being refused.
+    pub(crate) fn paces_repeats(&self) -> bool {
+        let is_shut = self.pacing.as_ref().is_some_and(|pacing| pacing.probes + 1 >= CONFIRMING);
+        self.most_repeats > 0 || is_shut || self.refusals.accepted() == 0
     }
 
     /// The calls a second that are let through at present.
     pub(crate) fn rate(&self) -> Option<f64> {
-        self.lowest_rate(
-            self.learned_alone().map(Learned::pace).into_iter().chain(self.joint_pace()),
-        )
+        Some(self.pacing.as_ref().filter(|_| !self.has_stalled)?.rate(self.part, self.is_crowded))
     }
 
-    /// The same, if it is known well enough to turn a caller away. A share of a fleet's rate never is.
-    pub(crate) fn expected_rate(&self) -> Option<f64> {
-        let is_a_share = self.joint.as_deref().is_some_and(Joint::has_others);
-        self.lowest_rate(self.learned.as_ref().filter(|_| !is_a_share).and_then(Learned::expected))
+    /// The calls a second that the server has lately taken from this process.
+    pub(crate) fn accepted_rate(&self) -> Option<f64> {
+        Some(self.pacing.as_ref()?.pace.average * self.part.share)
     }
 
-    fn lowest_rate(&self, learned: impl IntoIterator<Item = f64>) -> Option<f64> {
-        let mirrored = self.mirrors.iter().flatten().filter_map(Mirror::rate);
-        mirrored.chain(learned).reduce(f64::min).filter(|_| !self.has_stalled())
+    /// The whole fleet's limit.
+    pub(crate) fn estimate(&self) -> Option<f64> {
+        self.pacing.as_ref()?.pace.estimate()
     }
 
-    pub(crate) fn note_needed(&mut self, now: Instant) {
-        self.last_needed = Some(now);
-    }
-
-    /// Forgets what no longer holds anybody back. For when nobody waits.
+    /// For when nobody waits.
     pub(crate) fn let_go(&mut self, now: Instant) {
-        let is_old = self
-            .last_needed
-            .max(self.latest_due())
-            .is_some_and(|last| now > after(last, FORGOTTEN_AFTER));
-        // The callers of a stalled server go at any pace, which shows nothing about its limit.
-        let is_outgrown =
-            self.learned.as_ref().is_some_and(Learned::is_outgrown) && !self.has_stalled();
-        if is_old || is_outgrown {
-            (self.throttling, self.learned) = (None, None);
-        }
-        if is_old {
-            self.mirrors = Default::default();
-            self.joint.iter_mut().for_each(|joint| joint.forget());
-        }
-    }
-
-    pub(crate) fn forget(&mut self) {
-        self.joint.iter_mut().for_each(|joint| joint.forget());
-        *self = Self { last_heard: self.last_heard, joint: self.joint.take(), ..Self::default() };
-    }
-
-    /// Takes in a `throttle`, after `sent` attempts. A rate is learned only given a `history`.
-    pub(crate) fn throttled(
-        &mut self,
-        throttle: &Throttle,
-        sent: u64,
-        history: Option<History>,
-        now: Instant,
-    ) {
-        self.note_needed(now);
-        self.joint.iter_mut().for_each(|joint| joint.throttled());
-        if throttle.sent.number > self.last_heard {
-            (self.last_heard, self.mirrors) = (throttle.sent.number, Default::default());
-        }
-        let at = self.last_taken.map_or(throttle.sent.at, |last| last.max(throttle.sent.at));
-        let latest = Stamp { number: sent, at };
-        let Some(throttling) = &mut self.throttling else {
-            let first = self.throttling.insert(Throttling::new(throttle, latest, now));
-            self.learned = history.map(|history| Learned::new(history, first, at));
-            return;
-        };
-        if !throttling.is_news(throttle.sent) {
-            return;
-        }
-        let stretch = throttling.throttled(throttle, latest, now);
-        let Some(learned) = &mut self.learned else {
-            return self.learned = history.map(|history| Learned::new(history, throttling, at));
-        };
-        if let Some(stretch) = stretch {
-            learned.measure(stretch, throttling);
-        }
-        learned.start_over(throttling, at);
-    }
-
-    /// Takes in that the server has accepted an attempt.
-    pub(crate) fn accepted(&mut self) {
-        if self.has_stalled() {
+        self.is_crowded = false;
+        if self.believed_until.is_some_and(|until| until < now) {
             self.forget();
         }
     }
 
-    /// Takes in the headers of the attempt with this `stamp`, after `sent` attempts.
+    pub(crate) fn forget(&mut self) {
+        *self = Self { part: self.part, ..Self::default() };
+    }
+
+    /// Takes in that a call was accepted after so many `repeats`.
+    pub(crate) fn accepted(&mut self, repeats: u8) {
+        if self.has_stalled {
+            self.forget();
+        }
+        (self.blocked_since, self.most_repeats) = (None, self.most_repeats.max(repeats));
+    }
+
+    pub(crate) fn throttled(&mut self, throttle: &Throttle, now: Instant) {
+        let Throttle { sent, repeats, .. } = *throttle;
+        self.believe(after(now, throttle.hint.unwrap_or_default()));
+        self.blocked_since = self.blocked_since.filter(|_| !throttle.is_busy).or(Some(now));
+        self.has_stalled |=
+            self.blocked_since.is_some_and(|since| sent.at > after(since, STALLED_AFTER));
+        // Where a whole batch has been refused once, there are only repeats to go by.
+        self.refusals.add(
+            sent.number,
+            repeats == 0 || self.pacing.is_some() && (repeats == 1 || self.most_repeats > 0),
+        );
+
+        let is_hopeless = repeats > 1 && !self.paces_repeats();
+        let may_be_large = self.most_repeats > 0 && (2..=2 + CONFIRMING).contains(&repeats.into());
+        let Some(pacing) = self.pacing.as_mut().filter(|pacing| !pacing.pace.is_given_back) else {
+            return self.start_if_confirmed(throttle, now);
+        };
+        if is_hopeless {
+            return pacing.pass_over(sent);
+        }
+        let Some(accepted) = pacing.throttled(throttle, self.part, now) else { return };
+        if pacing.pace.is_given_back {
+            return self.note_chance();
+        }
+        pacing.back_off(throttle, may_be_large, self.part, self.is_crowded, now);
+        if accepted >= PLATEAU_CALLS.1 {
+            self.chance = 0.0;
+        }
+    }
+
+    fn start_if_confirmed(&mut self, throttle: &Throttle, now: Instant) {
+        let usual = self.chance + EXCESS;
+        let explained = f64::from(self.refusals.accepted()) * usual / (1.0 - usual);
+        // Pauses keep the share of refusals low, so a second one confirms a limit too.
+        let pauses_again = throttle.begins_pause
+            && std::mem::replace(&mut self.has_paused, true)
+            && self.pacing.is_none();
+        let is_confirmed =
+            f64::from(self.refusals.telling()) >= f64::from(CONFIRMING) + explained || pauses_again;
+        let Some((calls, time)) = throttle.history.filter(|_| is_confirmed) else { return };
+
+        // A burst into a full bucket shows no rate, so it counts only as far as a wave is affordable.
+        let feedback = throttle.feedback(now);
+        // A fleet takes seconds to correct a start that is too fast.
+        let shortest = if self.part.is_in_touch { FEEDBACK.1 } else { feedback * CONFIRMING };
+        let affordable = (2.0 + WAVE * calls) / feedback.as_secs_f64();
+        let accepted =
+            (calls / time.max(shortest).as_secs_f64()).min(affordable).max(1.0) / self.part.share;
+        let known = self.pacing.as_ref().map_or(accepted, |pacing| 2.0 * pacing.pace.average);
+        self.pacing = Some(Pacing::new(Pace::searching(known, feedback), throttle.latest));
+    }
+
+    fn believe(&mut self, from: Instant) {
+        self.believed_until = self.believed_until.max(Some(after(from, BELIEVED_FOR)));
+    }
+
+    /// Each false alarm makes the next less likely, but leaves room for a limit to show.
+    fn note_chance(&mut self) {
+        self.chance = self.refusals.share().max(self.chance + EXCESS / 2.0).min(1.0 - 2.0 * EXCESS);
+        self.claim = None;
+    }
+
+    /// Takes in the headers of the attempt that was `read_by`, after which so many were `sent_since`.
     pub(crate) fn read(
         &mut self,
-        readings: Allowances,
-        stamp: Stamp,
-        sent: u64,
-        queued: usize,
-        now: Instant,
+        reading: Option<Allowance>,
+        read_by: Stamp,
+        sent_since: u64,
+        was_refused: bool,
     ) {
-        if stamp.number < self.last_heard {
-            return;
-        }
-        self.last_heard = stamp.number;
-        let since = sent.saturating_sub(stamp.number);
-        for (mirror, reading) in self.mirrors.iter_mut().zip(readings) {
-            let earlier = mirror.take();
-            let Some(reading) = reading else { continue };
-            if queued > 0 || is_running_out(&reading, since) {
-                *mirror = Some(Mirror::new(reading, stamp, since, earlier.as_ref(), now));
-                self.last_needed = self.last_needed.filter(|_| earlier.is_some()).or(Some(now));
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-#[track_caller]
-pub(super) fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
-    let found = found.into();
-    assert!(
-        found.is_some_and(|it| (it / expected - 1.0).abs() < 1e-6),
-        "{found:?}, not {expected}"
-    );
-}
-
-#[cfg(test)]
-mod tests {
-    use tower_keel_core::internal::inspect::{Allowance, Refill, Unit};
-
-    use super::*;
-
-    /// Takes in the headers of the attempt with this `number`. Tells whether they now set a rate.
-    fn read(
-        learner: &mut Learner,
-        number: u64,
-        remaining: f64,
-        queued: usize,
-        now: Instant,
-    ) -> bool {
-        let (limit, reset) = (Some(100.0), Duration::from_secs(5));
-        let reading =
-            Allowance { unit: Unit::Requests, refill: Refill::Bucket, limit, remaining, reset };
-        learner.read([Some(reading), None], Stamp { number, at: now }, number, queued, now);
-        learner.expected_rate().is_some()
-    }
-
-    fn throttle(learner: &mut Learner, number: u64, now: Instant) {
-        let throttle = Throttle { sent: Stamp { number, at: now }, hint: None, horizon: None };
-        learner.throttled(&throttle, number, None, now);
-    }
-
-    #[test]
-    fn headers_set_a_rate_while_the_limit_runs_out_or_callers_wait() {
-        for (remaining, queued, is_paced) in [(90.0, 0, false), (90.0, 1, true), (5.0, 0, true)] {
-            let found = read(&mut Learner::default(), 1, remaining, queued, Instant::now());
-            assert_eq!(found, is_paced, "{remaining} {queued}");
+        let is_borne_out = was_refused && reading.is_some_and(|reading| reading.remaining < 1.0);
+        if self.is_pacing()
+            && self.claim.as_ref().is_none_or(|it| it.read_by.number < read_by.number)
+        {
+            let believed_until = if is_borne_out {
+                self.believed_until
+            } else {
+                self.claim.as_ref().and_then(|it| it.believed_until)
+            };
+            self.claim =
+                reading.map(|reading| Claim { reading, read_by, believed_until, sent_since });
         }
     }
 
-    #[test]
-    fn an_answer_that_was_overtaken_changes_nothing() {
-        let (mut learner, now) = (Learner::default(), Instant::now());
-        assert!(read(&mut learner, 5, 0.0, 0, now) && read(&mut learner, 4, 90.0, 0, now));
-        throttle(&mut learner, 3, now);
-        assert!(learner.rate().is_some());
-
-        throttle(&mut learner, 7, now);
-        assert!(learner.rate().is_none() && !read(&mut learner, 6, 0.0, 0, now));
-        learner.forget();
-        // A 429's own headers count.
-        assert!(!read(&mut learner, 6, 0.0, 0, now) && read(&mut learner, 7, 0.0, 0, now));
-    }
-
-    #[test]
-    fn a_429_is_forgotten_a_minute_after_a_caller_last_had_to_wait() {
-        let (mut learner, now) = (Learner::default(), Instant::now());
-        throttle(&mut learner, 1, now);
-        assert!(learner.is_later_wave(Stamp { number: 2, at: now }));
-        let last = now + FORGOTTEN_AFTER;
-        learner.note_needed(last);
-        learner.let_go(last + FORGOTTEN_AFTER);
-        assert!(!learner.is_idle());
-        learner.let_go(last + FORGOTTEN_AFTER + Duration::from_millis(1));
-        assert!(learner.is_idle());
-    }
-
-    #[test]
-    fn a_fleets_rate_is_shown_but_turns_nobody_away_and_the_share_outlives_it() {
-        let (mut learner, now) = (Learner::default(), Instant::now());
-        learner.joint.get_or_insert_default().set_share(Some(0.5), true);
-        learner.forget();
-        learner.joint.as_mut().unwrap().adopt(10.0, now);
-        assert_eq!((learner.rate(), learner.expected_rate()), (Some(4.5), None));
+    /// Takes in `news` of the fleet. With no pace of its own, it starts from the `estimate` of the others.
+    pub(crate) fn hear_fleet(&mut self, news: FleetNews, estimate: Option<f64>, latest: Stamp) {
+        if let Some(estimate) = estimate.filter(|_| news.was_throttled && self.pacing.is_none()) {
+            self.pacing = Some(Pacing::new(Pace::searching(estimate, FEEDBACK.0), latest));
+        }
+        let Some(pacing) = &mut self.pacing else { return };
+        let was_given_back = pacing.pace.is_given_back;
+        pacing.hear_fleet(news, latest.at);
+        if pacing.pace.is_given_back && !was_given_back {
+            self.note_chance();
+        }
+        if news.was_throttled {
+            self.believe(latest.at);
+        }
     }
 }

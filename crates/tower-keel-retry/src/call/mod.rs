@@ -1,26 +1,29 @@
 //! One call's progress under a policy: the decision after each attempt, and who hears of it.
 //! The layer and both closure forms drive this.
 
-use std::{mem, ops::ControlFlow, sync::Arc, time::Duration};
+mod retrying;
 
+use std::{mem, sync::Arc, time::Duration};
+
+pub(crate) use retrying::Funding;
 use tower_keel_core::{
     Health, StopReason, Summary, Verdict,
     internal::{
         backoff::Backoff,
         protocol::{DefaultJitter, Effect},
-        scope::{self, Heard, Returned, Routing, Sign, Turn},
+        scope::{self, Returned, Sign},
         telemetry::{self, Event, Stopwatch},
         time::Instant,
     },
-    protocol::{CallLimits, EndListener, Repeatable, Replay},
+    protocol::{CallLimits, EndListener},
 };
 
 use crate::{
     RetryPolicy,
     attempt::{Attempt, Earlier, Judged, Sender},
-    decision::{self, Plan, Situation},
-    hooks::{Exposed, PlannedRetry},
+    decision::Plan,
     journal::Journal,
+    patience::Patience,
     policy::Rules,
 };
 
@@ -47,8 +50,9 @@ struct History<Out> {
     plan: Option<Plan>,
     /// There if the policy has hooks.
     journal: Option<Journal>,
-    /// How often a cooldown has offered the call a turn.
-    turns: u32,
+    patience: Patience,
+    /// The outcome to return if the budget never grants the retry that is being slept for.
+    unpaid: Option<Box<(Verdict, Out)>>,
     /// The protocol was told that the attempt that is out is the last.
     is_last: bool,
     member: Option<Arc<str>>,
@@ -58,12 +62,6 @@ struct History<Out> {
 }
 
 const FIRST_ATTEMPT: Event<'_> = Event::AttemptBegan { after_delay: None };
-
-/// A server may throttle one request whatever the pace, such as one with more tokens than its limit.
-const MAX_TURNS: u32 = 32;
-
-/// The request of a retry, and the delay before it.
-pub(crate) type Next<Req> = (Req, Duration);
 
 impl<Out> Call<Out> {
     /// Begins a call whose request has been saved with these `limits`.
@@ -106,64 +104,6 @@ impl<Out> Call<Out> {
         done
     }
 
-    /// Ends the current attempt. Goes on with a retry, or else finishes the call.
-    #[inline(never)]
-    pub(crate) fn conclude<P: Replay<Req, Res>, Req, Res>(
-        &mut self,
-        sender: &mut Sender<P, P::Saved>,
-        judged: &Judged<impl Sized>,
-        error: Option<Exposed<'_>>,
-    ) -> ControlFlow<Summary, Next<Req>> {
-        let verdict = &judged.verdict;
-        let outlook = self.note_routing(judged);
-        let end = outlook.ends_call();
-        let turn = judged.heard.turn().filter(|_| end.is_none()).and_then(|turn| self.accept(turn));
-        if verdict.counts() && !turn.is_some_and(|turn| turn.is_moving) {
-            let returned = if end.is_some() { Returned::Surely } else { Returned::Maybe };
-            if !judged.heard.is_reported() {
-                sender.report(verdict, returned);
-            }
-            self.attempt.settle(verdict);
-        } else {
-            // The next attempt takes this one's place, and what was paid for it.
-            self.max_attempts = self.max_attempts.saturating_add(1);
-        }
-        self.may_have_been_processed |= judged.may_have_been_processed();
-        self.note_attempt(*verdict);
-
-        let _times = sender.impose_times();
-        let reason = match end {
-            // A server that was told the deadline may report it first, as an error of its own.
-            Some(StopReason::NotRetryable)
-                if verdict.health() != Health::Healthy && is_expired() =>
-            {
-                StopReason::Deadline
-            }
-            Some(reason) => reason,
-            None => {
-                let mut arrange = |verdict| {
-                    self.arrange_retry::<P, Req, Res>(sender, verdict, &judged.heard, turn, error)
-                };
-                let invited = judged
-                    .heard
-                    .routing()
-                    .and_then(|routing| routing.invited)
-                    .filter(|_| verdict.health() == Health::Failure);
-                let next = arrange(outlook).or_else(|reason| match (reason, invited) {
-                    (StopReason::BudgetSpent, Some(at)) => {
-                        arrange(as_throttled_until(at, outlook)).or(Err(reason))
-                    }
-                    _ => Err(reason),
-                });
-                match next {
-                    Ok(next) => return ControlFlow::Continue(next),
-                    Err(reason) => verdict.refusal().map_or(reason, StopReason::from),
-                }
-            }
-        };
-        ControlFlow::Break(self.finish(reason, Some(verdict)))
-    }
-
     /// Leaves the call's end to whoever reads its response, whose head was `judged` good. Returns the
     /// summary so far.
     pub(crate) fn finish_later(&mut self, judged: &Judged<impl Sized>) -> (Summary, EndListener) {
@@ -199,71 +139,6 @@ impl<Out> Call<Out> {
             });
         });
         (summary, listener)
-    }
-
-    /// Takes in where a failover sent the attempt. Returns the verdict to plan by, which holds for all its members.
-    fn note_routing(&mut self, judged: &Judged<impl Sized>) -> Verdict {
-        let Some(Routing { member, moves, elsewhere, .. }) = judged.heard.routing() else {
-            return judged.verdict;
-        };
-        let history = self.history.get_or_insert_default();
-        (history.member, history.moves) = (member.clone(), history.moves.saturating_add(*moves));
-        let wait = elsewhere.map(|at| at.saturating_duration_since(Instant::now()));
-        wait.map_or(judged.verdict, |wait| decision::with_member_free_in(wait, judged.verdict))
-    }
-
-    /// `turn`, if the call may still take one.
-    fn accept(&mut self, turn: Turn) -> Option<Turn> {
-        let history = self.history.get_or_insert_default();
-        history.turns = history.turns.saturating_add(1);
-        Some(turn)
-            .filter(|_| self.max_attempts > 1 && !history.is_last && history.turns <= MAX_TURNS)
-    }
-
-    #[cold]
-    fn arrange_retry<P: Replay<Req, Res>, Req, Res>(
-        &mut self,
-        sender: &mut Sender<P, P::Saved>,
-        verdict: Verdict,
-        heard: &Heard,
-        turn: Option<Turn>,
-        error: Option<Exposed<'_>>,
-    ) -> Result<Next<Req>, StopReason> {
-        let (number, history) = (self.attempt.number(), self.history.get_or_insert_default());
-        let attempts_left = self.max_attempts.saturating_sub(number);
-        let situation = Situation {
-            verdict,
-            // With one attempt allowed, no copy is saved. Report `Exhausted`, not `NotReplayable`.
-            repeatable: if self.max_attempts == 1 {
-                Repeatable::Idempotent
-            } else {
-                sender.repeatable()
-            },
-            attempts_left,
-            last: history.plan,
-            own_backoff: history.own_backoff.as_deref(),
-            default_jitter: self.default_jitter,
-            now: Instant::now(),
-            deadline: scope::deadline(),
-            rejects: heard.rejects_until(),
-            turn,
-        };
-        let pay = |pace| sender.pay(&mut self.attempt, pace);
-        let plan = decision::plan(self.policy.rules(), &situation, pay)?;
-
-        // A throttled attempt may not count, so after one, any may need another.
-        history.is_last = attempts_left == 1 && history.turns == 0;
-        // Last, because it may take a streamed body away from the attempt before.
-        let next = self.attempt.next(history.is_last).with_in_place(!verdict.counts());
-        let request = sender.replay(next).ok_or(StopReason::NotReplayable)?;
-        history.plan = Some(plan);
-        sender.keep_place(turn.and_then(|turn| turn.queued_since));
-        self.emit(Event::Retrying { attempt: number, verdict: &verdict, delay: plan.delay });
-        if let Some(journal) = self.history.as_mut().and_then(|history| history.journal.as_mut()) {
-            let retry = PlannedRetry { attempt: number, verdict, delay: plan.delay };
-            journal.planned(&self.policy.rules().settings.observers, &retry, error);
-        }
-        Ok((request, plan.delay))
     }
 
     /// Takes the outcome of an attempt that is being retried, if the caller may have to be given it.
@@ -340,15 +215,6 @@ impl<Out> Call<Out> {
     }
 }
 
-/// A retry that waits as long as one member asked is free, even if another member has failed since.
-fn as_throttled_until(at: Instant, verdict: Verdict) -> Verdict {
-    let wait = at.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-    Verdict::throttled()
-        .with_hint(wait)
-        .with_retryable(verdict.retryable())
-        .with_cause(verdict.cause())
-}
-
 fn is_expired() -> bool {
     scope::time_left() == Some(Duration::ZERO)
 }
@@ -360,7 +226,8 @@ impl<Out> Default for History<Out> {
             waited: Duration::ZERO,
             plan: None,
             journal: None,
-            turns: 0,
+            patience: Patience::default(),
+            unpaid: None,
             is_last: false,
             member: None,
             moves: 0,
