@@ -88,6 +88,16 @@ async fn one_layer_keeps_a_circuit_for_each_matched_route() {
 }
 
 #[tokio::test]
+async fn a_failing_method_leaves_the_others_of_its_route_alone() {
+    let route = post(status(500)).get(status(200));
+    let url =
+        serve(Router::new().route("/users/{id}", route).layer(touchy().per_key(matched_route)))
+            .await;
+    assert_eq!(statuses(&url, ["/users/1", "/users/2"]).await, [500, 503]);
+    assert_eq!(reqwest_client().get(url + "/users/1").send().await.unwrap().status(), 200);
+}
+
+#[tokio::test]
 async fn the_whole_stack_goes_around_one_handler_and_replays_its_body() {
     let bodies = Notes::default();
     let notes = bodies.clone();

@@ -36,7 +36,24 @@ fn the_client_preset() {
 
 #[test]
 fn the_llm_preset() {
-    harms_only(&[113, 130, 267, 271, 282], Worlds::new(presets::llm).for_llm_apis());
+    harms_only(&[113, 130], Worlds::new(presets::llm).for_llm_apis());
+}
+
+#[test]
+fn the_llm_preset_in_worlds_that_are_rare() {
+    let worlds = Worlds::new(presets::llm).for_llm_apis();
+    for (world, seeds) in [
+        ("two keys share a limit", &[1093, 1826, 4169][..]),
+        ("a limit, and headers that tell of another", &[4837]),
+        (
+            "a third of the attempts get a 429 by chance, and callers give up",
+            &[771, 2845, 2871, 5321],
+        ),
+        ("a 429 is slow to come back", &[271, 5228]),
+    ] {
+        let survey = worlds.run(seeds.iter().copied());
+        assert!(survey.harms().is_empty(), "{world}: {:?}", survey.harms());
+    }
 }
 
 #[test]
@@ -50,7 +67,7 @@ fn the_client_preset_as_a_failover() {
 #[test]
 fn the_llm_preset_as_a_failover() {
     harms_only(
-        &[13, 56, 199],
+        &[56, 199],
         Worlds::failover(|it| presets::llm().failover(members(it)).unwrap()).for_llm_apis(),
     );
 }

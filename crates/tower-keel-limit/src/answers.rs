@@ -86,8 +86,11 @@ impl Sent {
             limiter.has_accepted.store(true, Relaxed);
         }
         if is_accepted && limiter.is_holding.load(Relaxed) {
-            let reading = limiter.is_pacing.load(Relaxed).then(read).flatten();
+            let reading = read();
             let repeats = sender.setbacks().refusals;
+            if limiter.is_pacing.load(Relaxed) {
+                limiter.note_paced();
+            }
             limiter.reschedule(|state, now| {
                 state.last_accepted = now;
                 state.starving.hand_first_to(&mut state.queue, now);
@@ -113,6 +116,7 @@ impl Sent {
         sender: &mut Recipient,
     ) {
         let repeats = sender.setbacks().refusals;
+        let has_neighbour = self.limiter.paced_neighbour().is_some();
         let (until, turn) = self.limiter.reschedule(|state, now| {
             let hint = rest.or(verdict.hint()).map(|wait| {
                 let sent = Stamp {
@@ -133,7 +137,8 @@ impl Sent {
             }
 
             let learner = &state.queue.gate.learner;
-            let is_moving = self.limiter.has_accepted.load(Relaxed) || learner.is_pacing();
+            let is_moving =
+                self.limiter.has_accepted.load(Relaxed) || learner.is_pacing() || has_neighbour;
             // One that may be hopeless lets the others be the probes.
             let queued_since = self
                 .queued_since
@@ -160,7 +165,7 @@ impl Sent {
                             .map_or(Duration::ZERO, |end| end - state.end_of_standstill(now))
                     }
                 };
-            (until, (is_throttled && !learner.has_stalled).then_some(turn))
+            (until, (is_throttled && (has_neighbour || !learner.has_stalled)).then_some(turn))
         });
         sender.post(Feedback::RejectsUntil(until, RejectReason::Cooldown));
         turn.into_iter().for_each(|turn| sender.post(Feedback::ComeBackInTurn(turn)));

@@ -8,7 +8,10 @@ use tower_keel_core::internal::{
     sync::{AtomicBool, Mutex, Ordering::Relaxed, lock},
 };
 
-use crate::limiter::{Limiter, Settings};
+use crate::{
+    limiter::{Limiter, Settings},
+    neighbours::Backends,
+};
 
 /// Among this many keys, a new one may be of a kind that never repeats, such as a token that is signed for one call.
 const MANY_KEYS: usize = 32;
@@ -20,6 +23,7 @@ pub(crate) struct Limiters {
     unkeyed: Arc<Limiter>,
     is_unkeyed_used: AtomicBool,
     pub(crate) keyed: Keyed<Limiter>,
+    pub(crate) backends: Backends,
 }
 
 impl Limiters {
@@ -29,6 +33,7 @@ impl Limiters {
             unkeyed: Arc::new(Limiter::new(None, &settings)),
             is_unkeyed_used: AtomicBool::new(false),
             keyed: Keyed::new(max_keys),
+            backends: Backends::default(),
             settings: Mutex::new(settings),
         })
     }

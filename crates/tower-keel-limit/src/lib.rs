@@ -33,6 +33,7 @@ mod gates;
 mod handle;
 mod keys;
 mod limiter;
+mod neighbours;
 mod pauses;
 mod queue;
 mod rate;

@@ -2,7 +2,7 @@
 
 use std::{
     mem,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     task::Waker,
     time::Duration,
 };
@@ -26,6 +26,7 @@ use crate::{
         learner::{Learner, Part},
         pause::Hint,
     },
+    neighbours::Paced,
     pauses::Pauses,
     queue::{Gate, Queue, Shut},
     share::Share,
@@ -71,6 +72,8 @@ pub(crate) struct Limiter {
     /// How often its key has come up, as far as that matters.
     pub(crate) uses: AtomicU64,
     pub(crate) has_accepted: AtomicBool,
+    /// Set once a key of a model has had a queue.
+    pub(crate) backend: OnceLock<Paced>,
 }
 
 pub(crate) struct State {
@@ -119,6 +122,7 @@ impl Limiter {
             uses: AtomicU64::new(0),
             sent: AtomicU64::new(0),
             has_accepted: AtomicBool::new(false),
+            backend: OnceLock::new(),
             state: Mutex::new(state),
         }
     }
@@ -285,6 +289,11 @@ impl State {
         let start = learner.opens(self.pauses.end(now).unwrap_or(now), cost);
         after(start, scale(Duration::from_secs(1), seconds))
             .max(self.queue.soonest_turn(cost, true, now))
+    }
+
+    /// Whether it has no pause and no rate to keep to.
+    pub(crate) fn knows_no_limit(&self, now: Instant) -> bool {
+        self.queue.gate.rate().is_none() && self.pauses.end(now).is_none()
     }
 
     /// A caller has given up for the time that the queue took.

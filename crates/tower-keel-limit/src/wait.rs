@@ -33,6 +33,9 @@ const SHORTEST_ADVICE: Duration = Duration::from_secs(1);
 /// concurrency. So it waits for the next answer, for up to this long, and then goes ahead of the others.
 const STARVES_AFTER: (u8, Duration) = (3, Duration::from_secs(180));
 
+/// A call that has been refused this often takes its turns under a [paced neighbour](crate::neighbours).
+const JOINS_NEIGHBOUR_AFTER: u8 = 2;
+
 pub(crate) struct Wait {
     limiter: Arc<Limiter>,
     group: Group,
@@ -108,8 +111,15 @@ impl Wait {
         sender: &mut Recipient,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Rejected>> {
+        let attempt @ (_, refusals) = (sender.avoids_waiting(), sender.setbacks().refusals);
+        if self.ticket.is_none()
+            && refusals >= JOINS_NEIGHBOUR_AFTER
+            && let Some(neighbour) = self.limiter.paced_neighbour()
+            && self.limiter.step(|state, now| state.knows_no_limit(now))
+        {
+            self.limiter = neighbour;
+        }
         let limiter = Arc::clone(&self.limiter);
-        let attempt = (sender.avoids_waiting(), sender.setbacks().refusals);
         let (come_back, outlook) = loop {
             match limiter.step(|state, now| self.decide(state, attempt, cx.waker(), now)) {
                 Next::Go => {

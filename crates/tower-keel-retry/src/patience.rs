@@ -90,7 +90,7 @@ impl Patience {
         self.turns = self.turns.saturating_add(1);
         self.turns_among_others += u32::from(self.was_passed_by);
         let allowed = TURNS_AMONG_OTHERS + 2 * u32::from(turn.most_repeats);
-        self.turns_among_others < allowed && self.turns <= MOST_TURNS
+        self.turns_among_others < allowed && self.turns <= MOST_TURNS.max(allowed)
     }
 
     pub(crate) fn has_had_turns(&self) -> bool {

@@ -41,11 +41,7 @@ impl<S, P, K> Cooldown<S, P, K> {
         P: Target<Req>,
         K: KeyOf<Req>,
     {
-        let host = || self.protocol.host(request).map(Key::of_host);
-        let (key, member) = (
-            if self.key.follows_backend() { host() } else { self.key.key_of(request) },
-            self.key.member(),
-        );
+        let (key, member) = (self.backend_of(request), self.key.member());
         if !(self.per_model && P::HAS_HOSTS) {
             return key;
         }
@@ -62,6 +58,16 @@ impl<S, P, K> Cooldown<S, P, K> {
                 _ = write!(text, "?{digest:016x}");
             }
         }))
+    }
+
+    #[inline]
+    fn backend_of<Req>(&self, request: &Req) -> Option<Key>
+    where
+        P: Target<Req>,
+        K: KeyOf<Req>,
+    {
+        let host = || self.protocol.host(request).map(Key::of_host);
+        if self.key.follows_backend() { host() } else { self.key.key_of(request) }
     }
 }
 
@@ -105,6 +111,14 @@ where
                 // The call gives this instance's capacity back if it does have to wait.
                 let unready = self.inner.clone();
                 let service = mem::replace(&mut self.inner, unready);
+                if self.per_model && P::HAS_HOSTS {
+                    let backend = || {
+                        self.limiters
+                            .backends
+                            .get(self.backend_of(&request).as_ref().map_or("", Key::as_str))
+                    };
+                    limiter.backend.get_or_init(backend);
+                }
                 let wait = Wait::new(limiter, group, cost, self.max_wait);
                 (Some(Box::new(Held { service, request, caller, wait })), None, None)
             }

@@ -6,8 +6,9 @@ use std::time::Duration;
 pub(super) const CONFIRMING: u32 = 4;
 /// on top of this share of the attempts, and of the share that has turned out to be chance.
 pub(super) const EXCESS: f64 = 0.25;
-/// After more than this many short stretches, slowing down has not helped.
-pub(super) const IN_VAIN: u32 = 8;
+/// After more than this many short stretches, slowing down has not helped. The second is for when callers are
+/// giving up.
+pub(super) const IN_VAIN: (u32, u32) = (8, 3);
 /// The pace starts this far below the estimate, so that the server's bucket can refill.
 pub(super) const DIP: f64 = 0.1;
 /// It is back at the estimate after this many calls: few while that is a guess, and more once it has held.

@@ -13,7 +13,12 @@ use tower_keel_core::internal::{
 };
 
 pub(crate) use self::pacing::Part;
-use self::{claim::Claim, constants::*, pace::Pace, pacing::Pacing};
+use self::{
+    claim::{Claim, Contradictions},
+    constants::*,
+    pace::{Demand, Pace},
+    pacing::Pacing,
+};
 use crate::{
     queue::{Gate, Passage},
     refusals::{Refusals, Stamp},
@@ -61,6 +66,7 @@ pub(crate) struct Learner {
     chance: f64,
     pacing: Option<Pacing>,
     claim: Option<Claim>,
+    contradictions: Contradictions,
     /// Callers are giving up.
     pub(crate) is_crowded: bool,
     pub(crate) part: Part,
@@ -78,8 +84,13 @@ impl Gate for Learner {
         start.max(pacing.due).max(self.claim.as_ref().and_then(Claim::due).unwrap_or(start))
     }
 
-    fn pass(&mut self, Passage { at, .. }: Passage) {
-        self.pacing.iter_mut().for_each(|pacing| pacing.pass(at, self.part, self.is_crowded));
+    fn pass(&mut self, Passage { at, waiters, .. }: Passage) {
+        if let Some(pacing) = &mut self.pacing {
+            // A fleet takes seconds to correct a start that is too fast.
+            let waiters = if self.part.is_in_touch { 0 } else { waiters };
+            pacing.pace.demand = Demand { waiters, is_crowded: self.is_crowded };
+            pacing.pass(at, self.part, self.is_crowded);
+        }
         self.claim.iter_mut().for_each(|claim| claim.sent_since += 1);
     }
 }
@@ -148,13 +159,17 @@ impl Learner {
             repeats == 0 || self.pacing.is_some() && (repeats == 1 || self.most_repeats > 0),
         );
 
-        let is_hopeless = repeats > 1 && !self.paces_repeats();
+        let is_hopeless = repeats > u8::from(self.refusals.share() >= 0.5) && !self.paces_repeats();
         let may_be_large = self.most_repeats > 0 && (2..=2 + CONFIRMING).contains(&repeats.into());
         let Some(pacing) = self.pacing.as_mut().filter(|pacing| !pacing.pace.is_given_back) else {
             return self.start_if_confirmed(throttle, now);
         };
         if is_hopeless {
-            return pacing.pass_over(sent);
+            pacing.pass_over(sent);
+            if repeats <= 2 && pacing.pace.was_in_vain(pacing.pace.average) {
+                self.note_chance();
+            }
+            return;
         }
         let Some(accepted) = pacing.throttled(throttle, self.part, now) else { return };
         if pacing.pace.is_given_back {
@@ -207,7 +222,12 @@ impl Learner {
         was_refused: bool,
     ) {
         let is_borne_out = was_refused && reading.is_some_and(|reading| reading.remaining < 1.0);
-        if self.is_pacing()
+        if let Some(reading) = reading.filter(|_| !was_refused) {
+            self.contradictions.note(reading, read_by.at);
+        }
+        if self.contradictions.refute() {
+            self.claim = None;
+        } else if self.is_pacing()
             && self.claim.as_ref().is_none_or(|it| it.read_by.number < read_by.number)
         {
             let believed_until = if is_borne_out {

@@ -22,10 +22,18 @@ pub(super) struct Pace {
     in_vain: (u32, f64),
     /// The 429s are put down to chance, and change nothing.
     pub(super) is_given_back: bool,
+    pub(super) demand: Demand,
     /// The calls since the last 429.
     calls: f64,
     /// When the first and the last of them went.
     span: Option<(Instant, Instant)>,
+}
+
+/// How things stood with the callers when the last call went.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Demand {
+    pub(super) waiters: usize,
+    pub(super) is_crowded: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,6 +56,7 @@ impl Pace {
             feedback,
             in_vain: (0, 0.0),
             is_given_back: false,
+            demand: Demand::default(),
             calls: 0.0,
             span: None,
         }
@@ -63,9 +72,18 @@ impl Pace {
     }
 
     pub(super) fn per_second(&self) -> f64 {
-        let wave = (2.0 + self.calls) * if self.is_given_back { EXCESS } else { WAVE };
-        let ceiling = 2.0 * self.average + wave / self.feedback.as_secs_f64();
-        ceiling.min(self.estimate * (1.0 + DIP * (self.plateaus() - 1.0).powi(5)))
+        let (calls, feedback) = (2.0 + self.calls, self.feedback.as_secs_f64());
+        let rise = match (self.is_given_back, self.estimate()) {
+            (true, _) => EXCESS * calls / feedback,
+            // A search ends with its first wave, so that is weighed against the calls that wait too.
+            (false, None) => {
+                WAVE * ((calls + self.demand.waiters as f64) / feedback)
+                    .min(calls / FEEDBACK.0.as_secs_f64())
+            }
+            (false, Some(_)) => WAVE * calls / feedback,
+        };
+        (2.0 * self.average + rise)
+            .min(self.estimate * (1.0 + DIP * (self.plateaus() - 1.0).powi(5)))
     }
 
     fn plateaus(&self) -> f64 {
@@ -99,14 +117,12 @@ impl Pace {
         let estimate =
             if may_have_overflowed { average.midpoint(reached).min(most) } else { average };
 
-        self.in_vain = match self.has_helped(stretch, average) {
-            true => (self.in_vain.0 / 2, average),
-            false => (self.in_vain.0 + 1, self.in_vain.1.max(average)),
-        };
-        let (count, best) = self.in_vain;
-        if count > IN_VAIN {
-            return *self = Self { is_given_back: true, ..Self::searching(best, self.feedback) };
+        if self.has_helped(stretch, average) {
+            self.in_vain = (self.in_vain.0 / 2, average);
+        } else if self.was_in_vain(average) {
+            return;
         }
+        let best = self.in_vain.1;
         // A few calls are too little to go far down on.
         let least = if accepted < PLATEAU_CALLS.0 && lag.is_none() { best / 2.0 } else { 0.0 };
         (self.estimate, self.average) = (estimate.max(least), average.max(least / 2.0));
@@ -115,6 +131,16 @@ impl Pace {
         self.plateau =
             if has_held { self.plateau.max(accepted).min(longest) } else { PLATEAU_CALLS.0 };
         self.start_over();
+    }
+
+    /// Takes in that going at this `average` has not kept a 429 away. Returns whether the rate is given back.
+    pub(super) fn was_in_vain(&mut self, average: f64) -> bool {
+        let (count, best) = (self.in_vain.0 + 1, self.in_vain.1.max(average));
+        self.in_vain = (count, best);
+        if count > if self.demand.is_crowded { IN_VAIN.1 } else { IN_VAIN.0 } {
+            *self = Self { is_given_back: true, ..Self::searching(best, self.feedback) };
+        }
+        self.is_given_back
     }
 
     /// 429s by chance come soon at any pace, and take the `average` down with it.
