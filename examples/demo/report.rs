@@ -61,7 +61,7 @@ impl Timeline {
                 "budget   spent: calls now fail without retries, to spare the server".into()
             }
             StopReason::CircuitOpen => {
-                "breaker  a call failed at once, without reaching the server".into()
+                "breaker  a call gave up, since the circuit stayed open".into()
             }
             _ => return,
         };
@@ -122,7 +122,9 @@ pub fn summarise(bare: &Figures, keel: &Figures) {
         "\nRetries hide the blips and wait out the rate limit. Nothing can hide an outage, so there"
     );
     println!(
-        "the budget and the breaker take the load off the server instead. The price is paid in"
+        "the budget and the breaker take the load off the server instead. A call that finds the"
     );
-    println!("recovery: calls are turned away until the next probe finds that the server is back.");
+    println!(
+        "circuit open waits for the next probe, and so succeeds if the server is back by then."
+    );
 }

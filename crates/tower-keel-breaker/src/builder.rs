@@ -68,7 +68,7 @@ impl CircuitBreakerBuilder {
     /// successes. It takes five times `min_calls` if one of them succeeded, or a watch has
     /// just found a backend that was unwell but alive. A full sample that is followed by
     /// a `span` of silence is forgotten, and so is a watch that gets no call for 5 minutes.
-    /// The default rule is this one, with 0.95, 1 s and 20.
+    /// The default rule is this one, with 0.95, 500 ms and 20.
     pub fn outage(mut self, rate: f64, span: Duration, min_calls: u32) -> Self {
         self.0.rules.outage = Some(OutageRule { rate, span, min_calls });
         self

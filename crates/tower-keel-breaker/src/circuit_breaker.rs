@@ -20,7 +20,7 @@ use crate::{
 ///
 /// The default is meant for a backend that is down, and leaves one that is merely
 /// unwell to the retry budget. A failure starts a watch on the calls admitted next:
-/// 1 s of them, and at least 20. If 95% of those fail, the circuit opens for up to
+/// 500 ms of them, and at least 20. If 95% of those fail, the circuit opens for up to
 /// 1 s, doubling to 2 s. Then it lets more calls in for each probe that succeeds or
 /// far outlives the failures, and closes once enough have.
 ///

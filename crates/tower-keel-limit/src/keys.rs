@@ -23,7 +23,7 @@ pub(crate) struct Limiters {
     unkeyed: Arc<Limiter>,
     is_unkeyed_used: AtomicBool,
     pub(crate) keyed: Keyed<Limiter>,
-    pub(crate) backends: Backends,
+    pub(crate) backends: Backends<Limiter>,
 }
 
 impl Limiters {
@@ -33,7 +33,7 @@ impl Limiters {
             unkeyed: Arc::new(Limiter::new(None, &settings)),
             is_unkeyed_used: AtomicBool::new(false),
             keyed: Keyed::new(max_keys),
-            backends: Backends::default(),
+            backends: Backends::new(),
             settings: Mutex::new(settings),
         })
     }

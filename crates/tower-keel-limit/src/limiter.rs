@@ -73,7 +73,7 @@ pub(crate) struct Limiter {
     pub(crate) uses: AtomicU64,
     pub(crate) has_accepted: AtomicBool,
     /// Set once a key of a model has had a queue.
-    pub(crate) backend: OnceLock<Paced>,
+    pub(crate) backend: OnceLock<Paced<Self>>,
 }
 
 pub(crate) struct State {
@@ -167,6 +167,16 @@ impl Limiter {
     pub(crate) fn attempts_out(&self) -> u64 {
         let ended = self.ended.load(Relaxed);
         self.sent.load(Relaxed).saturating_sub(ended)
+    }
+
+    pub(crate) fn note_paced(self: &Arc<Self>) {
+        self.backend.get().inspect(|paced| *lock(paced) = Arc::downgrade(self));
+    }
+
+    /// Another key of its backend that keeps to a learned rate.
+    pub(crate) fn paced_neighbour(self: &Arc<Self>) -> Option<Arc<Self>> {
+        let paced = lock(self.backend.get()?).upgrade();
+        paced.filter(|it| it.is_pacing.load(Relaxed) && !Arc::ptr_eq(it, self))
     }
 
     pub(crate) fn source(&self) -> Arc<Source> {

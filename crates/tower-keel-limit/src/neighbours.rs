@@ -6,34 +6,25 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use tower_keel_core::internal::sync::{Mutex, Ordering::Relaxed, lock};
-
-use crate::limiter::Limiter;
+use tower_keel_core::internal::sync::{Mutex, lock};
 
 /// The key of a backend that last had a call accepted at a learned rate.
-pub(crate) type Paced = Arc<Mutex<Weak<Limiter>>>;
+pub(crate) type Paced<Key> = Arc<Mutex<Weak<Key>>>;
 
-#[derive(Default)]
-pub(crate) struct Backends(Mutex<HashMap<String, Paced>>);
+pub(crate) struct Backends<Key>(Mutex<HashMap<String, Paced<Key>>>);
 
-impl Backends {
-    pub(crate) fn get(&self, name: &str) -> Paced {
+impl<Key> Backends<Key> {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(HashMap::new()))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Paced<Key> {
         let mut backends = lock(&self.0);
         if backends.len() == backends.capacity() {
             backends.retain(|_, paced| Arc::strong_count(paced) > 1);
         }
-        Arc::clone(backends.entry(name.to_owned()).or_default())
-    }
-}
-
-impl Limiter {
-    pub(crate) fn note_paced(self: &Arc<Self>) {
-        self.backend.get().inspect(|paced| *lock(paced) = Arc::downgrade(self));
-    }
-
-    /// Another key of its backend that keeps to a learned rate.
-    pub(crate) fn paced_neighbour(self: &Arc<Self>) -> Option<Arc<Self>> {
-        let paced = lock(self.backend.get()?).upgrade();
-        paced.filter(|it| it.is_pacing.load(Relaxed) && !Arc::ptr_eq(it, self))
+        Arc::clone(
+            backends.entry(name.to_owned()).or_insert_with(|| Arc::new(Mutex::new(Weak::new()))),
+        )
     }
 }

@@ -21,8 +21,10 @@ pin_project! {
         #[pin]
         timer: Sleep,
         protocol: P,
-// The time is the one that the caller sent.
-is_callers: bool, } }
+        // The time is the one that the caller sent.
+        is_callers: bool,
+    }
+}
 
 impl<P, F> ResponseFuture<P, F> {
     pub(super) fn new(inner: F, expiry: Instant, protocol: P, is_callers: bool) -> Self {

@@ -154,13 +154,18 @@ impl Runs<'_> {
     }
 
     fn losing_class(&self) -> Option<String> {
+        let is_compared = |call| {
+            !self.is_limited(call) && !self.misses_probe(call) && !self.meets_other_trouble(call)
+        };
         (0..self.world.classes.len()).find_map(|class| {
-            let calls = self.calls(|call| self.world.class_of(call) == class && !self.is_limited(call) && !self.misses_probe(call) && !self.meets_other_trouble(call));
-            let only = |won: &[Call], lost: &[Call]| calls.iter().filter(|&&it| won[it].succeeded && !lost[it].succeeded).count();
+            let calls = self.calls(|call| self.world.class_of(call) == class && is_compared(call));
+            let only = |won: &[Call], lost: &[Call]| {
+                calls.iter().filter(|&&it| won[it].succeeded && !lost[it].succeeded).count()
+            };
             let (losses, gains) = (only(self.bare, self.ours), only(self.ours, self.bare));
-            is_beyond_noise(losses, gains).then(|| {
-                format!("of its {} calls, class {class} lost {losses} that succeed bare, and gained {gains}", calls.len())
-            })
+            let balance = format!("lost {losses} that succeed bare, and gained {gains}");
+            is_beyond_noise(losses, gains)
+                .then(|| format!("of its {} calls, class {class} {balance}", calls.len()))
         })
     }
 

@@ -1,20 +1,7 @@
 //! How a budget, which has no protocol, learns from a sender where a request is going.
 
-use super::context::with;
+use super::{context::with, layers::Backend};
 use crate::{internal::key::Key, protocol::Host};
-
-/// That of the request that a sender has last handed down. It has no `name` if that is not known.
-#[derive(Debug, Default)]
-pub(super) struct Backend {
-    scheme: String,
-    name: String,
-    port: Option<u16>,
-}
-
-impl Backend {
-    pub(super) const UNKNOWN: Self =
-        Self { scheme: String::new(), name: String::new(), port: None };
-}
 
 #[inline]
 pub fn set_backend(host: Option<Host<'_>>) {

@@ -8,9 +8,8 @@ use std::{
 };
 
 use super::{
-    backend::Backend,
     feedback::{Sign, Signs},
-    layers::{Caller, Layer, Times},
+    layers::{Backend, Caller, Layer, Times},
 };
 
 /// All that a layer knows of those above it.
@@ -36,7 +35,8 @@ thread_local! {
         ManuallyDrop::new(RefCell::new(Context {
             times: Times { queued_since: None, deadline: None, expiry: None },
             layers: Layers { places: Vec::new(), len: 0 },
-            caller: Caller::Unknown, backend: Backend::UNKNOWN,
+            caller: Caller::Unknown,
+            backend: Backend::UNKNOWN,
             is_discarding: false,
             hedged_members: None,
             signs: Signs(0),

@@ -112,3 +112,16 @@ impl Layer {
         matches!(self, Self::Sender(..))
     }
 }
+
+/// The backend of the request that a sender has last handed down. It has no `name` if that is not known.
+#[derive(Debug, Default)]
+pub(super) struct Backend {
+    pub(super) scheme: String,
+    pub(super) name: String,
+    pub(super) port: Option<u16>,
+}
+
+impl Backend {
+    pub(super) const UNKNOWN: Self =
+        Self { scheme: String::new(), name: String::new(), port: None };
+}

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tower_keel_core::internal::time::{Instant, after, scale};
 
 use super::{
-    FleetNews, Throttle,
     constants::*,
+    news::{FleetNews, Throttle},
     pace::{Pace, Stretch},
 };
 use crate::refusals::Stamp;
