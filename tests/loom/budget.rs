@@ -12,7 +12,7 @@ fn of_each_kind(retries: u32, test: fn(RetryBudget)) {
 
 fn withdraw(budgets: &[&RetryBudget]) -> Option<Withdrawal> {
     Withdrawal::from_all(
-        budgets.iter().map(|&budget| (budget.clone().account(), None)).collect(),
+        budgets.iter().map(|&budget| (budget.account(None), None)).collect(),
         RetryKind::Backoff,
     )
 }
@@ -52,7 +52,7 @@ fn a_bucket_counts_successes_and_failures_at_once() {
     model(|| {
         let budget =
             RetryBudget::token_bucket(9.0).failure_cost(1.0).success_refill(2.0).build().unwrap();
-        let account = budget.clone().account();
+        let account = budget.account(None);
         (0..4).for_each(|_| account.record(&Verdict::transient()));
         let other = Arc::clone(&account);
         race(move || other.record(&Verdict::success()), || account.record(&Verdict::transient()));
@@ -67,7 +67,7 @@ fn a_busy_budget_counts_each_deposit_once() {
     for before in [1024, 1024 + 15] {
         model(move || {
             let budget = RetryBudget::ratio(1.0).reserve(0).build().unwrap();
-            let account: Arc<dyn Account> = budget.clone().account();
+            let account: Arc<dyn Account> = budget.account(None);
             (0..before).for_each(|_| _ = account.deposit());
             let other = Arc::clone(&account);
             let ((), taken) = race(

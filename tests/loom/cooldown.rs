@@ -43,6 +43,7 @@ fn waiting(layer: &Cooldown) -> Call {
     call
 }
 
+/// It takes two to begin a pause.
 fn throttle(layer: &Cooldown) {
     block_on(call(layer, Err(Throttled))).unwrap_err();
 }
@@ -65,7 +66,7 @@ fn no_more_than_the_burst_goes_at_once() {
 fn a_pause_that_begins_while_another_thread_has_the_lock_holds_later_calls() {
     model(|| {
         let layer = cooldown();
-        assert!(goes(&mut call(&layer, Ok(()))));
+        throttle(&layer);
         let key = layer.handle().keys().remove(0);
         race(move || key.waiting(), || throttle(&layer));
         assert!(!goes(&mut call(&layer, Ok(()))));
@@ -105,8 +106,9 @@ fn a_caller_that_begins_to_wait_as_the_pause_is_cleared_goes() {
     for layer in [cooldown, || cooldown().learn_rate()] {
         model(move || {
             let layer = layer();
-            throttle(&layer);
+            (0..2).for_each(|_| throttle(&layer));
             let key = layer.handle().keys().remove(0);
+            assert!(key.pause().is_some());
             race(move || key.clear_pause(), || block_on(call(&layer, Ok(()))).unwrap());
         });
     }

@@ -62,7 +62,7 @@ fn in_a_process(test: fn(Rc<Process>)) {
         let handle = runtime.handle().clone();
         let _inside = handle.enter();
         let fleet = tower_keel_fleet::internal::join(store.clone(), 1).unwrap();
-        let budget = RetryBudget::ratio(0.1).shared(&fleet, "api").build().unwrap().account();
+        let budget = RetryBudget::ratio(0.1).shared(&fleet, "api").build().unwrap().account(None);
         test(Rc::new(Process { budget, store, runtime }));
     };
     bounded_model(Some(3), run);

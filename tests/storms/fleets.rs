@@ -113,8 +113,7 @@ fn is_learned(limit: &Limit, store: impl Fn() -> MemoryStore, slower: f64, throt
             let process = || presets::llm().shared(&store.fleet(1).unwrap(), "api");
             let report = batch.run(1, process).unwrap();
             let found = (slowness(&report), report.throttled() as f64 / report.calls() as f64);
-            // Twenty processes hear of a 429 too late to keep to a small bucket as closely.
-            let throttled = if processes == 20 { throttled.max(0.15) } else { throttled };
+
             assert!(
                 report.success_rate() == 1.0 && found.0 <= slower && found.1 <= throttled,
                 "{batch:?}: {report}, {found:?}"

@@ -194,7 +194,8 @@ impl Learner {
         if let Some(reading) = reading.filter(|_| !was_refused) {
             self.contradictions.note(reading, read_by.at);
         }
-        if self.contradictions.refute() {
+        // In a fleet, the others have used up what was left by the time that it is read.
+        if self.contradictions.refute() || self.part.is_in_touch {
             self.claim = None;
         } else if self.is_pacing()
             && self.claim.as_ref().is_none_or(|it| it.read_by.number < read_by.number)

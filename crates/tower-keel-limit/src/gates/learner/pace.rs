@@ -128,8 +128,10 @@ impl Pace {
         (self.estimate, self.average) = (estimate.max(least), average.max(least / 2.0));
         let longest =
             PLATEAU_CALLS.1.max(average * lag.unwrap_or(self.feedback).as_secs_f64() / WAVE);
+        // A fleet's calls are not evenly spaced, so its stretches end early.
+        let lasted = accepted * if lag.is_some() { 2.0 } else { 1.0 };
         self.plateau =
-            if has_held { self.plateau.max(accepted).min(longest) } else { PLATEAU_CALLS.0 };
+            if has_held { self.plateau.max(lasted).min(longest) } else { PLATEAU_CALLS.0 };
         self.start_over();
     }
 

@@ -133,7 +133,9 @@ impl Pacing {
         let backoff = backoff.min(if is_crowded { LONGEST_BACKOFF.1 } else { LONGEST_BACKOFF.0 });
         let due =
             after(throttle.latest.at, gap(self.rate(part, is_crowded))).max(after(now, backoff));
-        self.due = due.min(after(now, throttle.horizon.unwrap_or(Duration::MAX)));
+        // A bucket that is full again is wasted, unless other processes are drawing on it.
+        let horizon = throttle.horizon.map_or(Duration::MAX, |it| scale(it, part.share.recip()));
+        self.due = due.min(after(now, horizon));
         self.is_probing = !backoff.is_zero();
     }
 
