@@ -27,15 +27,14 @@ impl Pair {
         let ([first, second], keys) = (&self.0, self.1..self.1 + 20);
         self.1 = keys.end;
         soon(async {
-            for key in keys.clone() {
-                first
-                    .send((key, fail(Verdict::throttled().with_hint(secs(600)))))
-                    .await
-                    .unwrap_err();
+            let throttle = |key| first.send((key, fail(Verdict::throttled().with_hint(secs(600)))));
+            // It takes two refusals to begin a pause.
+            for key in keys.clone().chain(keys.clone()) {
+                throttle(key).await.unwrap_err();
             }
             for key in keys {
                 while second.send((key, OK)).await.is_ok() {
-                    first.send((key, OK)).await.unwrap_err();
+                    throttle(key).await.unwrap_err();
                     sleep(ms(20)).await;
                 }
             }

@@ -14,6 +14,7 @@ use tower_keel::{
 use tower_keel_sim::{Limit, MemoryStore, Scenario, Scripted, Step, StepFuture};
 
 type Answer = Step<Response<String>, Infallible>;
+type Handler = fn(Request<String>) -> StepFuture<Response<String>, Infallible>;
 
 fn answer(status: u16, headers: &[(&str, &str)]) -> Answer {
     let head = headers
@@ -23,8 +24,7 @@ fn answer(status: u16, headers: &[(&str, &str)]) -> Answer {
 }
 
 /// A request carries the answer that it is to get.
-fn server()
--> tower::util::ServiceFn<fn(Request<String>) -> StepFuture<Response<String>, Infallible>> {
+fn server() -> tower::util::ServiceFn<Handler> {
     service_fn(|request| request.extensions().get::<Answer>().unwrap().clone().into_future())
 }
 

@@ -15,6 +15,8 @@
 //! [statuses]: crate::http::Http
 //! [streams]: crate::http::BufferResponseLayer
 //! [the LLM preset]: crate::presets::llm
+//! [the queue]: crate::CooldownLayer::max_wait
+//! [waiting out an outage]: crate::RetryPolicyBuilder::wait_out
 //!
 #![cfg_attr(docsrs, doc = include_str!("../../docs/configuration.md"))]
 #![cfg_attr(not(docsrs), doc = "The keys are in `docs/configuration.md` of the source.")]
