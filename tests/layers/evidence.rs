@@ -1,15 +1,16 @@
 //! A layer acts only on the requests that its evidence is about.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Mutex, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use http::{Method, Request, Response};
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use support::*;
 use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_keel::{
     CircuitBreakerLayer, CircuitState, CooldownLayer, DeadlineLayer, Member, RetryBudget,
-    RetryBudgetLayer, RetryLayer, http::Http, presets,
+    RetryBudgetLayer, RetryLayer, RetryPolicy, http::Http, presets,
 };
 use tower_keel_sim::{Limit, MemoryStore, Scenario, Scripted, Step, StepFuture};
 
@@ -96,6 +97,63 @@ async fn a_route_that_fails_for_ever_new_users_is_shut_for_all_and_its_neighbour
     flood(&client, secs(1), |user| call("http://a/dead", user, 503)).await;
     assert!(!is_served(&client, call("http://a/dead", 500, 200)).await);
     assert!(is_served(&client, call("http://a/well", 501, 200)).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_route_beside_a_busy_one_gets_few_attempts_and_leaves_it_the_budget() {
+    let (attempts, start) = (Notes::default(), Instant::now());
+    let backend = service_fn(|request: Request<String>| {
+        let is_down = request.uri().path() == "/dead" && start.elapsed() < secs(30);
+        let is_unlucky = request.uri().path() == "/well" && start.elapsed().as_millis() % 2900 == 0;
+        is_down.then(|| attempts.add(()));
+        answer(if is_down || is_unlucky { 503 } else { 200 }, &[]).into_future()
+    });
+    let client = presets::client().layer(backend);
+    let call = async |url, at| {
+        sleep(at).await;
+        let result = send(&client, request(Method::GET, url, "ann", answer(200, &[]))).await;
+        result.is_ok_and(|it| it.status() == 200)
+    };
+    let dead = join_all((0..800).map(|n| call("http://a/dead", ms(50 * n))));
+    let well = join_all((0..400).map(|n| call("http://a/well", ms(100 * n))));
+    let (dead, well) = tokio::join!(dead, well);
+    // The first attempts on the dead route have left the budget's window by then.
+    assert!(well[120..].iter().all(|&is_served| is_served));
+    assert!(attempts.count() < 120, "{}", attempts.count());
+    assert!(dead[600..].iter().all(|&is_served| is_served));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_tells_sessions_apart_by_their_cookies() {
+    let service = CircuitBreakerLayer::new(Http::server()).layer(server());
+    let call = |cookie, status| {
+        let head = Request::get("/orders").header("cookie", cookie);
+        head.extension(answer(status, &[])).body(String::new()).unwrap()
+    };
+    flood(&service, secs(1), |_| call("id=bob", 500)).await;
+    assert!(!is_served(&service, call("id=bob", 200)).await);
+    assert!(is_served(&service, call("id=ann", 200)).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_that_chance_has_driven_low_is_given_back() {
+    for seed in 0..40 {
+        let random = Mutex::new(SmallRng::seed_from_u64(seed));
+        let backend = service_fn(|_: Request<String>| {
+            let is_refused = random.lock().unwrap().random_bool(0.25);
+            if is_refused { answer(429, &[("retry-after", "2")]) } else { answer(200, &[]) }
+                .into_future()
+        });
+        let preset = presets::llm().policy(RetryPolicy::builder().seed(seed).build().unwrap());
+        let (client, start) = (preset.layer(backend), Instant::now());
+        let call = async |_| send(&client, usual(answer(200, &[]))).await.unwrap().status() == 200;
+        let served: Vec<_> = stream::iter(0..600).map(call).buffer_unordered(100).collect().await;
+        assert!(
+            !served.contains(&false) && start.elapsed() < secs(300),
+            "{seed}: {:?}",
+            start.elapsed()
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,14 +3,14 @@
 use std::{num::NonZeroU16, time::Duration};
 
 use tower_keel_core::{
-    Health,
+    Health, Rejected,
     internal::{
         group::{EntryId, Group, Groups},
         time::{Instant, after},
     },
 };
 
-use crate::trip::Outcome;
+use crate::{streak::Streak, trip::Outcome};
 
 /// A group's *score* rises by one with each failure, and falls by this much with each success.
 const SUCCESS_WEIGHT: i8 = 4;
@@ -24,6 +24,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 pub(crate) struct Blame {
     groups: Groups<Record>,
     last_failure: Option<Instant>,
+    last_success: Option<Instant>,
     last_sweep: Option<Instant>,
     /// The first failures of calls that were admitted while it was quiet, and so have no group.
     unlabelled: u8,
@@ -46,6 +47,7 @@ struct Record {
     run: u8,
     /// How many of those were the first failure of their call.
     calls_in_run: u8,
+    streak: Streak,
 }
 
 impl Blame {
@@ -74,6 +76,11 @@ impl Blame {
             || self.groups.place(group, Record::default).1.score >= CONFIRMED as i8
     }
 
+    /// For a closed circuit, which may shut `group` out all the same.
+    pub(crate) fn admit(&mut self, group: Group, now: Instant) -> Result<(), Rejected> {
+        self.groups.place(group, Record::default).1.streak.admit(now)
+    }
+
     pub(crate) fn label(&mut self, group: Group) -> Label {
         self.tells_apart |= group != Group::default();
         let (id, record) = self.groups.place(group, Record::default);
@@ -87,6 +94,8 @@ impl Blame {
     pub(crate) fn record(&mut self, label: Option<Label>, outcome: Outcome, now: Instant) -> bool {
         let has_failed = outcome.health == Health::Failure;
         self.last_failure = self.last_failure.max(has_failed.then_some(now));
+        let has_succeeded = outcome.health == Health::Healthy;
+        self.last_success = self.last_success.max(has_succeeded.then_some(now));
         let Some((record, number)) =
             label.and_then(|Label(id, number)| Some((self.groups.0.get_mut(&id)?, number.get())))
         else {
@@ -94,10 +103,13 @@ impl Blame {
             return false;
         };
         if !has_failed {
-            let gain = if outcome.health == Health::Healthy { SUCCESS_WEIGHT } else { 0 };
-            record.score = (record.score - gain).max(-HIGHEST_SCORE);
+            if has_succeeded {
+                record.score = (record.score - SUCCESS_WEIGHT).max(-HIGHEST_SCORE);
+                record.streak.succeeded(number);
+            }
             return false;
         }
+        record.streak.failed(number, self.last_success, now);
         (record.score, record.last_failure) = ((record.score + 1).min(HIGHEST_SCORE), Some(now));
         let ahead = number.wrapping_sub(record.run_ends).cast_signed();
         if ahead > 1 {

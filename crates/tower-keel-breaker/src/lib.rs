@@ -42,6 +42,7 @@ mod permit;
 mod recovery;
 mod settings;
 mod state;
+mod streak;
 mod trip;
 mod wakeups;
 

@@ -210,6 +210,9 @@ impl Machine {
                 label: Some(self.blame.label(group)),
             });
         }
+        if let (Some(group), Phase::Closed(_)) = (group, &self.phase) {
+            self.blame.admit(group, at.now)?;
+        }
         if let Some(rejected) = self.rejection(at) {
             if let Phase::HalfOpen(recovery) = &mut self.phase {
                 recovery.note_rejection(at.now);

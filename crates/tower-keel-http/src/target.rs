@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, mem, sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request};
+use http::{HeaderMap, HeaderValue, Request, header::COOKIE};
 use tower_keel_core::{
     internal::digest::digest,
     protocol::{Host, Target},
@@ -47,7 +47,10 @@ impl<S, Bodies> Target<()> for Http<S, Bodies> {}
 // On a server the host is whatever the client says, so it must not choose a circuit.
 impl<B, Bodies> Target<Request<B>> for Http<Server, Bodies> {
     fn credential(&self, request: &Request<B>) -> Option<u64> {
-        Some(credential(request.headers(), request.uri().query()))
+        let (headers, query) = (request.headers(), request.uri().query());
+        // A browser's session is in its cookies.
+        let cookies = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes);
+        Some(digest(credentials(headers, query).chain(cookies)))
     }
 
     /// The method and the route: axum's, or else the file's if that is the whole path, or else a guess.
@@ -127,12 +130,19 @@ fn without_ids(path: &str) -> Cow<'_, str> {
 
 /// The same in every process, so that a fleet agrees on the key.
 pub(crate) fn credential(headers: &HeaderMap, query: Option<&str>) -> u64 {
+    digest(credentials(headers, query))
+}
+
+fn credentials<'r>(
+    headers: &'r HeaderMap,
+    query: Option<&'r str>,
+) -> impl Iterator<Item = &'r [u8]> {
     let headers = CREDENTIAL_HEADERS.iter().flat_map(|&name| headers.get_all(name));
     // In AWS's signatures, what follows the first comma differs for each request.
     let headers = headers.filter_map(|value| value.as_bytes().split(|&byte| byte == b',').next());
     let mut parameters = query.unwrap_or_default().split('&');
     let parameter = parameters.find(|parameter| parameter.starts_with(CREDENTIAL_PARAMETER));
-    digest(headers.chain(parameter.map(str::as_bytes)))
+    headers.chain(parameter.map(str::as_bytes))
 }
 
 /// `path` with `{id}` for each segment that does not look like a word or a version.

@@ -13,7 +13,7 @@ use tower_keel_core::{
     internal::{
         group::{EntryId, Group},
         protocol::Outlook,
-        scope::{self, Feedback, Recipient},
+        scope::{self, Feedback, Recipient, Turn},
         sync::Ordering::Relaxed,
         telemetry::Event,
         time::{Instant, after, earliest},
@@ -139,6 +139,9 @@ impl Wait {
                 }
                 Next::TryElsewhere(at) => {
                     sender.post(Feedback::CouldWaitUntil(at));
+                    if limiter.is_pacing.load(Relaxed) {
+                        sender.post(Feedback::ComeBackInTurn(Turn::at_a_learned_rate()));
+                    }
                     break (at, Outlook::Lasting);
                 }
             }

@@ -206,6 +206,7 @@ where
         if let Some(turn) = rejection.heard.could_wait_until() {
             setbacks.add(Outlook::hopeful(turn, now));
             standby.add_cooling(seat, turn);
+            setbacks.unused_turn = setbacks.unused_turn.or(rejection.heard.turn());
         }
         let ends = after(now, rejection.verdict.refused_for());
         setbacks.add(match rejection.verdict.ends_call() {

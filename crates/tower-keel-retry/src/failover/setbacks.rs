@@ -22,6 +22,8 @@ pub(super) struct Setbacks<Out> {
     pub(super) stop: Option<StopReason>,
     /// Of the members that were not sent the request, the one that will take calls again soonest.
     pub(super) refusal: Option<(Instant, Judged<Out>)>,
+    /// What a member that was skipped has offered.
+    pub(super) unused_turn: Option<Turn>,
     /// Of all members but the one of `failure`.
     others: Outlook,
     /// Of that one.
@@ -101,8 +103,12 @@ impl<Out> Setbacks<Out> {
             Feedback::RejectsUntil(accepts.map_or(own, |at| at.min(own)), reason)
         });
         // Another member's failure must not cost the call the free retry that it had been offered.
-        let turn = turn
-            .filter(|turn| turn.is_moving)
+        let was_throttled = self.failed.is_some_and(|(_, it)| it.kind() == VerdictKind::Throttled);
+        let offers = [turn, heard.turn(), self.unused_turn.filter(|_| was_throttled)];
+        let turn = offers
+            .into_iter()
+            .flatten()
+            .find(|turn| turn.is_moving)
             .or(heard.turn())
             .or(turn)
             .map(|turn| Turn { at: elsewhere.map_or(turn.at, |at| at.min(turn.at)), ..turn });
@@ -120,6 +126,7 @@ impl<Out> Default for Setbacks<Out> {
             failure: None,
             stop: None,
             refusal: None,
+            unused_turn: None,
             others: Outlook::default(),
             own: Outlook::default(),
         }

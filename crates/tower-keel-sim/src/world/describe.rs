@@ -15,14 +15,11 @@ fn percent(share: f64) -> String {
 impl Display for World {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if let Some(Arrivals { per_second, lasting, burst }) = self.arrivals {
-            writeln!(
-                f,
-                "  traffic: {per_second:.2} calls a second for {}, {burst} at a time",
-                time(lasting)
-            )?;
+            let bursts = if burst > 1 { format!(", in bursts of {burst}") } else { String::new() };
+            writeln!(f, "  traffic: {per_second:.2} calls a second for {}{bursts}", time(lasting))?;
         }
         if let Some(Batch { workers, calls }) = self.batch {
-            writeln!(f, "  traffic: {workers} workers make {calls} calls, with no timeout")?;
+            writeln!(f, "  traffic: {workers} workers make {calls} calls, and wait for each")?;
         }
         let total: f64 = self.classes.iter().map(|class| class.weight).sum();
         for (number, class) in self.classes.iter().enumerate() {

@@ -56,6 +56,8 @@ impl fmt::Display for Harm {
 
 /// The seconds that it may take to find out that a backend is back.
 const NEXT_PROBE: f64 = 3.0;
+/// The seconds that a retry may cost its worker.
+const RETRY_TIME: f64 = 2.0;
 const LONGEST_OUTAGE: f64 = 120.0;
 
 pub(super) struct Runs<'a> {
@@ -115,6 +117,18 @@ impl Runs<'_> {
         !self.ours[call].succeeded && is_safe
     }
 
+    /// How many `calls` were lost, and in what way.
+    fn losses(&self, calls: &[usize]) -> String {
+        let last_fates =
+            calls.iter().map(|&call| self.ours[call].attempts.last().map(|it| it.fate));
+        let count = |fate| last_fates.clone().filter(|&last| last == fate).count();
+        let (unsent, unawaited) = (count(None), count(Some(Fate::Served)));
+        format!(
+            "{} ({unsent} were never sent, and {unawaited} ended before their answer)",
+            calls.len()
+        )
+    }
+
     fn repeated_write(&self) -> Option<String> {
         let twice = self.calls(|call| {
             self.class(call).method == Method::Write
@@ -160,12 +174,13 @@ impl Runs<'_> {
         (0..self.world.classes.len()).find_map(|class| {
             let calls = self.calls(|call| self.world.class_of(call) == class && is_compared(call));
             let only = |won: &[Call], lost: &[Call]| {
-                calls.iter().filter(|&&it| won[it].succeeded && !lost[it].succeeded).count()
+                Vec::from_iter(calls.iter().copied().filter(|&it| won[it].succeeded && !lost[it].succeeded))
             };
-            let (losses, gains) = (only(self.bare, self.ours), only(self.ours, self.bare));
-            let balance = format!("lost {losses} that succeed bare, and gained {gains}");
-            is_beyond_noise(losses, gains)
-                .then(|| format!("of its {} calls, class {class} {balance}", calls.len()))
+            let (lost, gains) = (only(self.bare, self.ours), only(self.ours, self.bare).len());
+            is_beyond_noise(lost.len(), gains).then(|| {
+                let (calls, lost) = (calls.len(), self.losses(&lost));
+                format!("of {calls} calls of class {class}, {gains} succeed only with the stack, and only bare {lost}")
+            })
         })
     }
 
@@ -214,7 +229,7 @@ impl Runs<'_> {
         let (world, Batch { workers, calls }) = (self.world, self.world.batch?);
         let busy = |calls: &[usize]| calls.iter().map(|&call| world.latency_of(call)).sum::<f64>();
         let (batch, mut outages) = (self.calls(|call| call < calls), 0.0);
-        let mut shortest = busy(&batch) / workers as f64;
+        let (mut shortest, mut by_chance) = (busy(&batch) / workers as f64, 0.0);
         for trouble in &world.troubles {
             let victims = self.calls(|call| world.concerns(trouble, call));
             match trouble.ailment {
@@ -232,6 +247,10 @@ impl Runs<'_> {
                     shortest = shortest.max(work / f64::from(allowed) * period);
                 }
                 Ailment::FalseHeaders(_) => {}
+                Ailment::Chance(share) => {
+                    let repeats = victims.len() as f64 * share / (1.0 - share);
+                    by_chance += repeats * RETRY_TIME / workers as f64 + LONGEST_OUTAGE;
+                }
                 _ => return None,
             }
         }
@@ -246,12 +265,16 @@ impl Runs<'_> {
             .count();
         // A 500 may be about its request, so it takes a second call to show an outage.
         let is_500 = |it: &&Trouble| it.ailment == Ailment::Outage(Failure::Status(500));
-        if lost > world.troubles.iter().filter(is_500).count() * world.classes.len() {
+        // Nor does anything tell a call that has had a run of bad luck from one that can't succeed.
+        if lost > world.troubles.iter().filter(is_500).count() * world.classes.len()
+            && by_chance == 0.0
+        {
             return Some(format!("the batch lost {lost} calls"));
         }
         let is_misled =
             told > 0.0 && world.troubles.iter().any(|it| matches!(it.says, Says::TooLong(_)));
         let shortest = shortest
+            + by_chance
             + outages
             + batch.iter().map(|&call| world.latency_of(call)).fold(0.0, f64::max);
         let took = self.ours[..calls].iter().filter_map(|call| call.ended).fold(0.0, f64::max);

@@ -152,14 +152,12 @@ impl Survey {
 
 impl fmt::Display for Survey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "| {:20} | Worlds | Harmed | Oracles that fail |\n|---|---|---|---|",
-            "Trouble"
-        )?;
+        writeln!(f, "| {:20} | Worlds | Harmed | Promises broken |\n|---|---|---|---|", "Trouble")?;
         for (trouble, Row { worlds, harmed, by_oracle }) in &self.rows {
-            let oracles: Vec<_> =
-                by_oracle.iter().map(|(oracle, count)| format!("{oracle} {count}")).collect();
+            let oracles: Vec<_> = by_oracle
+                .iter()
+                .map(|(oracle, count)| format!("\"{oracle}\" in {count}"))
+                .collect();
             writeln!(f, "| {trouble:20} | {worlds:6} | {harmed:6} | {} |", oracles.join(", "))?;
         }
         let worlds: usize = self.rows.values().map(|row| row.worlds).sum();

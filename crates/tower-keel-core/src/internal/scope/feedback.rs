@@ -9,7 +9,7 @@ use crate::{RejectReason, internal::time::Instant};
 pub enum Feedback {
     /// From a breaker or a cooldown: an attempt before then would be rejected, so no retry sleeps for one.
     RejectsUntil(Instant, RejectReason),
-    /// From a cooldown to the retry: the attempt was throttled, and the next will wait its turn.
+    /// From a cooldown to the retry: the attempt was throttled or passed over, and the next will wait its turn.
     ComeBackInTurn(Turn),
     /// From a cooldown to the failover: it has rejected a call that it could let through at that time.
     CouldWaitUntil(Instant),
@@ -39,6 +39,14 @@ pub struct Turn {
     pub accepted: u64,
     /// When the call first joined the queue, if it has waited its turn and so keeps that place.
     pub queued_since: Option<Instant>,
+}
+
+impl Turn {
+    /// For a call that has not been sent to that server yet.
+    pub fn at_a_learned_rate() -> Self {
+        let (at, queued_since) = (Instant::now(), None);
+        Self { at, is_moving: true, is_paced: false, most_repeats: 0, accepted: 0, queued_since }
+    }
 }
 
 /// Where a failover sent a call, and what it knows of the other members.

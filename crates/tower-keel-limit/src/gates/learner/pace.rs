@@ -20,6 +20,7 @@ pub(super) struct Pace {
     pub(super) feedback: Duration,
     /// The recent stretches that were short, and the highest average among them.
     in_vain: (u32, f64),
+    trial: Trial,
     /// The 429s are put down to chance, and change nothing.
     pub(super) is_given_back: bool,
     pub(super) demand: Demand,
@@ -27,6 +28,16 @@ pub(super) struct Pace {
     calls: f64,
     /// When the first and the last of them went.
     span: Option<(Instant, Instant)>,
+}
+
+/// At a low rate, a true limit gives stretches of a few calls just as chance does. So a *trial* sends calls right
+/// after a 429, each as soon as the last could have been refused. A true limit has no room for them.
+#[derive(Clone, Copy, Debug)]
+enum Trial {
+    /// After so many more such stretches.
+    DueIn(u32),
+    /// It is under way.
+    Accepted(f64),
 }
 
 /// How things stood with the callers when the last call went.
@@ -55,6 +66,7 @@ impl Pace {
             plateau: PLATEAU_CALLS.0,
             feedback,
             in_vain: (0, 0.0),
+            trial: Trial::DueIn(1),
             is_given_back: false,
             demand: Demand::default(),
             calls: 0.0,
@@ -71,7 +83,18 @@ impl Pace {
         self.in_vain.0 == 0 && self.estimate.is_finite()
     }
 
+    pub(super) fn is_on_trial(&self) -> bool {
+        matches!(self.trial, Trial::Accepted(_))
+    }
+
+    pub(super) fn end_trial(&mut self) {
+        self.trial = Trial::DueIn(CONFIRMING);
+    }
+
     pub(super) fn per_second(&self) -> f64 {
+        if self.is_on_trial() {
+            return self.feedback.as_secs_f64().recip() / (1.0 + EXCESS);
+        }
         let (calls, feedback) = (2.0 + self.calls, self.feedback.as_secs_f64());
         let rise = match (self.is_given_back, self.estimate()) {
             (true, _) => EXCESS * calls / feedback,
@@ -117,6 +140,15 @@ impl Pace {
         let estimate =
             if may_have_overflowed { average.midpoint(reached).min(most) } else { average };
 
+        let is_slow = accepted < 2.0 * PLATEAU_CALLS.0 && time >= PLATEAU_TIME / 2 && lag.is_none();
+        self.trial = match self.trial {
+            Trial::Accepted(calls) if calls + accepted >= CONFIRMING.into() => {
+                return self.give_back(average);
+            }
+            Trial::Accepted(calls) => Trial::Accepted(calls + accepted),
+            Trial::DueIn(1) if is_slow => Trial::Accepted(0.0),
+            Trial::DueIn(stretches) => Trial::DueIn(stretches - u32::from(is_slow)),
+        };
         if self.has_helped(stretch, average) {
             self.in_vain = (self.in_vain.0 / 2, average);
         } else if self.was_in_vain(average) {
@@ -140,9 +172,13 @@ impl Pace {
         let (count, best) = (self.in_vain.0 + 1, self.in_vain.1.max(average));
         self.in_vain = (count, best);
         if count > if self.demand.is_crowded { IN_VAIN.1 } else { IN_VAIN.0 } {
-            *self = Self { is_given_back: true, ..Self::searching(best, self.feedback) };
+            self.give_back(best);
         }
         self.is_given_back
+    }
+
+    fn give_back(&mut self, accepted: f64) {
+        *self = Self { is_given_back: true, ..Self::searching(accepted, self.feedback) };
     }
 
     /// 429s by chance come soon at any pace, and take the `average` down with it.

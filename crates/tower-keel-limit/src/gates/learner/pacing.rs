@@ -104,6 +104,9 @@ impl Pacing {
             (self.edge.number, self.probes, self.shut_for.0) =
                 (latest.number, self.probes + 1, now - self.edge.at);
             self.pace.start_over();
+            if self.probes > 1 && self.pace.is_on_trial() {
+                self.pace.end_trial();
+            }
         }
         self.pace.feedback = throttle.feedback(now);
         Some(accepted)
@@ -130,7 +133,8 @@ impl Pacing {
                 .max(step * (1 << (throttle.repeats - 1)))
                 .max(throttle.hint.unwrap_or_default());
         }
-        let backoff = backoff.min(if is_crowded { LONGEST_BACKOFF.1 } else { LONGEST_BACKOFF.0 });
+        let longest = if is_crowded { LONGEST_BACKOFF.1 } else { LONGEST_BACKOFF.0 };
+        let backoff = if self.pace.is_on_trial() { Duration::ZERO } else { backoff.min(longest) };
         let due =
             after(throttle.latest.at, gap(self.rate(part, is_crowded))).max(after(now, backoff));
         // A bucket that is full again is wasted, unless other processes are drawing on it.
