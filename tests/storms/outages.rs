@@ -13,6 +13,7 @@ use tower_keel::{
     http::{Http, summary},
     presets,
 };
+use tower_keel_core::internal::random::seed_this_thread;
 use tower_keel_sim::{Report, Scenario, Scripted, Step};
 
 use crate::{bare, defaults, seeds};
@@ -73,6 +74,7 @@ fn the_client_preset_still_fails_fast() {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_loses_nothing_in_an_outage_of_up_to_two_minutes() {
+    seed_this_thread(1);
     for (status, outage, workers) in
         [(503, 2, 200), (500, 2, 32), (500, 45, 3), (529, 119, 200), (503, 119, 1)]
     {
@@ -102,16 +104,19 @@ async fn a_batch_loses_nothing_in_an_outage_of_up_to_two_minutes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_waits_no_longer_than_that_nor_past_its_deadline() {
-    let (llm, start) = (|| presets::llm().layer(provider(503, secs(9999))), Instant::now());
-    let (patient, hurried) =
-        (client(llm()), client(DeadlineLayer::new(Http::llm(), secs(20)).layer(llm())));
-    tokio::time::sleep(secs(1)).await;
-    let response = hurried.send(prompt()).await.unwrap();
-    assert!(summary(&response).reason() == StopReason::Deadline && start.elapsed() < secs(21));
+    for seed in 0..40 {
+        seed_this_thread(seed);
+        let (llm, start) = (|| presets::llm().layer(provider(503, secs(9999))), Instant::now());
+        let (patient, hurried) =
+            (client(llm()), client(DeadlineLayer::new(Http::llm(), secs(20)).layer(llm())));
+        tokio::time::sleep(secs(1)).await;
+        let response = hurried.send(prompt()).await.unwrap();
+        assert!(summary(&response).reason() == StopReason::Deadline && start.elapsed() < secs(21));
 
-    let start = Instant::now();
-    assert_eq!(lost(&patient, 50, 50).await, 50);
-    assert!((secs(120)..secs(180)).contains(&start.elapsed()), "{:?}", start.elapsed());
+        let start = Instant::now();
+        assert_eq!(lost(&patient, 50, 50).await, 50);
+        assert!((secs(120)..secs(135)).contains(&start.elapsed()), "{seed}: {:?}", start.elapsed());
+    }
 }
 
 #[test]

@@ -130,7 +130,7 @@ pub(crate) fn plan(
 }
 
 /// `None` if the hint is too long.
-fn choose_delay(rules: &Rules, situation: &Situation<'_>, patience: &Patience) -> Option<Plan> {
+fn choose_delay(rules: &Rules, situation: &Situation<'_>, patience: &mut Patience) -> Option<Plan> {
     let Situation { verdict, last, .. } = *situation;
     let streak = last.map(|last| last.streak).unwrap_or_default();
     let hint = verdict.hint().unwrap_or_default();
@@ -172,6 +172,9 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>, patience: &Patience) -
     let steps = streak.steps.saturating_add(1);
     let delay = backoff.delay(steps, streak.last, &rules.random);
     let mut streak = Streak { steps, last: Some(delay), ..streak };
+    if let Some(delay) = patience.cut_short(rules, delay, situation.now) {
+        return plan(delay.max(least), Streak::default(), kind);
+    }
     let Some(horizon) = verdict.horizon() else {
         return plan(delay.max(least), streak, kind);
     };

@@ -28,6 +28,8 @@ const BACKOFFS: u32 = 3;
 pub(crate) struct Patience {
     /// The end of the policy's `wait_out`.
     ends: Option<Instant>,
+    /// Some of its failures have cost no attempt, so its backoff has grown further than it would have.
+    pub(crate) has_waited_out: bool,
     has_waited_for_probe: bool,
     rejected_since: Option<Instant>,
     turns: u32,
@@ -46,6 +48,18 @@ impl Patience {
     /// Whether the call is waiting out an outage. The first time, that begins.
     pub(crate) fn lasts(&mut self, rules: &Rules, now: Instant) -> bool {
         now < *self.ends.get_or_insert(after(now, rules.settings.wait_out))
+    }
+
+    /// A shorter delay in place of one that would take the call past the end of its wait. Its backoff then starts over.
+    pub(crate) fn cut_short(
+        &mut self,
+        rules: &Rules,
+        delay: Duration,
+        now: Instant,
+    ) -> Option<Duration> {
+        let left = self.ends.filter(|_| self.has_waited_out)?.saturating_duration_since(now);
+        self.has_waited_out = delay < left;
+        (!self.has_waited_out).then(|| delay.min(left + ask_again(rules)))
     }
 
     /// The delay that takes the call just past the opening of a circuit in `wait`, if it is to wait for that.

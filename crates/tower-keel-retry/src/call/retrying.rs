@@ -116,8 +116,9 @@ impl<Out> Call<Out> {
             }
             self.attempt.settle(verdict);
         }
-        let is_waited_out = verdict.refusal().is_some() || is_patient && judged.heard.is_outage();
-        if is_replaced || is_waited_out && may_go_on {
+        let is_waited_out = is_patient && judged.heard.is_outage();
+        history.patience.has_waited_out |= is_waited_out;
+        if is_replaced || (is_waited_out || verdict.refusal().is_some()) && may_go_on {
             self.max_attempts = self.max_attempts.saturating_add(1);
         }
 
