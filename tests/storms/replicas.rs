@@ -25,6 +25,7 @@ use tower_keel::{
     BoxClient, CircuitBreaker, CircuitBreakerLayer, DeadlineExceeded, DeadlineLayer, Member,
     RetryBudgetLayer, RetryLayer, RetryPolicy, http::Http, presets,
 };
+use tower_keel_core::internal::random::seed_this_thread;
 
 use crate::seeds;
 
@@ -209,6 +210,7 @@ async fn behind_balance_calls_wait_while_all_circuits_are_open() {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_over_several_keys_loses_no_call_and_uses_them_all() {
+    seed_this_thread(1);
     const CALLS: usize = 3000;
     for (limits, workers) in
         [([20, 20, 20], 32), ([20, 20, 20], 1000), ([5, 15, 40], 32), ([5, 15, 40], 1000)]
@@ -238,6 +240,7 @@ async fn a_batch_over_several_keys_loses_no_call_and_uses_them_all() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_fallback_costs_a_batch_no_call() {
+    seed_this_thread(1);
     for fallback in [Plight::Refuses, Plight::Answers(503)] {
         let fleet = Fleet::new(1, &[Plight::Limits(10), fallback]);
         let members = (0..)
