@@ -128,14 +128,15 @@ impl Pacing {
         } else {
             Duration::ZERO
         });
-        let mut longest = if is_crowded { LONGEST_BACKOFF.1 } else { LONGEST_BACKOFF.0 };
+        let mut longest = LONGEST_BACKOFF.0;
         if may_be_large && self.pace.helps() {
             // At a low rate, less than this would leave no more room than there is between any two calls.
-            longest = longest.max(if is_crowded { Duration::ZERO } else { step * CONFIRMING });
+            longest = longest.max(gap(self.pace.average) * CONFIRMING);
             backoff = backoff
                 .max(step * (1 << (throttle.repeats - 1)))
                 .max(throttle.hint.unwrap_or_default());
         }
+        let longest = if is_crowded { LONGEST_BACKOFF.1 } else { longest };
         let backoff = if self.pace.is_on_trial() { Duration::ZERO } else { backoff.min(longest) };
         let due =
             after(throttle.latest.at, gap(self.rate(part, is_crowded))).max(after(now, backoff));
