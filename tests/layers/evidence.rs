@@ -264,6 +264,21 @@ async fn a_call_that_is_refused_for_a_nearly_spent_bucket_is_back_by_the_time_th
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_caller_who_succeeds_is_not_forgotten_in_a_crowd_that_fails() {
+    let service = CircuitBreakerLayer::new(Http::server()).layer(server());
+    let call = async |n: u64| {
+        sleep(ms(10 * n)).await;
+        let get = |url, user: &str, status| request(Method::GET, url, user, answer(status, &[]));
+        match n % 100 {
+            3 => assert!(is_served(&service, usual(answer(200, &[]))).await, "call {n}"),
+            _ if n % 5 == 4 => _ = send(&service, get("http://a/users/1234", "bob", 200)).await,
+            _ => _ = send(&service, get("http://a/orders/1234", &n.to_string(), 500)).await,
+        }
+    };
+    join_all((0..3000).map(call)).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn slow_calls_under_a_limit_on_concurrency_all_get_through() {
     let slots = std::sync::Arc::new(tokio::sync::Semaphore::new(4));
     let provider = service_fn(move |_: Request<String>| {

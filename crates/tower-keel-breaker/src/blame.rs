@@ -40,7 +40,7 @@ pub(crate) struct Label(EntryId, NonZeroU16);
 #[derive(Debug, Default)]
 struct Record {
     score: i8,
-    last_failure: Option<Instant>,
+    last_answer: Option<Instant>,
     admitted: u16,
     /// The number of the last attempt in a *run*: failures with no other attempt admitted between them.
     run_ends: u16,
@@ -61,12 +61,12 @@ impl Blame {
 
     /// For a closed circuit.
     pub(crate) fn forget_the_old(&mut self, now: Instant) {
-        let is_recent =
-            |failure: Option<Instant>| failure.is_some_and(|at| now <= after(at, REMEMBERED_FOR));
+        let is_recent = |at: Option<Instant>| at.is_some_and(|at| now <= after(at, REMEMBERED_FOR));
         if !is_recent(self.last_failure) {
             *self = Self::default();
         } else if !is_recent(self.last_sweep) {
-            self.groups.0.retain(|_, record| is_recent(record.last_failure));
+            // A group that succeeds keeps its entry too, or it would have to share one with those that fail.
+            self.groups.0.retain(|_, record| is_recent(record.last_answer));
             self.last_sweep = Some(now);
         }
     }
@@ -102,6 +102,7 @@ impl Blame {
             self.unlabelled = self.unlabelled.saturating_add(outcome.is_first_failure.into());
             return false;
         };
+        record.last_answer = Some(now);
         if !has_failed {
             if has_succeeded {
                 record.score = (record.score - SUCCESS_WEIGHT).max(-HIGHEST_SCORE);
@@ -110,7 +111,7 @@ impl Blame {
             return false;
         }
         record.streak.failed(number, self.last_success, now);
-        (record.score, record.last_failure) = ((record.score + 1).min(HIGHEST_SCORE), Some(now));
+        record.score = (record.score + 1).min(HIGHEST_SCORE);
         let ahead = number.wrapping_sub(record.run_ends).cast_signed();
         if ahead > 1 {
             (record.run, record.calls_in_run) = (0, 0);
