@@ -7,7 +7,7 @@ rounds=${1:-9}
 cargo build --quiet --release --example proxy
 
 home=$(mktemp -d)
-trap 'kill -CONT $(jobs -p) || true; kill $(jobs -p) || true; rm -r "$home"' EXIT
+trap 'kill -CONT $(jobs -p) || true; kill $(jobs -p) || true; rm -rf "$home"' EXIT
 cat >"$home/nginx.conf" <<CONF
 daemon off; master_process off; pid nginx.pid; events {}
 http { access_log off; keepalive_requests 10000000; server { listen 127.0.0.1:18080; return 200 ok; } }
