@@ -12,7 +12,7 @@ use tower_keel::{
     CircuitBreakerLayer, CircuitState, CooldownLayer, DeadlineLayer, Member, RetryBudget,
     RetryBudgetLayer, RetryLayer, RetryPolicy, http::Http, presets,
 };
-use tower_keel_sim::{Limit, MemoryStore, Scenario, Scripted, Step, StepFuture};
+use tower_keel_sim::{Limit, MemoryStore, Scenario, Scripted, Step, StepFuture, Tells};
 
 type Answer = Step<Response<String>, Infallible>;
 type Handler = fn(Request<String>) -> StepFuture<Response<String>, Infallible>;
@@ -345,4 +345,11 @@ fn a_credential_that_is_new_for_each_call_does_not_turn_pacing_off() {
     let report =
         batch.run(1, || (tower::util::MapRequestLayer::new(sign.clone()), presets::llm())).unwrap();
     assert!(report.success_rate() == 1.0 && report.load() < 1.25, "{report}");
+}
+
+#[test]
+fn a_daily_bucket_with_honest_headers_turns_no_call_away() {
+    let limit = Limit::bucket(1000, secs(24 * 3600), 1000).telling(Tells::Headers);
+    let report = Scenario::batch(limit, 32, 1000).run(1, presets::llm).unwrap();
+    assert!(report.success_rate() == 1.0 && report.elapsed() < secs(40), "{report}");
 }
