@@ -11,10 +11,8 @@ use tower_keel_core::{
     },
 };
 
-use crate::trip::OutageRule;
+use crate::trip::{OutageRule, reaches};
 
-/// A group that has come back may be unwell but alive, so the next time it takes this many times the failures.
-const SECOND_TIME: u32 = 5;
 /// The numbers of attempts wrap around, so the count then begins anew.
 const LONGEST: u16 = 1 << 13;
 const PROBE_GAP: Duration = Duration::from_millis(500);
@@ -53,10 +51,10 @@ impl Streak {
             return;
         }
         self.failures += 1;
-        let OutageRule { rate, span, min_calls } = OutageRule::DEFAULT;
-        let enough = min_calls * if self.was_shut { SECOND_TIME } else { 1 };
-        let is_down = u32::from(self.failures) >= enough
-            && f64::from(self.failures) >= rate * f64::from(place);
+        let rule @ OutageRule { rate, span, .. } = OutageRule::DEFAULT;
+        // A group that has come back may be unwell but alive.
+        let is_down = u64::from(self.failures) >= rule.calls_needed(self.was_shut)
+            && reaches(self.failures.into(), place.into(), rate);
         let is_alone = last_success > Some(after(*self.first_failure.get_or_insert(now), span));
         if let Some((_, probes_out)) = &mut self.shut {
             *probes_out = 0;

@@ -1,13 +1,15 @@
 //! Saving a call and sending it again.
 
 use std::{borrow::Cow, fmt, mem, task::Waker, time::Duration};
-use tower_keel_core::internal::digest::digest;
 
 use http::{HeaderName, Request};
 use tonic::body::Body;
 use tower_keel_core::{
     Retryable, Verdict, VerdictKind,
-    internal::protocol::{DefaultJitter, Effect, Timing},
+    internal::{
+        digest::digest,
+        protocol::{DefaultJitter, Effect, Timing},
+    },
     protocol::{CallLimits, NextAttempt, Repeatable, Replay, Target},
 };
 use tower_keel_http::internal::{FlatHeaders, Head, SavedBody, attempt_number};

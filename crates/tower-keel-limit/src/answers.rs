@@ -77,8 +77,7 @@ impl Sent {
         self.is_answered = true;
         let (limiter, is_accepted) = (&self.limiter, verdict.health() == Health::Healthy);
         let rest = verdict.rest().filter(|_| sender.is(Role::Failover));
-        let is_refused =
-            !is_accepted && (verdict.kind() == VerdictKind::Throttled || verdict.hint().is_some());
+        let is_refused = !is_accepted && verdict.asks_to_wait();
         if is_refused || rest.is_some() {
             return self.hear_refusal(verdict, rest, read(), sender);
         }
@@ -157,14 +156,14 @@ impl Sent {
             };
             // A call that comes back sooner would be rejected.
             let is_full = queued_since.is_none() && state.is_full();
-            let until =
-                match self.max_wait.filter(|_| !is_full).or(is_full.then_some(Duration::ZERO)) {
-                    Some(max_wait) => now + (at - now).saturating_sub(max_wait),
-                    None => {
-                        now + pause_ends
-                            .map_or(Duration::ZERO, |end| end - state.end_of_standstill(now))
-                    }
-                };
+            let max_wait = if is_full { Some(Duration::ZERO) } else { self.max_wait };
+            let until = match max_wait {
+                Some(max_wait) => now + (at - now).saturating_sub(max_wait),
+                None => {
+                    now + pause_ends
+                        .map_or(Duration::ZERO, |end| end - state.end_of_standstill(now))
+                }
+            };
             (until, (is_throttled && (has_neighbour || !learner.has_stalled)).then_some(turn))
         });
         sender.post(Feedback::RejectsUntil(until, RejectReason::Cooldown));

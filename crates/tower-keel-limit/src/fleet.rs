@@ -21,6 +21,7 @@ use crate::{
 
 /// One pause comes back from the store with ends that differ by the network's delay.
 const SAME_PAUSE: Duration = Duration::from_millis(100);
+
 /// A key's tie to its fleet.
 pub(crate) struct Shared {
     pub(crate) link: Arc<Link>,
@@ -44,7 +45,6 @@ pub(crate) struct Exchange {
     /// Whether the others have yet to hear of `own_pause`.
     has_new_pause: bool,
     had_waiters: bool,
-
     /// Where between the others' calls this process's go, unless it learns its rank. Taken once it is there.
     phase: Option<f64>,
 }
@@ -83,7 +83,6 @@ impl Exchange {
             known_pause: None,
             has_new_pause: false,
             had_waiters: false,
-
             phase: Some(Random::new(None).share()),
         }
     }

@@ -271,8 +271,7 @@ impl State {
         now: Instant,
     ) -> Option<Instant> {
         let (_, queue) = self.pauses.place(group, sent, now);
-        queue.gate.spreads =
-            self.queue.gate.rate().is_none() && !self.queue.gate.learner.has_stalled;
+        queue.gate.spreads = self.queue.gate.leave_spacing_to_pauses();
         let before = queue.gate.end(now);
         queue.reschedule(now, |pause| pause.hear(hint, now));
         let end = queue.gate.end(now)?;

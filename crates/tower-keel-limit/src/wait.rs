@@ -16,7 +16,7 @@ use tower_keel_core::{
         scope::{self, Feedback, Recipient, Turn},
         sync::Ordering::Relaxed,
         telemetry::Event,
-        time::{Instant, after, earliest},
+        time::{Instant, after},
     },
 };
 
@@ -164,7 +164,7 @@ impl Wait {
         now: Instant,
     ) -> Next {
         let limit = after(self.since, self.max_wait.unwrap_or(Duration::MAX));
-        let latest = earliest(scope::deadline(), Some(limit)).unwrap_or(limit);
+        let latest = scope::deadline().map_or(limit, |deadline| deadline.min(limit));
         self.queued_since = self.queued_since.or_else(scope::queued_since);
         let since = self.queued_since.unwrap_or(self.since);
         let ticket =
@@ -256,7 +256,7 @@ impl Wait {
         }
         rates.leave(ticket, now);
 
-        queue.gate.spreads = rates.gate.rate().is_none() && !rates.gate.learner.has_stalled;
+        queue.gate.spreads = rates.gate.leave_spacing_to_pauses();
         let courtesy = queue.gate.end_of_courtesy(ticket.latest);
         // A spent quota costs the server nothing to tell again, and the caller gets its own answer.
         if queue.try_pass(ticket, now)

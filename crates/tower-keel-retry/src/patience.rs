@@ -33,8 +33,7 @@ pub(crate) struct Patience {
     has_waited_for_probe: bool,
     rejected_since: Option<Instant>,
     turns: u32,
-    /// Others have got through between two of its turns.
-    was_passed_by: bool,
+    /// Those since others first got through between two of its turns.
     turns_among_others: u32,
     accepted: Option<u64>,
 }
@@ -100,9 +99,9 @@ impl Patience {
     /// Whether the call may take this `turn`.
     pub(crate) fn takes(&mut self, turn: &Turn) -> bool {
         let before = self.accepted.replace(turn.accepted);
-        self.was_passed_by |= before.is_some_and(|before| turn.accepted > before);
+        let is_passed_by = before.is_some_and(|before| turn.accepted > before);
         self.turns = self.turns.saturating_add(1);
-        self.turns_among_others += u32::from(self.was_passed_by);
+        self.turns_among_others += u32::from(is_passed_by || self.turns_among_others > 0);
         let allowed = TURNS_AMONG_OTHERS + 2 * u32::from(turn.most_repeats);
         self.turns_among_others < allowed && self.turns <= MOST_TURNS.max(allowed)
     }

@@ -41,7 +41,7 @@ impl OutageRule {
     pub(crate) const DEFAULT: Self =
         Self { rate: 0.95, span: Duration::from_millis(500), min_calls: 20 };
 
-    fn calls_needed(&self, sign_of_life: bool) -> u64 {
+    pub(crate) fn calls_needed(&self, sign_of_life: bool) -> u64 {
         u64::from(self.min_calls) * if sign_of_life { SCEPTICISM } else { 1 }
     }
 }

@@ -179,6 +179,11 @@ impl Verdict {
         self.is_unavailable
     }
 
+    /// The retry counts these for a call, and the cooldown reads that count.
+    pub fn asks_to_wait(&self) -> bool {
+        self.kind() == VerdictKind::Throttled || self.hint().is_some()
+    }
+
     /// How long that refusal is expected to hold.
     pub fn refused_for(&self) -> Duration {
         self.wait.filter(|_| self.timing == Timing::Refused).unwrap_or_default()

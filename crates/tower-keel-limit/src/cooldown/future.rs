@@ -19,7 +19,9 @@ pin_project! {
         held: Option<Box<Held<S, Req>>>,
         #[pin]
         inner: Option<F>,
-        sent: Option<Sent>, protocol: P, sender: Recipient,
+        sent: Option<Sent>,
+        protocol: P,
+        sender: Recipient,
     }
 }
 

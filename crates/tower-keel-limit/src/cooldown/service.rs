@@ -90,16 +90,14 @@ where
             (self.limiters.get(self.key_of(&request)), self.key.cost_of(&request));
         let caller = Caller::note_call();
         // Under `per_model` a key is as narrow as a group.
-        let (limiter, group) = match self.per_model && P::HAS_HOSTS {
-            true if !self.limiters.is_too_new(&limiter) => (limiter, Group::default()),
-            is_per_model => {
-                let limiter = if is_per_model {
-                    self.limiters.get(self.key.key_of(&request))
-                } else {
-                    limiter
-                };
-                (limiter, Group::of(&self.protocol, &request, self.key.member()))
-            }
+        let is_per_model = self.per_model && P::HAS_HOSTS;
+        let group = || Group::of(&self.protocol, &request, self.key.member());
+        let (limiter, group) = if !is_per_model {
+            (limiter, group())
+        } else if self.limiters.is_too_new(&limiter) {
+            (self.limiters.get(self.key.key_of(&request)), group())
+        } else {
+            (limiter, Group::default())
         };
         let (held, future, sent) = match limiter.admit(cost) {
             Ok(now) => (
@@ -111,7 +109,7 @@ where
                 // The call gives this instance's capacity back if it does have to wait.
                 let unready = self.inner.clone();
                 let service = mem::replace(&mut self.inner, unready);
-                if self.per_model && P::HAS_HOSTS {
+                if is_per_model {
                     let backend = || {
                         self.limiters
                             .backends

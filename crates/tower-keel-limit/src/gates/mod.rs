@@ -28,6 +28,11 @@ impl Gate for Rates {
 }
 
 impl Rates {
+    /// Whether it is for a pause to space the calls that have waited in it.
+    pub(crate) fn leave_spacing_to_pauses(&self) -> bool {
+        self.rate().is_none() && !self.learner.has_stalled
+    }
+
     /// The rate in force, for each second.
     pub(crate) fn rate(&self) -> Option<f64> {
         self.given.iter().map(Given::per_second).chain(self.learner.rate()).reduce(f64::min)

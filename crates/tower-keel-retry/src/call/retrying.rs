@@ -3,7 +3,7 @@
 use std::{ops::ControlFlow, time::Duration};
 
 use tower_keel_core::{
-    Health, StopReason, Summary, Verdict, VerdictKind,
+    Health, StopReason, Summary, Verdict,
     internal::{
         budget::RetryKind,
         scope::{self, Heard, Returned, Routing, Setbacks, Turn},
@@ -124,9 +124,7 @@ impl<Out> Call<Out> {
 
         let Setbacks { failures, refusals } = &mut self.attempt.scope.setbacks;
         *failures = failures.saturating_add((verdict.health() == Health::Failure).into());
-        *refusals = refusals.saturating_add(
-            (verdict.kind() == VerdictKind::Throttled || verdict.hint().is_some()).into(),
-        );
+        *refusals = refusals.saturating_add(verdict.asks_to_wait().into());
         turn
     }
 
