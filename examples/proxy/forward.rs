@@ -21,7 +21,7 @@ use tower_keel::{
     protocol::Classify,
 };
 
-use crate::upstream::Upstream;
+use crate::{gateway::Unreadable, upstream::Upstream};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -69,7 +69,7 @@ pub fn bare(upstream: Upstream) -> Result<Router, BoxError> {
 }
 
 /// With no `upstream`, the client chooses one.
-fn forward<S>(upstream: Option<Upstream>, client: S) -> Router
+pub fn forward<S>(upstream: Option<Upstream>, client: S) -> Router
 where
     S: Service<Request, Response = Response, Error = BoxError, Future: Send>
         + Clone
@@ -110,6 +110,9 @@ fn inbound(mut response: Response) -> Response {
 fn failure(error: BoxError) -> Response {
     if let Some(rejected) = Rejected::find(&*error) {
         return rejection_response(rejected.clone());
+    }
+    if error.is::<Unreadable>() {
+        return (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()).into_response();
     }
     let timed_out = error.is::<Elapsed>() || error.is::<DeadlineExceeded>();
     match protocol().classify(&Err::<Response, _>(error)).kind() {

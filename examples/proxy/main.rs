@@ -3,9 +3,11 @@
 //! ```text
 //! cargo run --example proxy -- --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
 //!     [--upstream URL]... [--fallback URL]... [--config FILE] [--metrics ADDR] [--redis URL]
+//! cargo run --example proxy -- --listen 127.0.0.1:8080 --config examples/proxy/gateway.toml
 //! ```
 
 mod forward;
+mod gateway;
 #[path = "../logging.rs"]
 mod logging;
 mod metrics;
@@ -16,7 +18,7 @@ mod upstream;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use axum::{Json, routing::get, serve::ListenerExt};
+use axum::{Json, Router, routing::get, serve::ListenerExt};
 use clap::Parser;
 use tokio::net::TcpListener;
 use tower::BoxError;
@@ -31,13 +33,14 @@ struct Args {
     #[arg(long, value_name = "ADDR")]
     listen: String,
     /// The http or https URL to forward to. Several are replicas, which take turns and share idempotency keys
-    #[arg(long, value_name = "URL", required = true)]
+    #[arg(long, value_name = "URL", required_unless_present = "config")]
     upstream: Vec<Upstream>,
     /// A URL to forward to only when no upstream can answer. Several take turns. They get the callers'
     /// credentials too
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", requires = "upstream")]
     fallback: Vec<Upstream>,
-    /// A TOML file of settings, such as examples/proxy/proxy.toml. SIGHUP reloads it
+    /// A TOML file of settings, such as examples/proxy/proxy.toml. With no --upstream, its [members] are the
+    /// upstreams. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The address on which to serve Prometheus metrics at /metrics, and the circuits as JSON at /circuits
@@ -74,6 +77,37 @@ async fn run(args: Args) -> Result<(), BoxError> {
         let fleet = RedisStore::new(url).processes(args.processes).fleet();
         config = config.shared(&fleet.map_err(|error| format!("--redis: {error}"))?);
     }
+    let (app, handle, reload) = match args.upstream.is_empty() {
+        true => to_members(&config)?,
+        false => to_upstreams(&args, config)?,
+    };
+    #[cfg(unix)]
+    if let Some(path) = &args.config {
+        settings::reload_on_sighup(path, reload)?;
+    }
+    if let Some(address) = &args.metrics {
+        let listener = bind(address).await?;
+        eprintln!("metrics on http://{}/metrics", listener.local_addr()?);
+        let circuits =
+            async move || Json(handle.iter().flat_map(StackHandle::circuits).collect::<Vec<_>>());
+        let pages = metrics::install()?.route("/circuits", get(circuits));
+        tokio::spawn(axum::serve(listener, pages).into_future());
+    }
+    let listener = bind(&args.listen).await?;
+    eprintln!("listening on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), app).await?)
+}
+
+/// The routes, the handle to their layers if they have any, and what applies a new file.
+type App = (Router, Option<StackHandle>, Box<dyn Fn(&Config) + Send>);
+
+fn to_members(config: &Config) -> Result<App, BoxError> {
+    let layers = config.to_layer(forward::protocol());
+    let app = gateway::router(&layers)?;
+    Ok((app, Some(layers.handle()), Box::new(move |config| layers.reload(config))))
+}
+
+fn to_upstreams(args: &Args, config: Config) -> Result<App, BoxError> {
     let (preset, layers) =
         (presets::client().protocol(forward::protocol()), forward::layers(config));
     let (app, handle) = match (&args.upstream[..], &args.fallback[..]) {
@@ -87,21 +121,7 @@ async fn run(args: Args) -> Result<(), BoxError> {
             (forward::failover(equals, fallbacks, &layers)?, Some(layers.handle()))
         }
     };
-    #[cfg(unix)]
-    if let Some(path) = &args.config {
-        settings::reload_on_sighup(path, move |config| layers.reload(config))?;
-    }
-    if let Some(address) = &args.metrics {
-        let listener = bind(address).await?;
-        eprintln!("metrics on http://{}/metrics", listener.local_addr()?);
-        let circuits =
-            async move || Json(handle.iter().flat_map(StackHandle::circuits).collect::<Vec<_>>());
-        let pages = metrics::install()?.route("/circuits", get(circuits));
-        tokio::spawn(axum::serve(listener, pages).into_future());
-    }
-    let listener = bind(&args.listen).await?;
-    eprintln!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), app).await?)
+    Ok((app, handle, Box::new(move |config| layers.reload(config))))
 }
 
 async fn bind(address: &str) -> Result<TcpListener, String> {

@@ -1,11 +1,13 @@
 //! HTTP over real loopback sockets.
 
+mod accounts;
 mod bodies;
 mod buffering;
 mod client;
 mod cloning;
 mod composing;
 mod configured;
+mod discovery;
 mod endpoints;
 mod events;
 mod failover;
@@ -16,6 +18,7 @@ mod handshakes;
 mod headers;
 mod hints;
 mod keys;
+mod listed_members;
 mod logging;
 mod middleware;
 mod models;
@@ -27,6 +30,7 @@ mod redirects;
 mod repeating;
 mod resuming;
 mod resuming_costs;
+mod rewriting;
 mod secrets;
 mod server;
 mod tiers;

@@ -155,3 +155,54 @@ async fn sighup_reloads_the_file_and_keeps_an_open_circuit_which_is_listed() {
         .unwrap();
     assert_eq!(page, format!(r#"[{{"name":"default","key":"{}","state":"open"}}]"#, upstream.url));
 }
+
+#[tokio::test]
+#[ignore = "needs Unix and the built examples"]
+async fn it_is_a_gateway_to_two_providers_from_a_file_alone() {
+    let first = Upstream::start(|n| match n {
+        1 => (status(200), "first"),
+        _ => (status(404), r#"{"error":{"code":"model_not_found"}}"#),
+    });
+    let (first, second, address) =
+        (first.await, Upstream::start(|_| "second").await, reserved_address());
+    let text = include_str!("../../examples/proxy/gateway.toml");
+    let (config, mut proxy) = (file(text), example("proxy"));
+    proxy.args(["--listen", &address.to_string(), "--config"]).arg(config.path());
+    proxy.envs([
+        ("OPENAI_UPSTREAM", first.url.clone() + "/v1"),
+        ("OPENROUTER_UPSTREAM", second.url.clone() + "/api/v1"),
+    ]);
+    let proxy = proxy
+        .envs([("OPENAI_API_KEY", "key-1"), ("OPENROUTER_API_KEY", "key-2"), ("NO_PROXY", "*")])
+        .spawn()
+        .unwrap();
+    until_listening(address).await;
+
+    let ask = async || {
+        let request = reqwest_client()
+            .post(format!("http://{address}/v1/chat/completions"))
+            .bearer_auth("caller");
+        let request =
+            request.header("content-type", "application/json").body(r#"{"model": "gpt-4o"}"#);
+        request.send().await.unwrap().text().await.unwrap()
+    };
+    assert_eq!([ask().await, ask().await], ["first", "second"]);
+    let seen = [&first, &second].map(|it| it.seen.all().remove(0));
+    let seen = seen
+        .each_ref()
+        .map(|it| (it.uri.path(), it.headers["authorization"].to_str().unwrap(), &it.body[..]));
+    assert_eq!(seen[0], ("/v1/chat/completions", "Bearer key-1", &br#"{"model": "gpt-4o"}"#[..]));
+    assert_eq!(
+        seen[1],
+        ("/api/v1/chat/completions", "Bearer key-2", &br#"{"model": "openai/gpt-4o"}"#[..])
+    );
+
+    std::fs::write(&config, text.replace("openai/gpt-4o", "reloaded")).unwrap();
+    signal(&proxy, "HUP");
+    soon(async {
+        while second.seen.all().pop().unwrap().body != r#"{"model": "reloaded"}"# {
+            assert_eq!(ask().await, "second");
+        }
+    })
+    .await;
+}

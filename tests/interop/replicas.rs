@@ -1,11 +1,17 @@
 //! Replicas that are processes, killed and restarted in turn under load.
 
 use std::{
-    cell::Cell, collections::HashSet, convert::Infallible, env, fs, io::Write, net::SocketAddr,
+    cell::Cell,
+    collections::HashSet,
+    convert::Infallible,
+    env, fs,
+    future::ready,
+    io::{self, Write},
+    net::SocketAddr,
     process::Stdio,
 };
 
-use axum::{Router, extract::Request, routing::get};
+use axum::{Router, extract::Request, response::Response, routing::get};
 use futures_util::future::join_all;
 use support::{server::*, *};
 use tempfile::NamedTempFile;
@@ -14,10 +20,10 @@ use tokio::{
     process::{Child, Command},
     time::sleep,
 };
-use tonic::transport::Channel;
+use tonic::{body::Body, transport::Channel};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
-use tower_keel::{Member, grpc::Grpc, presets};
+use tower_keel::{Dns, FailoverClient, Member, grpc::Grpc, presets};
 
 use crate::process::*;
 
@@ -61,11 +67,14 @@ async fn replica() {
 struct Fleet {
     replicas: Vec<(SocketAddr, Child)>,
     journal: NamedTempFile,
+    /// What the stub resolver has said, if they are behind a name.
+    listed: Option<Notes<Vec<SocketAddr>>>,
 }
 
 impl Fleet {
     async fn start() -> Self {
-        let mut fleet = Self { replicas: Vec::new(), journal: NamedTempFile::new().unwrap() };
+        let mut fleet =
+            Self { replicas: Vec::new(), journal: NamedTempFile::new().unwrap(), listed: None };
         for _ in 0..3 {
             let address = reserved_address();
             fleet.replicas.push((address, fleet.spawn(address).await));
@@ -88,7 +97,22 @@ impl Fleet {
         self.replicas.iter().map(|(address, _)| format!("http://{address}")).collect()
     }
 
-    /// Has 16 workers `call` in turn with no id, which reads, and with a new one, which writes.
+    /// Looks the name of the replicas up ten times a second.
+    fn behind_one_name<S>(&mut self, dns: Dns<S>) -> Dns<S> {
+        let listed = Notes::default();
+        listed.add(self.addresses());
+        self.listed = Some(listed.clone());
+        dns.every(ms(100))
+            .unwrap()
+            .resolver(move |_, _| ready(listed.all().pop().ok_or(io::Error::other("no answer"))))
+    }
+
+    fn addresses(&self) -> Vec<SocketAddr> {
+        self.replicas.iter().map(|&(address, _)| address).collect()
+    }
+
+    /// Has 16 workers `call` in turn with no id, which reads, and with a new one, which writes. Behind a name, each
+    /// replica is followed by one at a new address, and the name is empty for a while.
     async fn roll_under_load(mut self, call: impl AsyncFn(String) -> Result<(), String>) {
         let (is_over, ids, written) = (Cell::new(false), Cell::new(0), Notes::default());
         let work = async |_| {
@@ -102,9 +126,14 @@ impl Fleet {
             for at in 0..3 {
                 sleep(ms(500)).await;
                 self.replicas[at].1.kill().await.unwrap();
+                self.listed.iter().for_each(|listed| _ = listed.add(Vec::new()));
                 sleep(ms(1500)).await;
-                self.replicas[at].1 = self.spawn(self.replicas[at].0).await;
+                let address =
+                    if self.listed.is_some() { reserved_address() } else { self.replicas[at].0 };
+                self.replicas[at] = (address, self.spawn(address).await);
+                self.listed.iter().for_each(|listed| _ = listed.add(self.addresses()));
             }
+            sleep(ms(500)).await;
             is_over.set(true);
         };
         tokio::join!(join_all((0..16).map(work)), roll);
@@ -139,16 +168,37 @@ async fn through_the_proxy_no_get_fails_and_no_post_is_processed_twice() {
 
 #[tokio::test]
 #[ignore = "starts processes"]
+async fn behind_one_name_no_get_fails_and_no_post_is_processed_twice() {
+    let (mut fleet, url, http) = (Fleet::start().await, "http://store.test", reqwest_client());
+    let dns =
+        fleet.behind_one_name(Dns::reqwest(url, |it| it.no_proxy().tls_certs_only([])).unwrap());
+    let client = presets::client().discover(dns).unwrap();
+    let call = async |id: String| {
+        let request = if id.is_empty() { http.get(url) } else { http.post(url).body(id) };
+        let response =
+            client.send(request.build().unwrap()).await.map_err(|error| error.to_string())?;
+        response.error_for_status().map(drop).map_err(|error| error.to_string())
+    };
+    fleet.roll_under_load(call).await;
+}
+
+#[tokio::test]
+#[ignore = "starts processes"]
 async fn over_tonic_channels_no_read_fails_and_no_write_is_processed_twice() {
+    let preset =
+        || presets::client().protocol(Grpc::client().idempotent("test.Store/Read").unwrap());
     let fleet = Fleet::start().await;
     let member =
         |url: String| Member::new(&url, Channel::from_shared(url.clone()).unwrap().connect_lazy());
-    let protocol = Grpc::client().idempotent("test.Store/Read").unwrap();
-    let channel = presets::client()
-        .protocol(protocol)
-        .failover(fleet.urls().into_iter().map(member))
-        .unwrap();
+    let channel = preset().failover(fleet.urls().into_iter().map(member)).unwrap();
+    roll_over_grpc(fleet, channel).await;
 
+    let mut fleet = Fleet::start().await;
+    let dns = fleet.behind_one_name(Dns::tonic(Channel::from_static("http://store.test")).unwrap());
+    roll_over_grpc(fleet, preset().discover(dns).unwrap()).await;
+}
+
+async fn roll_over_grpc(fleet: Fleet, channel: FailoverClient<Request<Body>, Response<Body>>) {
     let call = async |id: String| {
         let path = if id.is_empty() { "/test.Store/Read" } else { "/test.Store/Write" };
         let (mut client, codec) =

@@ -49,7 +49,7 @@ fn cause(error: BoxError) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn equals_take_turns_and_share_a_failing_ones_calls_evenly() {
-    for (first, expected) in [(OK, [30, 30, 30, 30, 0]), (FAIL, [30, 40, 40, 40, 0])] {
+    for (first, expected) in [(OK, [30, 30, 30, 30, 0]), (FAIL, [3, 40, 40, 40, 0])] {
         let all = backends([first, OK, OK, OK, OK]);
         let member =
             |at: usize| Member::new(at.to_string(), all[at].clone()).priority(at as u32 / 4);
@@ -82,20 +82,23 @@ async fn what_moves_and_what_that_costs() {
         (declined, 0, 0),
         (Verdict::transient().with_retryable(Retryable::Never), 0, 0),
         (Verdict::unsent(), 1, 0),
-        (Verdict::throttled(), 1, 0),
+        (Verdict::throttled().with_hint(secs(1)), 1, 0),
+        (Verdict::throttled(), 1, 1),
         (Verdict::quota_spent(), 1, 0),
         (Verdict::transient(), 1, 1),
         (Verdict::broken(), 1, 1),
     ] {
-        let (all, budget) =
-            ([Scripted::new([FAIL, fail(verdict)]), Scripted::new([FAIL, OK])], reserve(5));
+        let (all, budget) = (
+            [Scripted::new([SLOW_DOWN, SLOW_DOWN, fail(verdict)]), Scripted::new([FAIL, FAIL, OK])],
+            reserve(5),
+        );
         let service = RetryBudgetLayer::new(budget.clone()).layer(in_order(all.clone()));
-        // A move to a member that has not failed would be free.
-        send(&service, ()).await.unwrap_err();
+        // A move to a member that has not been failing would be free.
+        confirm(&service, ()).await;
         let result = send(&service, ()).await;
         assert_eq!(
             (result.is_ok(), attempts(&all), 5 - budget.balance()),
-            (moves == 1, [2, 1 + moves], cost),
+            (moves == 1, [3, 2 + moves], cost),
             "{verdict:?}"
         );
     }
@@ -108,14 +111,14 @@ async fn a_spent_budget_stops_moves_only_to_members_that_are_failing() {
     for _ in 0..10 {
         send(&service, ()).await.unwrap();
     }
-    assert_eq!(attempts(&all), [10, 1, 10]);
+    assert_eq!(attempts(&all), [3, 3, 10]);
 
     let all = backends([FAIL, FAIL]);
     let service = RetryBudgetLayer::new(reserve(0)).layer(in_order(all.clone()));
     for _ in 0..10 {
         assert_eq!(cause(send(&service, ()).await.unwrap_err()), "transient");
     }
-    assert_eq!(attempts(&all), [10, 1]);
+    assert_eq!(attempts(&all).iter().sum::<usize>(), 12);
 }
 
 #[tokio::test(start_paused = true)]
@@ -353,9 +356,9 @@ async fn with_a_spent_budget_a_call_waits_for_a_busy_member_and_asks_no_further_
             ]
         };
         let failover = Failover::new(as_told(), failing()).unwrap();
-        send(&failover, ()).await.unwrap_err();
+        confirm(&failover, ()).await;
         failover.replace(failing().into_iter().chain([Member::new("busy", busy().await)])).unwrap();
         send(&RetryBudgetLayer::new(reserve(0)).layer(failover), ()).await.unwrap();
-        assert_eq!(all[0].attempts() + all[1].attempts(), 3);
+        assert_eq!(all[0].attempts() + all[1].attempts(), 5);
     }
 }

@@ -219,3 +219,45 @@ async fn a_call_that_skips_a_member_counts_once_in_a_budget_that_the_members_sha
     }
     assert_eq!(budget.balance(), 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_is_asked_last_only_for_the_kinds_that_fail_and_is_probed_by_a_call_that_can_move()
+{
+    use http::{Method, Request, Response};
+
+    let asked = Notes::default();
+    let member = |name: &'static str, priority| {
+        let asked = asked.clone();
+        let answer = move |request: Request<()>| {
+            let fails = name == "primary" && request.uri() != "/well";
+            (name == "primary").then(|| asked.add(request.method().clone()));
+            std::future::ready(Response::builder().status(if fails { 503 } else { 200 }).body(()))
+        };
+        Member::new(name, tower::service_fn(answer)).priority(priority)
+    };
+    let client = presets::client().failover([member("primary", 0), member("fallback", 1)]).unwrap();
+    let call = async |method, path| client.send(server::request(method, path, ())).await.unwrap();
+    for _ in 0..600 {
+        call(Method::POST, "/").await;
+        call(Method::GET, "/").await;
+        sleep(ms(100)).await;
+    }
+    let writes = asked.all().iter().filter(|&it| it == Method::POST).count();
+    assert!(writes == 2 && (6..12).contains(&asked.count()), "{:?}", asked.all());
+    assert_eq!(
+        tower_keel::http::summary(&call(Method::GET, "/well").await).member(),
+        Some("primary")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn among_equals_the_one_with_fewer_calls_in_flight_is_chosen() {
+    let all = [Scripted::new([OK.after(secs(60))]), Scripted::new([OK])];
+    let members = [Member::new("busy", all[0].clone()), Member::new("idle", all[1].clone())];
+    let client = presets::client().protocol(as_told()).failover(members).unwrap();
+    for _ in 0..20 {
+        tokio::spawn(client.send(()));
+        sleep(ms(10)).await;
+    }
+    assert_eq!(attempts(&all), [1, 19]);
+}

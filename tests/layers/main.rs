@@ -12,6 +12,7 @@ mod closures;
 mod config;
 mod cooldown;
 mod deadline;
+mod discovery;
 mod drops;
 mod evidence;
 mod failover;

@@ -267,7 +267,9 @@ async fn a_failover_names_its_members_and_counts_moves_and_skips() {
     let (recorder, log) = (recorder(), Log::capture());
     let _installed = metrics::set_default_local_recorder(&recorder);
     let members = ["a\n", "b"].into_iter().zip(backends([FAIL, OK]));
-    let members = members.map(|(name, it)| tower_keel::Member::new(name, guarded(&it, secs(60))));
+    let members = (0..)
+        .zip(members)
+        .map(|(at, (name, it))| tower_keel::Member::new(name, guarded(&it, secs(60))).priority(at));
     let failover = tower_keel::Failover::named("api", as_told(), members).unwrap();
     for _ in 0..3 {
         send(&failover, ()).await.unwrap();
@@ -278,7 +280,7 @@ async fn a_failover_names_its_members_and_counts_moves_and_skips() {
     let expected = [
         "keel_failover_answers_total{layer=api,member=b} 3",
         "keel_failover_moves_total{layer=api,member=a_,cause=transient} 1",
-        "keel_failover_skips_total{layer=api,member=a_,reason=circuit_open} 1",
+        "keel_failover_skips_total{layer=api,member=a_,reason=circuit_open} 2",
     ];
     assert_eq!(samples, expected);
     for line in [

@@ -6,6 +6,7 @@ mod earning;
 mod fleets;
 mod jitter;
 mod keys;
+mod members;
 mod outages;
 mod replicas;
 mod simulator;

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const ABANDONED_AFTER: Duration = Duration::from_secs(1);
+/// A deadline this near is what is left of one that was spent elsewhere, and says nothing of the backend.
+const NO_TIME: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub struct Permit {
@@ -168,7 +170,7 @@ impl Permit {
         let (waited, successes) = (self.waited(), &self.circuit.success_time);
         match self.circuit.common.settings.load().abandoned_after {
             Some(limit) => has_expired || waited >= limit,
-            None if successes.is_longer_than(waited) => false,
+            None if waited < NO_TIME || successes.is_longer_than(waited) => false,
             // A backend that has answered others meanwhile does not hang, so this may be a long poll.
             None => has_expired || waited >= ABANDONED_AFTER && !successes.came_within(waited / 2),
         }

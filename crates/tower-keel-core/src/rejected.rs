@@ -53,6 +53,8 @@ pub enum RejectReason {
     /// The server's pause, or the wait for a turn at its rate, is longer than this call may wait, or the
     /// queue is full.
     Cooldown,
+    /// A failover has discovered no member yet.
+    NoMembers,
 }
 
 impl Rejected {
@@ -86,6 +88,7 @@ impl RejectReason {
         match self {
             Self::CircuitOpen => "circuit open",
             Self::Cooldown => "cooling down",
+            Self::NoMembers => "no member discovered",
         }
     }
 }

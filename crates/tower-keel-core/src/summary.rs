@@ -73,7 +73,7 @@ pub enum StopReason {
     Cooldown,
     /// A retry budget had nothing left.
     BudgetSpent,
-    /// The inner service's `poll_ready` failed.
+    /// The inner service's `poll_ready` failed, or a failover had no member.
     NotReady,
     /// The caller dropped the call.
     Cancelled,
@@ -86,6 +86,7 @@ impl From<RejectReason> for StopReason {
         match reason {
             RejectReason::CircuitOpen => Self::CircuitOpen,
             RejectReason::Cooldown => Self::Cooldown,
+            RejectReason::NoMembers => Self::NotReady,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt, mem, task::Waker, time::Duration};
 
 use http::{HeaderName, Request};
-use tonic::body::Body;
+use tonic::{Code, body::Body};
 use tower_keel_core::{
     Retryable, Verdict, VerdictKind,
     internal::{
@@ -78,6 +78,14 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
             // As with gRPC's own balancers, a call that found no connection may go to another.
             _ if saved.has_members && verdict.kind() == VerdictKind::Unsent => {
                 verdict.with_retryable(Retryable::Always)
+            }
+            // An attempt's limit leaves the call time for another member.
+            _ if saved.has_members
+                && verdict.retryable() == Retryable::Never
+                && noted_code(&verdict) == Code::DeadlineExceeded
+                && saved.codes.retryable(Code::DeadlineExceeded) == Retryable::Never =>
+            {
+                verdict.with_retryable(Retryable::IfIdempotent)
             }
             Timing::InPlace if !mem::replace(&mut saved.retried_transparently, true) => {
                 verdict.with_retryable(Retryable::Always)

@@ -2,13 +2,13 @@
 
 use std::{any::Any, error::Error, fmt, time::Duration};
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use tower_keel_core::{
     BoxError, Cause, Health, Rejected, RetryError, Retryable, Summary, Verdict,
     internal::{
         chain,
         inspect::{Allowance, Inspector},
-        protocol::Reach,
+        protocol::{Reach, Timing},
     },
     protocol::{Classify, Side},
 };
@@ -16,12 +16,13 @@ use tower_keel_core::{
 use crate::{
     Http, ResponseHead,
     buffer::StreamError,
+    endpoint::OwnAccount,
     hint,
     message::HttpResponse,
     protocol::{Dialect, Role, Settings},
     redirects::{self, Hops, Unsent},
     transport,
-    vendor::{self, ErrorBody},
+    vendor::{self, ErrorBody, Trouble},
 };
 
 impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> for Http<S, B> {
@@ -133,13 +134,13 @@ impl Settings {
         let ResponseHead { mut status, headers, extensions } = *response;
         let (verdict, stated_wait) = if let Some(error) = stream_error(response) {
             status = error.status;
-            self.judge_stream_error(error, headers)
+            self.judge_stream_error(error, ResponseHead { status, ..*response })
         } else if status.as_u16() < 400 {
             (self.judge_status(status), None)
         } else if let Some(rejected) = extensions.get::<Rejected>() {
             return Verdict::refused(rejected);
         } else {
-            self.judge_failure(status, headers, || {
+            self.judge_failure(*response, || {
                 response.body().map(ErrorBody::read).unwrap_or_default()
             })
         };
@@ -162,9 +163,9 @@ impl Settings {
     fn judge_stream_error(
         &self,
         error: &StreamError,
-        headers: &HeaderMap,
+        head: ResponseHead<'_>,
     ) -> (Verdict, Option<Duration>) {
-        let (mut verdict, wait) = self.judge_failure(error.status, headers, || error.body);
+        let (mut verdict, wait) = self.judge_failure(head, || error.body);
         // Whatever the error says, the server had taken the request.
         verdict = verdict.of_last_step();
         if verdict.rest().is_none() {
@@ -177,14 +178,17 @@ impl Settings {
     /// Also returns the wait that an LLM API states, since that may be in the body.
     fn judge_failure(
         &self,
-        status: StatusCode,
-        headers: &HeaderMap,
+        ResponseHead { status, headers, extensions }: ResponseHead<'_>,
         body: impl FnOnce() -> ErrorBody,
     ) -> (Verdict, Option<Duration>) {
         let mut is_rate_limit = status == StatusCode::FORBIDDEN && hint::is_rate_limited(headers);
         let mut stated_wait = None;
+        let is_denial = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let mut trouble = is_denial.then_some(Trouble::BadKey);
         if self.dialect == Dialect::Llm {
             let body = body();
+            let is_too_large = status == StatusCode::PAYLOAD_TOO_LARGE;
+            trouble = body.trouble.or(trouble).or(is_too_large.then_some(Trouble::TooLong));
             stated_wait = hint::stated_wait(headers).or(body.wait);
             if status == vendor::OUT_OF_CREDITS
                 || (status == StatusCode::TOO_MANY_REQUESTS && body.quota_is_spent)
@@ -200,7 +204,21 @@ impl Settings {
             .judge_status(if is_rate_limit { StatusCode::TOO_MANY_REQUESTS } else { status })
             .with_cause(status_cause(status.as_u16()));
         let retryable = hint::should_retry(headers).unwrap_or(verdict.retryable());
-        (verdict.with_retryable(retryable), stated_wait)
+        // The vendors mark all of these as not worth a retry, which says nothing of another member.
+        let is_final = status.is_client_error()
+            && verdict.retryable() == Retryable::Never
+            && matches!(retryable, Retryable::Never | Retryable::Declined);
+        let elsewhere = |timing| verdict.with_timing(timing).with_reach(Reach::Unprocessed);
+        let verdict = match trouble.filter(|_| is_final) {
+            Some(Trouble::NoCredit) => Verdict::quota_spent(),
+            Some(Trouble::BadKey) if extensions.get::<OwnAccount>().is_some() => {
+                elsewhere(Timing::Elsewhere)
+            }
+            Some(Trouble::NoModel) => elsewhere(Timing::Elsewhere),
+            Some(Trouble::TooLong) => elsewhere(Timing::Misfit),
+            _ => verdict.with_retryable(retryable),
+        };
+        (verdict, stated_wait)
     }
 
     fn judge_status(&self, status: StatusCode) -> Verdict {

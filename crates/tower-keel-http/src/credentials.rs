@@ -3,9 +3,9 @@
 //! Any header can carry a secret, so only known ones pass. Parameters carry the request's meaning, so
 //! there only the names that look like a secret's are removed.
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, header::COOKIE};
 
-use crate::vendor::{PRECONDITIONS, VERSION_HEADERS};
+use crate::vendor::{CREDENTIAL_HEADERS, PRECONDITIONS, VERSION_HEADERS};
 
 /// Without one of these a request means something else, so they pass even if they are marked sensitive.
 #[rustfmt::skip]
@@ -60,6 +60,11 @@ pub(crate) fn is_harmless(name: &HeaderName, value: &HeaderValue) -> bool {
     let is_in = |list: &[&str]| list.contains(&name.as_str());
     [MEANINGFUL_HEADERS, &PRECONDITIONS, &VERSION_HEADERS].into_iter().any(is_in)
         || !value.is_sensitive() && is_in(TRACING_HEADERS)
+}
+
+pub(crate) fn is_credential(name: &HeaderName) -> bool {
+    let is_known = name == COOKIE || CREDENTIAL_HEADERS.contains(&name.as_str());
+    is_known || !MEANINGFUL_HEADERS.contains(&name.as_str()) && looks_secret(name.as_str())
 }
 
 /// The decoded name of a query's `name=value`.

@@ -20,7 +20,7 @@
 //! |---|---|
 //! | [`BufferResponseLayer`] | reading a body, or the start of an event stream, before it is judged |
 //! | [`ResumeLayer`] | a download that is cut or stalls |
-//! | [`EndpointLayer`] | the base URL and the credentials of one member of a failover |
+//! | [`EndpointLayer`] | the base URL, the credentials and the model of one member of a failover |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -63,6 +63,7 @@ mod vendor;
 pub mod internal {
     pub use crate::{
         body::SavedBody,
+        endpoint::base::OwnAccount,
         flat_headers::FlatHeaders,
         head::Head,
         incoming::{Incoming, into_incoming},

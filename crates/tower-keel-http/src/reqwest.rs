@@ -1,6 +1,7 @@
 //! reqwest's own types. A round trip through the `http` crate's would lose the response's URL.
 
 use std::{
+    any::Any,
     borrow::Cow,
     mem,
     ops::ControlFlow,
@@ -23,7 +24,7 @@ use crate::{
     Http, Replayable, ResponseHead, RetryOptions,
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
-    endpoint::{Base, InvalidUrl, Readdress},
+    endpoint::{Base, InvalidRequest, Readdress},
     ledger::Ledger,
     message::{HttpRequest, HttpResponse},
     redirects,
@@ -284,9 +285,17 @@ impl SentTo {
 pub(crate) struct Forwarded(pub(crate) Vec<HeaderName>);
 
 impl Readdress for Request {
-    fn readdress(&mut self, base: &Base) -> Result<Extensions, InvalidUrl> {
+    fn query(&self) -> Option<&str> {
+        self.url().query()
+    }
+
+    fn any_body(&mut self) -> Option<&mut dyn Any> {
+        Some(self.body_mut().as_mut()?)
+    }
+
+    fn readdress(&mut self, base: &Base) -> Result<Extensions, InvalidRequest> {
         let url = base.url(self.method(), self.url().path(), self.url().query())?;
-        let mut url: Url = url.parse().map_err(|_| InvalidUrl::Path)?;
+        let mut url: Url = url.parse().map_err(|_| InvalidRequest::Path)?;
         let base_length = url.path().len().saturating_sub(self.url().path().len());
         *self.url_mut() = url.clone();
         filter_query(&mut url, &|query| base.rest_of(query));

@@ -7,7 +7,7 @@ use tower_keel_core::{
     internal::{
         group::Group,
         inspect::Allowance,
-        scope::{Feedback, Recipient, Role, Turn},
+        scope::{Feedback, Recipient, Role, Setbacks, Turn},
         sync::Ordering::Relaxed,
         time::Instant,
     },
@@ -114,7 +114,9 @@ impl Sent {
         reading: Option<Allowance>,
         sender: &mut Recipient,
     ) {
-        let repeats = sender.setbacks().refusals;
+        let Setbacks { failures, refusals: repeats } = sender.setbacks();
+        // A call that comes back after another member's failure would confirm its own word.
+        let is_first = repeats == 0 && (rest.is_none() || failures == 0);
         let has_neighbour = self.limiter.paced_neighbour().is_some();
         let (until, turn) = self.limiter.reschedule(|state, now| {
             let hint = rest.or(verdict.hint()).map(|wait| {
@@ -122,7 +124,7 @@ impl Sent {
                     number: self.number_in_group.unwrap_or(self.stamp.number),
                     ..self.stamp
                 };
-                Hint { sent, wait, is_first: repeats == 0, is_rest: rest.is_some() }
+                Hint { sent, wait, is_first, is_rest: rest.is_some() }
             });
             let was_paused = state.pauses.end(now).is_some();
             let pause_ends = hint.and_then(|hint| {

@@ -6,7 +6,7 @@ use tower_keel_core::{
     StopReason, Verdict,
     internal::{
         budget::{Account, Dated, Withdrawal},
-        scope::{AttemptScope, Caller, Heard, Returned, Role, SenderScope},
+        scope::{self, AttemptScope, Caller, Heard, Returned, Role, SenderScope},
         telemetry::Event,
         time::Instant,
     },
@@ -34,6 +34,10 @@ pub struct Resumption {
     last: Option<Plan>,
     paid: Vec<Withdrawal>,
     has_progressed: bool,
+    /// The members of a failover beneath that have been asked, and come last for that.
+    asked: Option<Vec<Arc<str>>>,
+    /// How many they were before the last request, unless that was of use.
+    asked_before: Option<usize>,
 }
 
 impl Resumption {
@@ -50,13 +54,23 @@ impl Resumption {
             last: None,
             paid: Vec::new(),
             has_progressed: false,
+            asked: None,
+            asked_before: None,
         }
     }
 
     /// Polls a request's future in view of the layers beneath.
     pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
         self.heard = None;
-        self.scope.enter(self.attempt, &mut self.heard, beneath)
+        scope::sharing_members(&mut self.asked, || {
+            self.scope.enter(self.attempt, &mut self.heard, beneath)
+        })
+    }
+
+    /// Lets the next request go to the `member` that has answered, as if it had not been asked.
+    pub fn stay_with(&mut self, member: &str) {
+        self.asked.iter_mut().for_each(|asked| asked.retain(|it| **it != *member));
+        self.asked_before = None;
     }
 
     /// The first request has ended with `verdict`, and its outcome goes to the layers above.
@@ -73,6 +87,12 @@ impl Resumption {
     pub fn advance(&mut self) {
         self.attempt.number = self.attempt.number.saturating_add(1);
         self.paid.iter_mut().for_each(Withdrawal::mark_sent);
+        let asked = self.asked.get_or_insert_default();
+        if self.asked_before == Some(asked.len()) {
+            // All had been asked, so that one went to the first again. The others have their turn anew.
+            asked.truncate(1);
+        }
+        self.asked_before = Some(asked.len());
     }
 
     /// Pays for another request after a failure, and returns the delay before it.

@@ -43,7 +43,7 @@
 //! | [`HedgeLayer`] | sends a second copy of a call that is slow |
 //! | **[`CircuitBreakerLayer`]** | rejects calls while the backend is down |
 //! | `http::BufferResponseLayer`, `grpc::AwaitMessageLayer` | read ahead, so that a failure after the head is seen |
-//! | `http::EndpointLayer` | gives a failover's member its URL and its credentials |
+//! | `http::EndpointLayer` | gives a failover's member its URL, its credentials and its model |
 //!
 //! `presets::client()` and `presets::llm()` are ready-made stacks, and `config::Config` makes one from a
 //! file. A [`BoxClient`] holds any of them.
@@ -68,6 +68,8 @@ mod box_client;
 #[cfg(feature = "serde")]
 pub mod config;
 #[cfg(any(feature = "http", feature = "serde"))]
+mod discover;
+#[cfg(any(feature = "http", feature = "serde"))]
 pub mod handle;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
@@ -79,6 +81,8 @@ mod settings;
 mod stack;
 
 pub use box_client::BoxClient;
+#[cfg(any(feature = "http", feature = "serde"))]
+pub use discover::Dns;
 #[cfg(any(feature = "http", feature = "serde"))]
 #[doc(no_inline)]
 pub use handle::StackHandle;

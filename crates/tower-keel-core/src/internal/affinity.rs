@@ -14,7 +14,8 @@ pub struct Affinity(Arc<Mutex<Vec<Claim>>>);
 pub struct Claim {
     /// Tells nested failovers apart.
     pub failover: usize,
-    pub member: Arc<str>,
+    /// Its name, and a digest of its address.
+    pub member: (Arc<str>, u64),
     /// The service whose replicas may have the request too.
     pub service: Option<Arc<str>>,
 }

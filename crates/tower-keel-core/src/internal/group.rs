@@ -16,6 +16,16 @@ pub struct Group {
     credential: u32,
 }
 
+/// Requests with one method and route, or one model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(u32);
+
+impl Kind {
+    pub fn of<Req>(protocol: &impl Target<Req>, request: &Req) -> Self {
+        Self(hash((protocol.method(request), protocol.kind(request, None))))
+    }
+}
+
 /// An entry of [`Groups`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EntryId(u32);

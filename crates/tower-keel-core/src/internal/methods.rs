@@ -189,16 +189,21 @@ impl Verdict {
         self.wait.filter(|_| self.timing == Timing::Refused).unwrap_or_default()
     }
 
-    /// How long to leave the backend alone, if its quota is spent.
+    /// How long to leave the backend alone, if its account can't serve such calls.
     pub fn rest(&self) -> Option<Duration> {
         (self.timing == Timing::Elsewhere).then(|| self.wait.unwrap_or(REST))
+    }
+
+    /// Whether the backend did no work on the request, and another may take it.
+    pub fn is_for_another(&self) -> bool {
+        matches!(self.timing, Timing::Elsewhere | Timing::Misfit | Timing::Refused)
     }
 
     /// What it means where another backend could be asked, which need not share this one's fault.
     pub fn with_other_backends(self) -> Self {
         match (self.retryable, self.kind) {
             (Retryable::Never, VerdictKind::Broken) => self.with_retryable(Retryable::IfIdempotent),
-            (Retryable::Never, _) if matches!(self.timing, Timing::Elsewhere | Timing::Refused) => {
+            (Retryable::Never, _) if self.is_for_another() => {
                 let unprocessed = self.with_retryable(Retryable::Always);
                 if self.may_have_been_processed() {
                     unprocessed.of_last_step()

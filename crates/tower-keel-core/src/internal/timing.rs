@@ -20,8 +20,10 @@ pub enum Timing {
     Horizon,
     /// After the backoff, if at all: a layer beneath did not send it. The wait is that of its rejection.
     Refused,
-    /// After the backoff, if at all: the quota is spent, and only another backend can help.
+    /// After the backoff, if at all: the account can't serve such calls, and only another backend can help.
     Elsewhere,
+    /// The same, where it is this one request that does not fit the backend.
+    Misfit,
     /// Never: the head is good and goes to the caller, but the end of the response may yet fail.
     Provisional,
     /// After exactly the hint, and the backoff starts over.

@@ -1,14 +1,15 @@
 //! Giving a request another address and other credentials.
 
-use std::{error::Error, fmt};
+use std::{any::Any, fmt};
 
 use http::{Extensions, HeaderName, HeaderValue, Method, Request, Uri, header::HOST};
 use tower_keel_core::ConfigError;
 
+use super::{InvalidRequest, Models};
 use crate::{
-    credentials::{is_harmless, looks_secret, name_of},
+    credentials::{is_credential, is_harmless, looks_secret, name_of},
     message::HttpRequest,
-    vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER},
+    vendor::{self, CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER},
 };
 
 /// A base URL, and what goes with the requests to it.
@@ -21,7 +22,12 @@ pub struct Base {
     pub(super) forwards_credentials: bool,
     pub(super) forwarded_headers: Vec<HeaderName>,
     pub(super) forwarded_parameters: Vec<String>,
+    pub(super) models: Option<Models>,
 }
+
+/// On a 4xx, that the request had none of its caller's credentials. So a refusal of those that it had is the member's.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnAccount;
 
 /// The headers that the layers above write into a request, as an extension of it. They hold no secret.
 #[derive(Clone, Default)]
@@ -60,6 +66,7 @@ impl Base {
             forwards_credentials: false,
             forwarded_headers: Vec::new(),
             forwarded_parameters: Vec::new(),
+            models: None,
         })
     }
 
@@ -69,7 +76,7 @@ impl Base {
         method: &Method,
         path: &str,
         query: Option<&str>,
-    ) -> Result<String, InvalidUrl> {
+    ) -> Result<String, InvalidRequest> {
         let may_pass = |parameter: &&str| {
             self.forwards_credentials || !parameter.contains('=') || {
                 let name = name_of(parameter);
@@ -80,10 +87,12 @@ impl Base {
         let (kept, removed): (Vec<_>, Vec<_>) = parameters.partition(may_pass);
         // In `DELETE /coupons?code=7`, what looks like a credential is all that spares the other coupons.
         if let (&Method::DELETE | &Method::PATCH, Some(filter)) = (method, removed.first()) {
-            return Err(InvalidUrl::Parameter(name_of(filter)));
+            return Err(InvalidRequest::Parameter(name_of(filter)));
         }
         // Without the slash, a path such as `*` would run on from the host's name.
-        let mut url = [&self.url, "/", path.strip_prefix('/').unwrap_or(path)].concat();
+        let mut url =
+            [&self.url, "/", below_root(&self.url, path.strip_prefix('/').unwrap_or(path))]
+                .concat();
         for (at, parameter) in kept.into_iter().chain(self.own_parameters()).enumerate() {
             url.extend([if at == 0 { "?" } else { "&" }, parameter]);
         }
@@ -126,6 +135,24 @@ impl Base {
                 .any(|name| CREDENTIAL_PARAMETER.strip_suffix('=') == Some(name))
     }
 
+    /// Whether the `request` that it has readdressed goes on the member's account, and not on its caller's.
+    pub(super) fn is_own_account(&self, request: &mut impl Readdress) -> bool {
+        let may_have_callers = self.forwards_credentials
+            || self.forwarded_headers.iter().any(is_credential)
+            || !self.forwarded_parameters.is_empty();
+        if !may_have_callers {
+            return true;
+        }
+        let is_secret =
+            |parameter: &str| parameter.contains('=') && looks_secret(&name_of(parameter));
+        let own = || self.headers.iter().map(|(name, _)| name);
+        let is_callers = |name: &HeaderName| !own().any(|own| own == name) && is_credential(name);
+        // Where only the callers bring credentials, it is a caller's fault to bring none.
+        (own().any(is_credential) || self.own_parameters().any(is_secret))
+            && !request.headers_mut().keys().any(is_callers)
+            && !self.without_own(request.query().unwrap_or_default()).any(is_secret)
+    }
+
     pub(crate) fn set_headers(&self, request: &mut impl HttpRequest) {
         request.headers_mut().remove(HOST);
         let may_pass =
@@ -156,13 +183,25 @@ impl fmt::Debug for Base {
     message = "`EndpointLayer` does not know the request type `{Self}`",
     note = "it knows `http::Request`, and `reqwest::Request` with tower-keel's `reqwest` feature"
 )]
-pub trait Readdress {
+pub trait Readdress: HttpRequest {
+    fn query(&self) -> Option<&str>;
+
+    fn any_body(&mut self) -> Option<&mut dyn Any>;
+
     /// Returns the extensions to give its response.
-    fn readdress(&mut self, base: &Base) -> Result<Extensions, InvalidUrl>;
+    fn readdress(&mut self, base: &Base) -> Result<Extensions, InvalidRequest>;
 }
 
-impl<B> Readdress for Request<B> {
-    fn readdress(&mut self, base: &Base) -> Result<Extensions, InvalidUrl> {
+impl<B: 'static> Readdress for Request<B> {
+    fn query(&self) -> Option<&str> {
+        self.uri().query()
+    }
+
+    fn any_body(&mut self) -> Option<&mut dyn Any> {
+        Some(self.body_mut())
+    }
+
+    fn readdress(&mut self, base: &Base) -> Result<Extensions, InvalidRequest> {
         // reqwest has resolved such segments already. A server would, and leave the base's path.
         let is_up = |segment: &str| segment.to_ascii_lowercase().replace("%2e", ".") == "..";
         if self
@@ -171,36 +210,29 @@ impl<B> Readdress for Request<B> {
             .split(['/', '\\'])
             .any(|segment| segment.len() <= "%2e%2e".len() && is_up(segment))
         {
-            return Err(InvalidUrl::Path);
+            return Err(InvalidRequest::Path);
         }
         let url = base.url(self.method(), self.uri().path(), self.uri().query())?;
-        *self.uri_mut() = url.try_into().map_err(|_| InvalidUrl::Path)?;
+        *self.uri_mut() = url.try_into().map_err(|_| InvalidRequest::Path)?;
         base.set_headers(self);
         Ok(Extensions::new())
     }
 }
 
-/// A request that can't be given the base URL.
-#[derive(Clone, Debug)]
-pub enum InvalidUrl {
-    Path,
-    /// The name of one that can neither pass nor be removed.
-    Parameter(String),
-}
-
-impl fmt::Display for InvalidUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Path => f.write_str(
-                "the request's path can't go below the base URL: it is too long, or has a `..` segment",
-            ),
-            Self::Parameter(name) => write!(
-                f,
-                "the parameter {name:?} looks like a credential, but without it a DELETE or a PATCH might \
-                 change more than was meant: leave it out, or name it with `forward_parameter`"
-            ),
+/// `path` without the root of the API, where an SDK has put that in front and the `base` ends in it too. A root ends in
+/// a version, as `/v1` and `/openai/v1` do.
+fn below_root<'p>(base: &str, path: &'p str) -> &'p str {
+    let own: Vec<_> = base.split('/').skip(3).collect();
+    let Some(version) = own.last().filter(|it| vendor::is_version(it)) else { return path };
+    let mut length = 0;
+    for segment in path.split('/') {
+        length += segment.len() + 1;
+        if segment == *version {
+            return path.get(length..).unwrap_or_default();
+        }
+        if !own.contains(&segment) && !vendor::ROOT_SEGMENTS.contains(&segment) {
+            break;
         }
     }
+    path
 }
-
-impl Error for InvalidUrl {}

@@ -4,18 +4,20 @@ use http::{HeaderName, HeaderValue};
 use tower_keel_core::ConfigError;
 use tower_layer::Layer;
 
-use super::{Endpoint, base::Base};
+use super::{Base, Endpoint, Models};
 
 /// Sends requests to one base URL, with headers of its own. It goes around each member of a `Failover`.
 ///
-/// The request's path goes below that of the base URL, and its scheme and host are ignored.
+/// The request's path goes below that of the base URL, and its scheme and host are ignored. If the base
+/// ends in a version such as `/v1` and the path begins with that, it is not repeated.
 ///
 /// **The request's credentials are removed**, since they may be another member's. Only headers that are known
 /// to be harmless pass, such as `Content-Type`, `Accept`, `Range`, `traceparent` and `anthropic-version`, and
 /// those that you [name](Self::forward_header). The URL loses its user name, and each parameter whose name looks
 /// like that of a key, a token or a signature. A DELETE or a PATCH with such a parameter is refused, since that may
 /// be its filter. Replicas of one service, which share their credentials, need
-/// [`forward_credentials`](Self::forward_credentials).
+/// [`forward_credentials`](Self::forward_credentials). Where none of the caller's pass, a 401 or a 403 is the member's
+/// own failure, and a failover moves on.
 ///
 /// ```
 /// use tower_keel::http::EndpointLayer;
@@ -68,6 +70,33 @@ impl EndpointLayer {
     pub fn bearer(self, token: &str) -> Result<Self, ConfigError> {
         ConfigError::unless(!token.trim().is_empty(), "bearer", "", "a token")?;
         self.header("authorization", &format!("Bearer {}", token.trim()))
+    }
+
+    /// Sets or maps the `model` of a JSON body, and leaves all its other bytes as they were.
+    ///
+    /// ```
+    /// use tower_keel::http::EndpointLayer;
+    ///
+    /// let endpoint = EndpointLayer::new("https://openrouter.ai/api/v1")?;
+    /// let always = endpoint.clone().model("mistralai/mistral-large")?;
+    /// let mapped = endpoint.clone().model([("large", "openai/gpt-4o"), ("*", "openai/gpt-4o-mini")])?;
+    /// let prefixed = endpoint.model(|name: &str| format!("openai/{name}"))?;
+    /// # Ok::<(), tower_keel::ConfigError>(())
+    /// ```
+    ///
+    /// Among pairs, `*` stands for any other name, and without it such a name stays. A request that
+    /// [generates](crate::Http::llm) and names no model is given the one for `*`. A streamed body is read whole
+    /// first, up to 128 MiB, unless its content type rules out JSON. The body must be one of the
+    /// [`Replayable`](crate::Replayable) types that this crate lists, or else the call fails.
+    ///
+    /// # Errors
+    ///
+    /// If a name is empty.
+    pub fn model(mut self, model: impl Into<Models>) -> Result<Self, ConfigError> {
+        let models = model.into();
+        ConfigError::unless(!models.has_empty_name(), "model", "", "a model's name")?;
+        Arc::make_mut(&mut self.0).models = Some(models);
+        Ok(self)
     }
 
     /// Lets the request's header of this `name` pass.

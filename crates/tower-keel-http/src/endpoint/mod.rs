@@ -1,13 +1,16 @@
 //! What an [`EndpointLayer`](crate::EndpointLayer) makes.
 
+pub(crate) mod base;
 pub(crate) mod layer;
 
-mod base;
+mod error;
 mod future;
+mod model;
+mod rewrite;
 mod service;
 
-#[cfg(feature = "reqwest")]
-pub(crate) use base::Readdress;
-pub(crate) use base::{Base, InvalidUrl, OwnHeaders};
+pub(crate) use base::{Base, OwnAccount, OwnHeaders, Readdress};
+pub(crate) use error::InvalidRequest;
 pub use future::ResponseFuture;
+pub use model::Models;
 pub use service::Endpoint;

@@ -1,15 +1,21 @@
 use std::{
+    mem,
     sync::Arc,
     task::{Context, Poll},
 };
 
-use tower_keel_core::{BoxError, internal::scope::Sign};
+use http::Extensions;
+use tower_keel_core::{
+    BoxError,
+    internal::scope::{Caller, Sign},
+};
 use tower_service::Service;
 
 use super::{
     ResponseFuture,
     base::{Base, Readdress},
-    future::State,
+    future::Held,
+    rewrite::Reading,
 };
 use crate::message::HttpResponse;
 
@@ -36,24 +42,41 @@ impl<S: Clone> Clone for Endpoint<S> {
 
 impl<S, Req: Readdress> Service<Req> for Endpoint<S>
 where
-    S: Service<Req, Response: HttpResponse, Error: Into<BoxError>>,
+    S: Service<Req, Response: HttpResponse, Error: Into<BoxError>> + Clone,
 {
     type Response = S::Response;
     type Error = BoxError;
-    type Future = ResponseFuture<S::Future>;
+    type Future = ResponseFuture<S, Req, S::Future>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         self.inner.poll_ready(cx).map_err(Into::into)
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let state = match request.readdress(&self.base) {
-            Ok(extensions) => {
-                let base = self.base.has_query().then(|| Arc::clone(&self.base));
-                State::Sent { inner: self.inner.call(request), extensions, base }
-            }
-            Err(error) => State::Refused { error },
+        let (base, extensions) = (Arc::clone(&self.base), Extensions::new());
+        let mut future = ResponseFuture {
+            refusal: None,
+            held: None,
+            inner: None,
+            extensions,
+            is_own_account: false,
+            base,
         };
-        ResponseFuture { state }
+        let reading = request.readdress(&self.base).and_then(|extensions| {
+            (future.extensions, future.is_own_account) =
+                (extensions, self.base.is_own_account(&mut request));
+            self.base.models.as_ref().map_or(Ok(None), |_| Reading::start(&mut request))
+        });
+        match reading {
+            Ok(None) => future.inner = Some(self.inner.call(request)),
+            Ok(Some(reading)) => {
+                let unready = self.inner.clone();
+                let (service, caller) =
+                    (mem::replace(&mut self.inner, unready), Caller::note_call());
+                future.held = Some(Box::new(Held { service, request, reading, caller }));
+            }
+            Err(refusal) => future.refusal = Some(refusal),
+        }
+        future
     }
 }

@@ -14,7 +14,7 @@ use tower_keel_core::{
     internal::chain::{self, DynError, ErasedError},
 };
 
-use crate::{buffer::BodyCut, endpoint::InvalidUrl, redirects::RedirectFailed};
+use crate::{buffer::BodyCut, endpoint::InvalidRequest, redirects::RedirectFailed};
 
 /// `value` as an error, if it is boxed or of a known type.
 pub fn view(value: &dyn Any) -> Option<&DynError> {
@@ -85,7 +85,7 @@ pub fn judge_link(link: &DynError) -> Option<Fault> {
     if let Some(RedirectFailed { verdict, .. }) = link.downcast_ref() {
         return Some(Fault::Other(verdict.with_cause("redirect")));
     }
-    if link.is::<InvalidUrl>() {
+    if link.is::<InvalidRequest>() {
         return Some(Fault::Other(Verdict::local().with_cause("invalid request")));
     }
     #[cfg(feature = "reqwest")]

@@ -29,7 +29,8 @@ impl<S, P, Req, Saved, F, Res, Err> Future for ResponseFuture<S, P, Req, Saved, 
 where
     S: Service<Req, Response = Res, Error = Err, Future = F> + Clone,
     F: Future<Output = Result<Res, Err>>,
-    P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err> + Reject<Res, Err>,
+    P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err> + Reject<Res, Err, Error: 'static>,
+    Err: 'static,
 {
     type Output = Result<Res, P::Error>;
 

@@ -4,7 +4,9 @@ use std::{fmt, sync::Arc};
 #[derive(Clone)]
 #[must_use]
 pub struct Member<S> {
-    pub(super) name: String,
+    pub(super) name: Arc<str>,
+    /// Tells it from an earlier member of its name that was another backend.
+    pub(super) address: u64,
     pub(super) priority: u32,
     pub(super) replica_of: Option<Arc<str>>,
     pub(super) service: S,
@@ -14,7 +16,7 @@ impl<S> Member<S> {
     /// A member of the first priority. The `name` shows in logs and metrics,
     /// so keep credentials out of it.
     pub fn new(name: impl Into<String>, service: S) -> Self {
-        Self { name: name.into(), priority: 0, replica_of: None, service }
+        Self { name: name.into().into(), address: 0, priority: 0, replica_of: None, service }
     }
 
     /// Uses it only when no member with a lower number can answer. 0 by default.
@@ -35,8 +37,19 @@ impl<S> Member<S> {
 
     /// The same member, with the service that `wrap` makes of its name and its present one.
     pub fn map<T>(self, wrap: impl FnOnce(&str, S) -> T) -> Member<T> {
-        let Self { name, priority, replica_of, service } = self;
-        Member { service: wrap(&name, service), name, priority, replica_of }
+        let Self { name, address, priority, replica_of, service } = self;
+        Member { service: wrap(&name, service), name, address, priority, replica_of }
+    }
+
+    /// A member keeps the state of an earlier one only if this `digest` of its address and its key is the same too.
+    #[doc(hidden)]
+    pub fn at_address(self, digest: u64) -> Self {
+        Self { address: digest, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn id(&self) -> (Arc<str>, u64) {
+        (Arc::clone(&self.name), self.address)
     }
 }
 

@@ -12,8 +12,11 @@ use tower_keel_core::{
     RejectReason, Rejected, StopReason, Summary, Verdict, VerdictKind,
     internal::{
         budget::RetryKind,
+        chain,
+        group::Kind,
         protocol::{self, Effect},
         scope::{self, Feedback, Returned, Role},
+        sync::lock,
         telemetry::Event,
         time::{Instant, after},
     },
@@ -23,9 +26,12 @@ use tower_service::Service;
 
 use super::{
     claims::Claims,
-    roster::{Order, Roster},
+    order::Order,
+    roster::{Roster, Seat},
     setbacks::{Outlook, Setbacks, is_free_move},
     standby::{Readied, Standby, poll_ready_now},
+    standing::{Asked, Ending, Prober},
+    stay::Stay,
 };
 use crate::{
     attempt::{Attempt, Earlier, Judged, Sender},
@@ -35,7 +41,10 @@ use crate::{
 pub(super) struct Pass<S, P, Req, Saved, Out> {
     roster: Arc<Roster<S>>,
     order: Order,
+    kind: Kind,
     stage: Stage<Req>,
+    /// There once the member that has the call has not rejected it at once.
+    stay: Option<Stay>,
     sender: Sender<P, Saved>,
     attempt: Attempt,
     /// The request allows no retry, so only a member that could not be reached is moved on from.
@@ -59,13 +68,16 @@ enum Stage<Req> {
 impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
     pub(super) fn new(
         roster: Arc<Roster<S>>,
+        (call, kind): (u64, Kind),
         request: Req,
         sender: Sender<P, Saved>,
         limits: CallLimits,
     ) -> Self {
         Self {
             roster,
-            order: Order::default(),
+            order: Order::new(call),
+            kind,
+            stay: None,
             stage: Stage::Choosing(Some(request)),
             sender,
             attempt: Attempt::first(&limits),
@@ -83,7 +95,8 @@ impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
 impl<S, P, Req, Saved, Res, Err> Pass<S, P, Req, Saved, Result<Res, Err>>
 where
     S: Service<Req, Response = Res, Error = Err> + Clone,
-    P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err> + Reject<Res, Err>,
+    P: Replay<Req, Res, Saved = Saved> + Classify<Res, Err> + Reject<Res, Err, Error: 'static>,
+    Err: 'static,
 {
     pub(super) fn poll(
         &mut self,
@@ -96,7 +109,7 @@ where
         let timeout = ready!(self.sender.poll_timeout(cx));
         // Dropped in scope, so that a breaker knows it for a timeout.
         self.sender.enter(&mut self.attempt, || sent.set(None));
-        self.may_have_been_processed = true;
+        (self.stay, self.may_have_been_processed) = (None, true);
         Poll::Ready(self.finish(None, timeout, StopReason::Deadline))
     }
 
@@ -114,8 +127,7 @@ where
                 }
                 continue;
             };
-            let Poll::Ready(outcome) = self.sender.poll(&mut self.attempt, sent.as_mut(), cx)
-            else {
+            let Poll::Ready(outcome) = self.poll_sent(seat, sent.as_mut(), cx) else {
                 self.count_move(seat);
                 if let Some((_, Standby { is_used: true, .. })) = self.trouble.as_deref() {
                     self.release_failure();
@@ -126,6 +138,7 @@ where
             let judged = self.sender.judge(&mut self.attempt, outcome, verdict);
             self.claims.note_outcome(&self.roster, seat, &judged.verdict);
             self.may_have_been_processed |= judged.may_have_been_processed();
+            self.note_standing(seat, &judged);
             let next = match judged.verdict.refusal() {
                 Some(reason) => self.skip_rejecting(seat, judged, reason),
                 None => self.conclude(seat, judged),
@@ -137,23 +150,85 @@ where
         }
     }
 
+    /// The outcome of the attempt at `seat`, which is a timeout if the call leaves it as hung.
+    fn poll_sent(
+        &mut self,
+        seat: usize,
+        mut sent: Pin<&mut Option<S::Future>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Res, Err>> {
+        if let Poll::Ready(outcome) = self.sender.poll(&mut self.attempt, sent.as_mut(), cx) {
+            return Poll::Ready(outcome);
+        }
+        ready!(self.stay(seat).poll_hang(cx));
+        let takes_it = |it: usize| {
+            self.claims.allow(&self.roster, it) && self.roster.seats[it].is_succeeding()
+        };
+        if self.can_repeat()
+            && self.order.left(&self.roster).any(takes_it)
+            && let Err(Ok(timeout)) = self.sender.protocol().expire().map_err(chain::cast)
+        {
+            self.sender.enter(&mut self.attempt, || sent.set(None));
+            return Poll::Ready(Err(timeout));
+        }
+        Poll::Pending
+    }
+
+    fn can_repeat(&self) -> bool {
+        !self.is_sent_once && self.sender.repeatable() == Repeatable::Idempotent
+    }
+
+    fn stay(&mut self, seat: usize) -> &mut Stay {
+        self.stay.get_or_insert_with(|| {
+            let (call, _times) = ((self.order.call(), self.kind), self.sender.impose_times());
+            let asked = match (self.attempt.scope.avoids_waiting, self.order.is_at_last()) {
+                (false, _) => Asked::AfterWaiting,
+                (true, true) => Asked::Last,
+                (true, false) => Asked::InTurn,
+            };
+            Stay::begin(&self.roster, seat, call, asked)
+        })
+    }
+
+    fn note_standing(&mut self, seat: usize, judged: &Judged<Result<Res, Err>>) {
+        let Judged { verdict, heard, .. } = judged;
+        if verdict.refusal().is_none() {
+            // A cooldown does the resting, since it can rest one model or credential alone.
+            let has_cooldown =
+                heard.rejects_until().is_some_and(|(_, it)| it == RejectReason::Cooldown);
+            let rest = verdict.rest().filter(|_| !has_cooldown);
+            lock(&self.roster.seats[seat].standing).note_rest(rest, Instant::now());
+            self.stay(seat);
+        }
+        self.stay
+            .take()
+            .into_iter()
+            .for_each(|stay| stay.trial.end(Ending::of(verdict, is_guided(judged))));
+    }
+
     /// The next member that is ready, or else one that was skipped and is worth a wait.
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Readied<S, Err>>> {
-        let is_hedged = self.sender.above().is(Role::Hedge);
-        while let Some(at) = self.order.next(&self.roster, |seat| {
-            seat.standing.is_resting() || is_hedged && scope::is_taken(&seat.name)
-        }) {
+        let prober = match self.can_repeat() {
+            // It may have spent on one probe all the time, or all the attempts, that it can spare.
+            _ if self.attempt.number() > 1 && self.may_have_been_processed => Prober::No,
+            true if self.claims.effect != Effect::KeyedWrite => Prober::Gladly,
+            _ => Prober::IfNoOtherDoes,
+        };
+        let (kind, is_hedged) = (self.kind, self.sender.above().is_or_is_beneath(Role::Hedge));
+        while let Some(at) =
+            self.order.next(&self.roster, |seat| put_off(seat, kind, prober, is_hedged))
+        {
             if !self.claims.allow(&self.roster, at) {
                 continue;
             }
             let seat = &self.roster.seats[at];
-            if self.is_unpaid && !seat.standing.is_succeeding() {
+            if self.is_unpaid && !seat.is_succeeding() {
                 let now = Instant::now();
                 self.setbacks().add(Outlook::hopeful(now, now));
                 self.setbacks().stop = Some(StopReason::BudgetSpent);
                 continue;
             }
-            let mut service = seat.service.clone();
+            let mut service = seat.member.service.clone();
             if let Poll::Ready(ready) = poll_ready_now(&mut service, cx) {
                 // A request that can't be made again would be lost to a cooldown's rejection.
                 self.attempt.scope.avoids_waiting = self.sender.repeatable() != Repeatable::No;
@@ -232,11 +307,8 @@ where
         self.count_move(seat);
         let verdict = judged.verdict;
         self.attempt.settle(&verdict);
-        let has_cooldown = judged
-            .heard
-            .rejects_until()
-            .is_some_and(|(_, reason)| reason == RejectReason::Cooldown);
-        self.roster.seats[seat].standing.note(&verdict, has_cooldown);
+        let is_free = is_free_move(&verdict)
+            && (verdict.kind() != VerdictKind::Throttled || is_guided(&judged));
         let elsewhere = verdict.with_other_backends();
         let may_move = match elsewhere.ends_call() {
             Some(reason) => Err(reason),
@@ -255,7 +327,7 @@ where
         }
         self.release_failure();
         self.setbacks().add_failure(seat, judged, Instant::now());
-        match self.arrange_move(seat, &verdict) {
+        match self.arrange_move(seat, &verdict, is_free) {
             Ok(request) => Continue(request),
             Err(reason) => Break(self.give_up(reason)),
         }
@@ -271,7 +343,12 @@ where
     }
 
     #[cold]
-    fn arrange_move(&mut self, from: usize, verdict: &Verdict) -> Result<Req, StopReason> {
+    fn arrange_move(
+        &mut self,
+        from: usize,
+        verdict: &Verdict,
+        is_free: bool,
+    ) -> Result<Req, StopReason> {
         let (_times, now, roster) =
             (self.sender.impose_times(), Instant::now(), Arc::clone(&self.roster));
         let has_more = !self.order.is_over(&roster);
@@ -281,12 +358,11 @@ where
         } else if scope::deadline().is_some_and(|deadline| now >= deadline) {
             Some(StopReason::Deadline)
         } else {
-            let is_paid = !has_more
-                || is_free_move(verdict)
-                || self.sender.pay(&mut self.attempt, RetryKind::Backoff);
+            let is_paid =
+                !has_more || is_free || self.sender.pay(&mut self.attempt, RetryKind::Backoff);
             self.is_unpaid = !is_paid;
             let may_move =
-                is_paid || self.order.has_left(&roster, |seat| seat.standing.is_succeeding());
+                is_paid || self.order.left(&roster).any(|seat| roster.seats[seat].is_succeeding());
             (!may_move).then_some(StopReason::BudgetSpent)
         };
         let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
@@ -321,7 +397,7 @@ where
                 self.sender.report(verdict, Returned::Maybe);
             }
             // It adds load to no backend that is in trouble.
-            if seats[to].standing.is_succeeding() {
+            if seats[to].is_succeeding() {
                 self.attempt.refund();
             }
         }
@@ -341,7 +417,11 @@ where
                 self.finish(None, refusal, reason)
             }
             (None, None) => {
-                let rejected = Rejected::new(RejectReason::Cooldown, Duration::ZERO);
+                let rejected = match self.roster.seats.is_empty() {
+                    true => Rejected::new(RejectReason::NoMembers, Duration::from_secs(1))
+                        .with_outlook(protocol::Outlook::Passing),
+                    false => Rejected::new(RejectReason::Cooldown, Duration::ZERO),
+                };
                 let verdict = Verdict::refused(&rejected);
                 match self.earlier.take() {
                     Some((seat, outcome)) => {
@@ -367,7 +447,7 @@ where
         let may_have_been_processed = self.may_have_been_processed;
         let seat = seat.map(|seat| &self.roster.seats[seat]);
         seat.inspect(|seat| seat.source.emit(Event::Answered { moves: self.moves }));
-        let member = seat.map(|seat| Arc::clone(&seat.name));
+        let member = seat.map(|seat| Arc::clone(&seat.member.name));
         let setbacks = self.trouble.take().map(|trouble| trouble.0).unwrap_or_default();
         last.heard = setbacks.feedback(last.heard, member.clone(), self.moves);
         last.heard.0.extend(may_have_been_processed.then_some(Feedback::MayHaveBeenProcessed));
@@ -385,4 +465,19 @@ where
     fn setbacks(&mut self) -> &mut Setbacks<Result<Res, Err>> {
         &mut self.trouble().0
     }
+}
+
+/// How far back the member in `seat` goes in the order, if at all: one that a hedge's other copy has, then those that
+/// are down, the longest last. Those that went down at about one time stay equals.
+fn put_off<S>(seat: &Seat<S>, kind: Kind, prober: Prober, is_hedged: bool) -> Option<u32> {
+    let Some(age) = lock(&seat.standing).spares(kind, prober, Instant::now()) else {
+        return (is_hedged && scope::is_taken(&seat.member.name)).then_some(0);
+    };
+    seat.source.emit(Event::Skipped { why: "failing" });
+    Some(1 + age.as_secs().max(1).ilog2())
+}
+
+/// Whether a hint or a rate tells when the member will take calls again.
+fn is_guided<Out>(Judged { verdict, heard, .. }: &Judged<Out>) -> bool {
+    verdict.hint().or(verdict.horizon()).is_some() || heard.turn().is_some()
 }

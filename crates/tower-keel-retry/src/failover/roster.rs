@@ -1,7 +1,7 @@
-//! The members, and the order in which a call comes to them.
+//! The members.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, HashSet},
     ops::Range,
     sync::{
         Arc,
@@ -13,19 +13,24 @@ use tower_keel_core::{
     ConfigError,
     internal::{
         affinity::Claim,
+        group::Kind,
         key::Key,
+        sync::{Mutex, lock},
         telemetry::{Naming, Source},
+        time::Instant,
     },
 };
 
-use super::standing::Standing;
+use super::{
+    order::COMPARED,
+    standing::{Latency, Standing},
+};
 use crate::Member;
 
 /// Never changed: a call keeps the one that it began with.
 pub(super) struct Roster<S> {
     /// By priority.
     pub(super) seats: Vec<Seat<S>>,
-    groups: Vec<Group>,
     /// Tells its failover from any other, also after the members are replaced.
     failover: usize,
 }
@@ -33,136 +38,62 @@ pub(super) struct Roster<S> {
 static FAILOVERS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Seat<S> {
-    pub(super) name: Arc<str>,
-    pub(super) priority: u32,
-    pub(super) replica_of: Option<Arc<str>>,
-    pub(super) service: S,
+    pub(super) member: Member<S>,
     pub(super) source: Source,
-    pub(super) standing: Arc<Standing>,
+    pub(super) standing: Arc<Mutex<Standing>>,
 }
 
-/// The members of one priority.
-struct Group {
-    seats: Range<usize>,
-    /// The calls that have come to it.
-    calls: AtomicUsize,
+impl<S> Seat<S> {
+    pub(super) fn is_succeeding(&self) -> bool {
+        lock(&self.standing).is_succeeding(Instant::now())
+    }
 }
 
 impl<S> Roster<S> {
-    /// A member that is in the roster `before` keeps its state.
-    pub(super) fn new(
+    pub(super) fn empty() -> Self {
+        Self { seats: Vec::new(), failover: FAILOVERS.fetch_add(1, Relaxed) }
+    }
+
+    /// A member that is in both keeps its state.
+    pub(super) fn followed_by(
+        &self,
         mut members: Vec<Member<S>>,
         naming: &Naming,
-        before: Option<&Self>,
     ) -> Result<Self, ConfigError> {
         ConfigError::unless(!members.is_empty(), "members", &members, "at least one member")?;
         members.sort_by_key(|member| member.priority);
-        let old_seats = before.into_iter().flat_map(|roster| &roster.seats);
-        let standings: HashMap<_, _> = old_seats.map(|seat| (&seat.name, &seat.standing)).collect();
-        let (mut seats, mut names) = (Vec::new(), HashSet::new());
-        for Member { name, priority, replica_of, service } in members {
-            ConfigError::unless(!name.is_empty(), "name", &name, "some text")?;
-            ConfigError::unless(
-                names.insert(name.clone()),
-                "name",
-                &name,
-                "that of only one member",
-            )?;
-            let name: Arc<str> = name.into();
-            let source = naming.source(Some(&Key::of_member(&name)));
-            let standing = standings.get(&name).copied().cloned().unwrap_or_default();
-            seats.push(Seat { name, priority, replica_of, service, source, standing });
-        }
 
-        // Starting the rotation anew would favour the first member where they are replaced often.
-        let calls_before = |group| Some(before?.groups.get::<usize>(group)?.calls.load(Relaxed));
-        let mut groups: Vec<Group> = Vec::new();
-        for equals in seats.chunk_by(|a, b| a.priority == b.priority) {
-            let start = groups.last().map_or(0, |group| group.seats.end);
-            let calls = calls_before(groups.len()).unwrap_or(0).into();
-            groups.push(Group { seats: start..start + equals.len(), calls });
+        let standings: HashMap<_, _> =
+            self.seats.iter().map(|it| (it.member.id(), &it.standing)).collect();
+        let (mut seats, mut names) = (Vec::new(), HashSet::new());
+        for member in members {
+            let name = &member.name;
+            ConfigError::unless(!name.is_empty(), "name", name, "some text")?;
+            let is_new = names.insert(Arc::clone(name));
+            ConfigError::unless(is_new, "name", name, "that of only one member")?;
+            let source = naming.source(Some(&Key::of_member(name)));
+            let standing = standings.get(&member.id()).copied().cloned().unwrap_or_default();
+            seats.push(Seat { member, source, standing });
         }
-        let failover = before.map_or_else(|| FAILOVERS.fetch_add(1, Relaxed), |it| it.failover);
-        Ok(Self { seats, groups, failover })
+        Ok(Self { seats, failover: self.failover })
     }
 
     /// The claim that the member in `seat` has on a request that it is sent.
     pub(super) fn claim(&self, seat: usize) -> Claim {
-        let Seat { name, replica_of, .. } = &self.seats[seat];
-        Claim { failover: self.failover, member: Arc::clone(name), service: replica_of.clone() }
-    }
-}
-
-/// One call's way through the seats: group by group, and each seat once.
-#[derive(Default)]
-pub(super) struct Order {
-    given: usize,
-    next_group: usize,
-    /// How often the rotation of the present group had gone round.
-    round: usize,
-    /// The seat that the rotation gave, until another is needed.
-    first: Option<usize>,
-    others: Vec<usize>,
-    taken: VecDeque<usize>,
-}
-
-impl Order {
-    pub(super) fn is_over<S>(&self, roster: &Roster<S>) -> bool {
-        self.given == roster.seats.len()
+        let member = &self.seats[seat].member;
+        Claim { failover: self.failover, member: member.id(), service: member.replica_of.clone() }
     }
 
-    /// Whether a seat that it has yet to give `is_wanted`.
-    pub(super) fn has_left<S>(
-        &self,
-        roster: &Roster<S>,
-        is_wanted: impl Fn(&Seat<S>) -> bool,
-    ) -> bool {
-        let later = roster
-            .groups
-            .get(self.next_group)
-            .map_or(roster.seats.len(), |group| group.seats.start);
-        let equals = self.first.into_iter().flat_map(|first| {
-            roster.groups[self.next_group - 1].seats.clone().filter(move |&seat| seat != first)
-        });
-        let seats = equals
-            .chain(self.others.iter().chain(&self.taken).copied())
-            .chain(later..roster.seats.len());
-        seats.map(|seat| &roster.seats[seat]).any(is_wanted)
+    /// The seats with the priority of `seat`, if there is one.
+    pub(super) fn equals(&self, seat: usize) -> Option<Range<usize>> {
+        let priority = self.seats.get(seat)?.member.priority;
+        let start = self.seats.partition_point(|it| it.member.priority < priority);
+        Some(start..self.seats.partition_point(|it| it.member.priority <= priority))
     }
 
-    pub(super) fn end<S>(&mut self, roster: &Roster<S>) {
-        *self =
-            Self { given: roster.seats.len(), next_group: roster.groups.len(), ..Self::default() };
-    }
-
-    /// A seat that `is_taken` comes after all the others.
-    pub(super) fn next<S>(
-        &mut self,
-        roster: &Roster<S>,
-        is_taken: impl Fn(&Seat<S>) -> bool,
-    ) -> Option<usize> {
-        let seat = loop {
-            match self.pick(roster) {
-                Some(seat) if is_taken(&roster.seats[seat]) => self.taken.push_back(seat),
-                seat => break seat.or_else(|| self.taken.pop_front())?,
-            }
-        };
-        self.given += 1;
-        Some(seat)
-    }
-
-    fn pick<S>(&mut self, roster: &Roster<S>) -> Option<usize> {
-        if let Some(first) = self.first.take() {
-            let seats = roster.groups[self.next_group - 1].seats.clone();
-            self.others.extend(seats.filter(|&seat| seat != first));
-        }
-        if !self.others.is_empty() {
-            // Always taking the next in line would double the load on a dead member's neighbour.
-            return Some(self.others.swap_remove(self.round % self.others.len()));
-        }
-        let Group { seats, calls } = roster.groups.get(self.next_group)?;
-        let call = calls.fetch_add(1, Relaxed);
-        (self.next_group, self.round) = (self.next_group + 1, call / seats.len());
-        Some(*self.first.insert(seats.start + call % seats.len()))
+    /// The latency of the fastest of the `seats` that come next after `seat`, which is one of them.
+    pub(super) fn fastest(&self, seats: Range<usize>, seat: usize, kind: Kind) -> Option<Latency> {
+        let others = (seat + 1..seats.end).chain(seats.start..seat).take(COMPARED);
+        others.filter_map(|it| lock(&self.seats[it].standing).latency(kind)).reduce(Latency::faster)
     }
 }

@@ -1,17 +1,21 @@
 use std::{
     fmt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll},
 };
 
 use tower_keel_core::{
     ConfigError,
     internal::{
+        group::Kind,
         scope::{Caller, Role},
         sync::ArcSwap,
         telemetry::Naming,
     },
-    protocol::{CallLimits, Classify, Reject, Replay},
+    protocol::{CallLimits, Classify, Reject, Replay, Target},
 };
 use tower_service::Service;
 
@@ -20,17 +24,22 @@ use crate::{Member, attempt::Sender};
 
 /// Sends a call to one of several backends, and to another if that one fails.
 ///
-/// It makes one *pass*: members in order of [priority](Member::priority), equals in rotation, each at
-/// most once and with no backoff. Stack a retry above it for further passes, and give each member its own
-/// breaker and cooldown. The presets' `failover` does both.
+/// It makes one *pass*: members in order of [priority](Member::priority), each at most once and with no
+/// backoff. Stack a retry above it for further passes, and give each member its own breaker and cooldown. The
+/// presets' `failover` does both.
 ///
+/// - Among equals it chooses by calls in flight, latency and failures.
+/// - A member that has just failed a few calls, or has stopped answering, is asked last until a probe succeeds. A
+///   probe that may be repeated moves on once it is overdue, and so does a call whose deadline nears. Both need the
+///   members' error type to be `BoxError`.
 /// - A member that is open, cooling down or not ready is *skipped*. If no other answers, the call
 ///   waits for the first that is ready or whose cooldown lets it wait, unless that is a fallback of one
 ///   that failed. If all reject it, it gets the rejection that ends soonest.
 /// - A call *moves* on if a retry would be safe. It also does after a
 ///   [spent quota](crate::Verdict::quota_spent), and after a [broken](crate::Verdict::broken) attempt if
-///   the request is idempotent. A move is paid from the retry budget, unless the server did not process
-///   the attempt, or the next member is succeeding. When no member is left, the caller gets the last real outcome.
+///   the request is idempotent. A move is paid from the retry budget, unless the next member is succeeding, or the
+///   last was not reached or said when to come back. When no member is left, the caller gets the last real outcome.
+///   A request that is to be sent only once moves only from a member that it did not reach.
 /// - A write with an idempotency key stays with the member that may have processed it, or with that one's
 ///   [replicas](Member::replica_of). A 409 never moves.
 ///
@@ -53,8 +62,8 @@ use crate::{Member, attempt::Sender};
 /// ```
 ///
 /// It is always ready, since the member is chosen with the request. Each call goes to a clone of the
-/// member's service. Clones of a `Failover` share its members. Members of different types need a box, such
-/// as tower-keel's `BoxClient`.
+/// member's service, so one whose fresh clones are never ready at once needs Tower's `buffer`. Clones of a
+/// `Failover` share its members. Members of different types need a box, such as tower-keel's `BoxClient`.
 pub struct Failover<S, P> {
     shared: Arc<Shared<S>>,
     protocol: P,
@@ -64,6 +73,7 @@ pub struct Failover<S, P> {
 struct Shared<S> {
     roster: ArcSwap<Roster<S>>,
     naming: Naming,
+    calls: AtomicU64,
 }
 
 impl<S, P> Failover<S, P> {
@@ -71,7 +81,7 @@ impl<S, P> Failover<S, P> {
     ///
     /// # Errors
     ///
-    /// If there are no members, two have the same name, or a name is empty .
+    /// If there are no members, two have the same name, or a name is empty.
     pub fn new(
         protocol: P,
         members: impl IntoIterator<Item = Member<S>>,
@@ -89,10 +99,16 @@ impl<S, P> Failover<S, P> {
         protocol: P,
         members: impl IntoIterator<Item = Member<S>>,
     ) -> Result<Self, ConfigError> {
-        let naming = Naming::new(name);
-        let roster =
-            ArcSwap::from_pointee(Roster::new(members.into_iter().collect(), &naming, None)?);
-        Ok(Self { shared: Arc::new(Shared { roster, naming }), protocol, is_sent_once: false })
+        let failover = Self::empty(name, protocol);
+        failover.replace(members).map(|()| failover)
+    }
+
+    /// One that rejects every call until it is given members.
+    #[doc(hidden)]
+    pub fn empty(name: &str, protocol: P) -> Self {
+        let (roster, naming) = (ArcSwap::from_pointee(Roster::empty()), Naming::new(name));
+        let shared = Arc::new(Shared { roster, naming, calls: AtomicU64::new(1) });
+        Self { shared, protocol, is_sent_once: false }
     }
 
     /// Makes these the members, for all clones. Calls under way finish with those that they had.
@@ -103,9 +119,9 @@ impl<S, P> Failover<S, P> {
     ///
     /// As for [`new`](Self::new). The members then stay as they were.
     pub fn replace(&self, members: impl IntoIterator<Item = Member<S>>) -> Result<(), ConfigError> {
-        let Shared { roster, naming } = &*self.shared;
+        let Shared { roster, naming, .. } = &*self.shared;
         let members = members.into_iter().collect();
-        roster.store(Arc::new(Roster::new(members, naming, Some(&roster.load()))?));
+        roster.store(Arc::new(roster.load().followed_by(members, naming)?));
         Ok(())
     }
 
@@ -120,21 +136,17 @@ impl<S, P> Failover<S, P> {
     where
         S: Clone,
     {
-        let roster = self.shared.roster.load();
-        let members = roster.seats.iter().map(|seat| {
-            let member = Member::new(&*seat.name, seat.service.clone());
-            Member { priority: seat.priority, replica_of: seat.replica_of.clone(), ..member }
-        });
-        members.collect()
+        self.shared.roster.load().seats.iter().map(|seat| seat.member.clone()).collect()
     }
 }
 
 impl<S, P, Req> Service<Req> for Failover<S, P>
 where
-    S: Service<Req> + Clone,
+    S: Service<Req, Error: 'static> + Clone,
     P: Replay<Req, S::Response>
+        + Target<Req>
         + Classify<S::Response, S::Error>
-        + Reject<S::Response, S::Error>
+        + Reject<S::Response, S::Error, Error: 'static>
         + Clone,
 {
     type Response = S::Response;
@@ -151,7 +163,14 @@ where
         (limits.own.has_members, limits.own.is_sent_once) = (true, self.is_sent_once);
         let (caller, protocol) = (Caller::note_call(), self.protocol.clone());
         let sender = Sender::save(Role::Failover, caller, protocol, &mut request, &mut limits);
-        ResponseFuture::new(Pass::new(self.shared.roster.load_full(), request, sender, limits))
+        let call = (self.shared.calls.fetch_add(1, Relaxed), Kind::of(&self.protocol, &request));
+        ResponseFuture::new(Pass::new(
+            self.shared.roster.load_full(),
+            call,
+            request,
+            sender,
+            limits,
+        ))
     }
 }
 
@@ -163,8 +182,14 @@ impl<S, P: Clone> Clone for Failover<S, P> {
 
 impl<S, P: fmt::Debug> fmt::Debug for Failover<S, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> =
-            self.shared.roster.load().seats.iter().map(|seat| Arc::clone(&seat.name)).collect();
+        let names: Vec<_> = self
+            .shared
+            .roster
+            .load()
+            .seats
+            .iter()
+            .map(|seat| Arc::clone(&seat.member.name))
+            .collect();
         f.debug_struct("Failover")
             .field("members", &names)
             .field("protocol", &self.protocol)

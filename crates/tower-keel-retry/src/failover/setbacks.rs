@@ -5,7 +5,6 @@ use std::sync::Arc;
 use tower_keel_core::{
     StopReason, Verdict, VerdictKind,
     internal::{
-        protocol::Timing,
         scope::{Feedback, Heard, Routing, Turn},
         time::{Instant, after, earliest},
     },
@@ -136,7 +135,7 @@ impl<Out> Default for Setbacks<Out> {
 /// A backend that did not process the attempt has had no load from it.
 pub(super) fn is_free_move(verdict: &Verdict) -> bool {
     matches!(verdict.kind(), VerdictKind::Unsent | VerdictKind::Throttled)
-        || matches!(verdict.timing(), Timing::Elsewhere | Timing::Refused)
+        || verdict.is_for_another()
 }
 
 #[cfg(test)]

@@ -51,7 +51,7 @@ impl<S: Clone> Standby<S> {
         if self.is_used || verdict.kind() == VerdictKind::Throttled {
             return *self = Self::default();
         }
-        let priority = |seat: usize| roster.seats[seat].priority;
+        let priority = |seat: usize| roster.seats[seat].member.priority;
         self.unready.retain(|&(seat, _)| priority(seat) < priority(failed));
         self.cooling.retain(|&(_, seat)| priority(seat) <= priority(failed));
     }
@@ -76,7 +76,8 @@ impl<S: Clone> Standby<S> {
     {
         loop {
             let found = self.unready.iter_mut().enumerate().find_map(|(at, (seat, service))| {
-                let service = service.get_or_insert_with(|| roster.seats[*seat].service.clone());
+                let service =
+                    service.get_or_insert_with(|| roster.seats[*seat].member.service.clone());
                 let Poll::Ready(ready) = service.poll_ready(cx) else { return None };
                 Some((at, ready))
             });

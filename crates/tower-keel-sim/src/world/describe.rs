@@ -89,6 +89,7 @@ impl Display for Trouble {
             }
             Ailment::Concurrency(slots) => write!(f, "({slots}) "),
             Ailment::Chance(share) => write!(f, "({}) ", percent(share)),
+            Ailment::Denial(why, share) => write!(f, "({} {why:?}) ", percent(share)),
             Ailment::Doomed(status) => write!(f, "({status}) "),
             Ailment::FalseHeaders(limit) => write!(f, "(0 of {limit} left) "),
             Ailment::Hang | Ailment::SpentQuota => Ok(()),
@@ -129,6 +130,7 @@ impl Ailment {
             Self::Chance(_) => "429s by chance",
             Self::Doomed(_) => "doomed requests",
             Self::SpentQuota => "spent quota",
+            Self::Denial(..) => "key, model or prompt",
             Self::FalseHeaders(_) => "false headers",
         }
     }

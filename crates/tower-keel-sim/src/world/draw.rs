@@ -59,7 +59,30 @@ impl World {
         world.troubles = (0..dice.one_of(&[0, 1, 1, 1, 1, 1, 1, 1, 2, 2]))
             .map(|_| world.trouble(&dice))
             .collect();
+        if has_members && dice.chance(0.5) {
+            world.troubles = world.own_troubles(&dice);
+        }
         world
+    }
+
+    /// One member has none, the first of the others has one, and the rest may.
+    fn own_troubles(&self, dice: &Dice) -> Vec<Trouble> {
+        let healthy = dice.one_of(&[0, 1, self.members - 1, self.members - 1]);
+        let others = (0..self.members).filter(|&member| member != healthy).enumerate();
+        let own = |(_, member)| {
+            let mut trouble = Trouble { hits: Victims::Member(member), ..self.trouble(dice) };
+            if dice.chance(0.25) {
+                let (why, share) = dice.one_of(&[
+                    (Denial::RevokedKey, 1.0),
+                    (Denial::RetiredModel, 1.0),
+                    (Denial::NoCredit, 1.0),
+                    (Denial::LongPrompt, dice.between(0.02, 0.9)),
+                ]);
+                trouble.ailment = Ailment::Denial(why, share);
+            }
+            trouble
+        };
+        others.filter(|&(nth, _)| nth == 0 || dice.chance(0.7)).map(own).collect()
     }
 
     fn trouble(&self, dice: &Dice) -> Trouble {

@@ -6,6 +6,7 @@ pub(crate) mod survey;
 
 mod describe;
 mod draw;
+mod members;
 mod model;
 mod oracles;
 mod run;

@@ -90,6 +90,8 @@ pub(super) enum Ailment {
     /// Its victims get this status, however often they are sent.
     Doomed(u16),
     SpentQuota,
+    /// A member turns away this share of the requests, for a reason that another need not have.
+    Denial(Denial, f64),
     /// Every answer says that nothing is left of a limit of so many a minute, which is not enforced.
     FalseHeaders(u32),
 }
@@ -99,6 +101,15 @@ pub(super) enum Failure {
     Refused,
     Reset,
     Status(u16),
+    Denied(Denial),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Denial {
+    RevokedKey,
+    RetiredModel,
+    NoCredit,
+    LongPrompt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

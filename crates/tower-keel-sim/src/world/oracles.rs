@@ -22,7 +22,7 @@ pub enum Oracle {
     /// A batch loses no call to a limit or to an outage of up to 2 minutes, and takes at most twice the shortest
     /// time. It is asked only of a stack [for LLM APIs](crate::Worlds::for_llm_apis).
     BatchIsKept,
-    /// A call that may be repeated is not lost while a member is healthy.
+    /// A call that may be repeated is not lost while a member is healthy, nor made much slower.
     HealthyMemberServes,
     /// Attempts that can't help are few, and so are those that a dead backend gets.
     LoadIsBounded,
@@ -81,7 +81,7 @@ impl Runs<'_> {
             (Oracle::NoClassLoses, self.losing_class().or_else(|| self.lost_work())),
             (Oracle::NoBystanderWaits, self.held_bystanders()),
             (Oracle::BatchIsKept, self.harmed_batch().filter(|_| self.is_for_llm_apis)),
-            (Oracle::HealthyMemberServes, self.lost_beside_healthy_member()),
+            (Oracle::HealthyMemberServes, self.harm_beside_healthy_member()),
             (Oracle::LoadIsBounded, self.wasted_retries().or_else(|| self.load_on_the_dead())),
         ];
         let harm = |(oracle, finding): (_, Option<_>)| {
@@ -90,11 +90,11 @@ impl Runs<'_> {
         findings.into_iter().filter_map(harm).collect()
     }
 
-    fn calls(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
+    pub(super) fn calls(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
         (0..self.ours.len()).filter(|&call| is_wanted(call)).collect()
     }
 
-    fn class(&self, call: usize) -> Class {
+    pub(super) fn class(&self, call: usize) -> Class {
         self.world.classes[self.world.class_of(call)]
     }
 
@@ -106,7 +106,7 @@ impl Runs<'_> {
         self.troubles(call).any(|trouble| trouble.ailment.is_a_limit())
     }
 
-    fn count(&self, call: usize, fates: &[Fate]) -> usize {
+    pub(super) fn count(&self, call: usize, fates: &[Fate]) -> usize {
         self.ours[call].attempts.iter().filter(|attempt| fates.contains(&attempt.fate)).count()
     }
 
@@ -118,7 +118,7 @@ impl Runs<'_> {
     }
 
     /// How many `calls` were lost, and in what way.
-    fn losses(&self, calls: &[usize]) -> String {
+    pub(super) fn losses(&self, calls: &[usize]) -> String {
         let last_fates =
             calls.iter().map(|&call| self.ours[call].attempts.last().map(|it| it.fate));
         let count = |fate| last_fates.clone().filter(|&last| last == fate).count();
@@ -280,34 +280,6 @@ impl Runs<'_> {
         let took = self.ours[..calls].iter().filter_map(|call| call.ended).fold(0.0, f64::max);
         (took > 2.0 * shortest + 10.0 && !is_misled)
             .then(|| format!("the batch took {took:.0} s, and could take {shortest:.0} s"))
-    }
-
-    fn lost_beside_healthy_member(&self) -> Option<String> {
-        let world = self.world;
-        // Elsewhere a 402 is a payment that was declined, and must not be tried again.
-        let is_402 =
-            |it: &Trouble| matches!(it.ailment, Ailment::SpentQuota | Ailment::Doomed(402));
-        if !self.is_for_llm_apis && world.troubles.iter().any(is_402) {
-            return None;
-        }
-        let spares = |member| {
-            world.troubles.iter().all(|it| matches!(it.hits, Victims::Member(hit) if hit != member))
-        };
-        (0..world.members).find(|&member| world.members > 1 && spares(member))?;
-        // Nothing tells a call that hangs from a slow one, so only an endless patience is sure to outlast it.
-        let is_silent = |it: &Trouble| {
-            matches!(it.ailment, Ailment::Hang | Ailment::Slowness(_) | Ailment::Overload(_))
-        };
-        let delay = if world.troubles.iter().any(is_silent) {
-            f64::MAX
-        } else {
-            2.0 * world.failure_time.max(world.refusal_time)
-        };
-        let has_time =
-            |call| world.patience_of(call).seconds() > delay + world.latency_of(call) + 0.01;
-        let lost = self.calls(|call| has_time(call) && self.is_lost(call, &[Method::Read])).len();
-        (lost * 1000 > self.ours.len())
-            .then(|| format!("{lost} of {} calls were lost", self.ours.len()))
     }
 
     fn wasted_retries(&self) -> Option<String> {

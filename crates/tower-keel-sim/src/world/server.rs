@@ -16,6 +16,7 @@ use tower_keel_core::{
         time::Instant,
     },
 };
+use tower_keel_http::internal::OwnAccount;
 use tower_service::Service;
 
 use super::model::*;
@@ -51,13 +52,14 @@ pub(super) struct Call {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     pub(super) at: f64,
+    pub(super) member: usize,
     pub(super) fate: Fate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fate {
     Served,
-    /// With a 429 or a 402.
+    /// With a 4xx.
     Refused,
     Unreached,
     /// It was processed all the same.
@@ -102,7 +104,7 @@ impl<B> Service<Request<B>> for Server {
         let mut site = lock(&self.site);
         let at = site.start.elapsed().as_secs_f64();
         let (fate, answer) = site.answer(call, self.member, at);
-        site.calls[call].attempts.push(Attempt { at, fate });
+        site.calls[call].attempts.push(Attempt { at, member: self.member, fate });
         answer.into_future()
     }
 }
@@ -140,6 +142,10 @@ impl Site {
                 Ailment::Brownout(..) | Ailment::Chance(_) => continue,
                 Ailment::Doomed(status) => (Failure::Status(status), 5.0),
                 Ailment::SpentQuota => (Failure::Status(402), 0.0),
+                Ailment::Denial(why, share) if world.luck(("prompt", call)) < share => {
+                    (Failure::Denied(why), 0.0)
+                }
+                Ailment::Denial(..) => continue,
                 Ailment::Hang => return (Fate::Failed, Step::hang()),
                 Ailment::Slowness(factor) => {
                     latency = (latency * factor).min(500.0);
@@ -203,7 +209,7 @@ impl Site {
                 if hint > 0 { head.header(RETRY_AFTER, hint) } else { head },
             );
         }
-        (Fate::Served, respond(head, latency))
+        (Fate::Served, respond(head, String::new(), latency))
     }
 }
 
@@ -212,15 +218,31 @@ fn fail(world: &World, failure: Failure, head: Builder) -> (Fate, Answer) {
     match failure {
         Failure::Refused => (Fate::Unreached, error(ErrorKind::ConnectionRefused, 0.001)),
         Failure::Reset => (Fate::Failed, error(ErrorKind::ConnectionReset, world.failure_time)),
-        Failure::Status(status @ ..500) => {
-            (Fate::Refused, respond(head.status(status), world.refusal_time))
+        Failure::Denied(why) => {
+            let (status, error) = match why {
+                Denial::RevokedKey => (401, r#""code":"invalid_api_key""#),
+                Denial::RetiredModel => (404, r#""code":"model_not_found""#),
+                Denial::NoCredit => (400, r#""message":"Your credit balance is too low""#),
+                Denial::LongPrompt => (400, r#""code":"context_length_exceeded""#),
+            };
+            // As an `EndpointLayer` with the member's key marks it.
+            let head = head.status(status).extension(OwnAccount);
+            (
+                Fate::Refused,
+                respond(head, format!(r#"{{"error":{{{error}}}}}"#), world.refusal_time),
+            )
         }
-        Failure::Status(status) => (Fate::Failed, respond(head.status(status), world.failure_time)),
+        Failure::Status(status @ ..500) => {
+            (Fate::Refused, respond(head.status(status), String::new(), world.refusal_time))
+        }
+        Failure::Status(status) => {
+            (Fate::Failed, respond(head.status(status), String::new(), world.failure_time))
+        }
     }
 }
 
-fn respond(head: Builder, time: f64) -> Answer {
-    Step::ok(head.body(String::new()).expect("numbers are valid headers")).after(seconds(time))
+fn respond(head: Builder, body: String, time: f64) -> Answer {
+    Step::ok(head.body(body).expect("numbers are valid headers")).after(seconds(time))
 }
 
 pub(super) fn seconds(time: f64) -> Duration {

@@ -76,10 +76,23 @@ impl Config {
         };
         let (routes, hosts, redis) =
             (root.take("routes")?, root.take("hosts")?, root.take("redis")?);
+        let members = root.take("members")?;
         let top: Sections = read("", root.0.into())?;
+        let (lists_retry, top) = (top.retry.is_some(), top.starting_from(preset));
+        #[cfg(feature = "http")]
+        let cooldown = top.cooldown.clone();
+        #[cfg(not(feature = "http"))]
+        if members.is_some() {
+            return Err(Invalid::new(
+                "members",
+                "must be left out, unless tower-keel has the feature `http`",
+            ));
+        }
         let plan = Plan {
-            lists_retry: top.retry.is_some(),
-            overrides: Overrides::read(name, top.starting_from(preset), routes, hosts)?.into(),
+            lists_retry,
+            overrides: Overrides::read(name, top, routes, hosts)?.into(),
+            #[cfg(feature = "http")]
+            members: super::members::read_all(members, cooldown.as_deref())?.into(),
             attempt_deadline: None,
             fleet: redis.map(FleetSetting::read).transpose()?.flatten(),
         };

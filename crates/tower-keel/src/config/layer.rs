@@ -15,6 +15,7 @@ use super::{
 use crate::{
     BoxClient, BoxError, CircuitBreaker, ConfigError, Failover, FailoverClient, Member,
     StackHandle,
+    discover::Source,
     handle::{Controls, State},
     stack::{AroundFailover, Backend, Stackable},
 };
@@ -88,6 +89,7 @@ where
     type Service = ConfigService<S, P, Req>;
 
     fn layer(&self, inner: S) -> Self::Service {
+        self.warn_of_members();
         let protocol = Arc::new(self.running.scopes.load().protocol.clone());
         let inner = Boxed::new(
             inner.map_err(move |it| Reject::<Res, S::Error>::pass_error(&*protocol, it)),
@@ -113,14 +115,71 @@ impl<P: Configurable, Req: Send + 'static> ConfigLayer<P, Req> {
     where
         P: Stackable<Req, Res, BoxError>,
     {
+        self.warn_of_members();
+        self.without_members().with(members)
+    }
+
+    /// The same over the members that a Tower `Discover` stream gives, as for [`Stack::discover`](crate::Stack::discover).
+    ///
+    /// # Errors
+    ///
+    /// Outside a tokio runtime.
+    pub fn discover<Res: Send + 'static>(
+        &self,
+        members: impl Source<Req, Res>,
+    ) -> Result<FailoverClient<Req, Res>, ConfigError>
+    where
+        P: Stackable<Req, Res, BoxError>,
+    {
+        self.warn_of_members();
+        self.without_members().following(members)
+    }
+
+    /// The same over the file's `[members]`, each of which is an [`EndpointLayer`](crate::http::EndpointLayer) around a
+    /// clone of the HTTP `client`. A [reload](Self::reload) changes them. One whose name, URL and headers stay keeps
+    /// its state.
+    ///
+    /// # Errors
+    ///
+    /// If the file has no members.
+    #[cfg(feature = "http")]
+    pub fn members<S, Res: Send + 'static>(
+        &self,
+        client: S,
+    ) -> Result<FailoverClient<Req, Res>, ConfigError>
+    where
+        S: Clone + Send + 'static,
+        crate::http::endpoint::Endpoint<S>: Backend<Req, Res>,
+        P: Stackable<Req, Res, BoxError>,
+    {
+        if self.running.scopes.load().plan.members.is_empty() {
+            return Err(ConfigError::secret("members", "in the file, such as [members.openai]"));
+        }
+        let failover = self.without_members();
+        let replace = Arc::downgrade(&failover.replace);
+        self.running.follow(move |plan| {
+            let members = plan.members.iter().map(|it| {
+                it.member.clone().map(|_, endpoint| endpoint.layer(client.clone()).boxed())
+            });
+            replace.upgrade().is_some_and(|replace| replace(members.collect()).is_ok())
+        });
+        Ok(failover)
+    }
+
+    fn without_members<Res: Send + 'static>(&self) -> FailoverClient<Req, Res>
+    where
+        P: Stackable<Req, Res, BoxError>,
+    {
         self.running.note_failover();
         let scopes = self.running.scopes.load();
-        FailoverClient::new(
-            &scopes.plan.overrides.name,
-            scopes.protocol.clone(),
-            self.clone(),
-            members,
-        )
+        FailoverClient::new(&scopes.plan.overrides.name, scopes.protocol.clone(), self.clone())
+    }
+
+    fn warn_of_members(&self) {
+        let scopes = self.running.scopes.load();
+        if !scopes.cooldowns.is_empty() {
+            scopes.warn("`[members]` applies only to a client that is made with `members`");
+        }
     }
 }
 
@@ -140,7 +199,17 @@ where
     fn beneath(&self, id: MemberId, member: BoxClient<Req, Res>) -> BoxClient<Req, Res> {
         let member = Boxed::new(member);
         BoxClient::new(Live::new(Arc::clone(&self.running), move |scopes, stack| {
-            Boxed::new(stack.around_member(&id, read_ahead(scopes, stack, member.clone())))
+            let member = read_ahead(scopes, stack, member.clone());
+            // The file's member has a cooldown in place of the top level's, and beside that of a route or a host.
+            match scopes.cooldowns.get(&id.name) {
+                None => Boxed::new(stack.around_member(&id, member)),
+                Some(own) if stack.parts.cooldown.is_override => {
+                    Boxed::new(stack.cooled(own, Some(&id), stack.around_member(&id, member)))
+                }
+                Some(own) => {
+                    Boxed::new(stack.cooled(own, Some(&id), stack.guarded(Some(&id), member)))
+                }
+            }
         }))
     }
 

@@ -25,6 +25,8 @@ mod file;
 mod fleet;
 mod layer;
 mod live;
+#[cfg(feature = "http")]
+mod members;
 mod overrides;
 mod protocols;
 mod running;

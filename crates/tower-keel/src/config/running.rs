@@ -21,7 +21,8 @@ pub(super) struct Running<P> {
 impl<P: Configurable> Running<P> {
     pub(super) fn new(config: &Config, protocol: P) -> Self {
         let (mut shared, wishes) = (lock(&config.states), Wishes::default());
-        let scopes = Scopes::new(config.plan.clone(), protocol, &shared, &wishes);
+        let scopes =
+            Scopes::new(config.plan.clone(), protocol, &shared, &wishes).with_cooldowns(None);
 
         *shared = scopes.states();
         // Each layer has a cooldown of its own.
@@ -33,6 +34,14 @@ impl<P: Configurable> Running<P> {
         lock(&self.wishes).has_failover = true;
     }
 
+    /// Calls `follower` with the present file, and then with each that is reloaded.
+    #[cfg(feature = "http")]
+    pub(super) fn follow(&self, follower: impl Fn(&Plan) -> bool + Send + 'static) {
+        let mut wishes = lock(&self.wishes);
+        follower(&self.scopes.load().plan);
+        wishes.followers.push(Box::new(follower));
+    }
+
     /// The scope of the overrides with this `key`.
     pub(super) fn scope(&self, scopes: &Scopes<P>, key: &[usize]) -> Arc<Scope<P>> {
         scopes
@@ -41,18 +50,26 @@ impl<P: Configurable> Running<P> {
     }
 
     pub(super) fn reload(&self, Config { plan: new, .. }: &Config) {
-        let (wishes, old) = (lock(&self.wishes), self.scopes.load_full());
+        let (mut wishes, old) = (lock(&self.wishes), self.scopes.load_full());
         let plan = Plan {
+            #[cfg(feature = "http")]
+            members: match wishes.followers.is_empty() || !new.members.is_empty() {
+                true => Arc::clone(&new.members),
+                false => {
+                    tower_keel_core::internal::telemetry::warn_of_setting(
+                        &"the file has no `[members]`, so the last ones stay",
+                    );
+                    Arc::clone(&old.plan.members)
+                }
+            },
+
             attempt_deadline: new.attempt_deadline.or(old.plan.attempt_deadline),
             fleet: FleetSetting::after(old.plan.fleet.as_ref(), new.fleet.as_ref()),
             ..new.clone()
         };
-        self.scopes.store(Arc::new(Scopes::new(
-            plan,
-            old.protocol.clone(),
-            &old.states(),
-            &wishes,
-        )));
+        let scopes = Scopes::new(plan.clone(), old.protocol.clone(), &old.states(), &wishes);
+        self.scopes.store(Arc::new(scopes.with_cooldowns(Some(&old))));
+        wishes.followers.retain(|follower| follower(&plan));
     }
 }
 

@@ -35,11 +35,15 @@ use crate::{
 #[derive(Clone)]
 pub(super) struct Plan {
     pub(super) overrides: Arc<Overrides>,
+    #[cfg(feature = "http")]
+    pub(super) members: Arc<[super::members::Listed]>,
     /// The top level has a `[retry]` of its own, without which a server does not retry.
     pub(super) lists_retry: bool,
     pub(super) attempt_deadline: Option<Duration>,
     pub(super) fleet: Option<FleetSetting>,
 }
+
+pub(super) type Follower = dyn Fn(&Plan) -> bool + Send;
 
 /// What the program has asked of a layer, which holds for later settings too.
 #[derive(Default)]
@@ -47,6 +51,8 @@ pub(super) struct Wishes {
     pub(super) listeners: Vec<Listener>,
     pub(super) order: Option<Order>,
     pub(super) has_failover: bool,
+    /// Each gives a failover the members of a new file, and returns whether that still lives.
+    pub(super) followers: Vec<Box<Follower>>,
 }
 
 pub(super) struct Scopes<P> {
@@ -56,6 +62,8 @@ pub(super) struct Scopes<P> {
     pub(super) listed: Vec<Arc<Scope<P>>>,
     /// The mixes of overrides that requests have matched. There could be too many to make them all at once.
     mixed: Mutex<BTreeMap<Vec<usize>, Arc<Scope<P>>>>,
+    /// Those of the file's members, by name.
+    pub(super) cooldowns: BTreeMap<Arc<str>, Kept<CooldownLayer<()>>>,
     has_warned: AtomicBool,
 }
 
@@ -78,8 +86,8 @@ pub(super) type States = HashMap<Vec<Selector>, Own>;
 impl<P: Configurable> Scopes<P> {
     /// A scope that is among the `old` ones keeps its state, which is given the new settings.
     pub(super) fn new(plan: Plan, protocol: P, old: &States, wishes: &Wishes) -> Self {
-        let (listed, mixed, has_warned) = Default::default();
-        let mut scopes = Self { plan, protocol, listed, mixed, has_warned };
+        let (listed, mixed, cooldowns, has_warned) = Default::default();
+        let mut scopes = Self { plan, protocol, listed, mixed, cooldowns, has_warned };
         for at in 0..scopes.plan.overrides.len() {
             scopes.listed.push(scopes.build(&[at], old, wishes));
         }
@@ -87,6 +95,26 @@ impl<P: Configurable> Scopes<P> {
             scopes.get_or_build(&scopes.plan.overrides.key_of(mix), old, wishes);
         }
         scopes
+    }
+
+    /// Gives each of the file's members its cooldown, which goes on from any that it had `before`.
+    #[cfg_attr(not(feature = "http"), allow(unused))]
+    pub(super) fn with_cooldowns(mut self, before: Option<&Self>) -> Self {
+        #[cfg(feature = "http")]
+        for super::members::Listed { member, cooldown } in self.plan.members.iter() {
+            let (name, member) = (&self.plan.overrides.name, member.id().0);
+            let mut cooldown =
+                crate::settings::Build::build(cooldown, name).expect("the file was checked");
+            if let Some(it) = self.plan.fleet.as_ref().filter(|_| cooldown.is_shared) {
+                cooldown.state = cooldown
+                    .state
+                    .with_sharing(&Sharing::new(&it.fleet, name).part(&format!("member {member}")));
+            }
+            let old = before.and_then(|it| it.cooldowns.get(&member)).cloned();
+            cooldown.continue_from(old, true, CooldownLayer::reconfigure);
+            self.cooldowns.insert(member, cooldown);
+        }
+        self
     }
 
     pub(super) fn get(&self, key: &[usize]) -> Option<Arc<Scope<P>>> {
@@ -110,7 +138,7 @@ impl<P: Configurable> Scopes<P> {
     }
 
     fn build(&self, key: &[usize], old: &States, wishes: &Wishes) -> Arc<Scope<P>> {
-        let Plan { overrides, lists_retry, attempt_deadline, fleet } = &self.plan;
+        let Plan { overrides, lists_retry, attempt_deadline, fleet, .. } = &self.plan;
         let (sections, selectors, is_top) =
             (overrides.sections(key), overrides.selectors(key), key == [0]);
         let parts = Parts::build(&overrides.name_of(key), &sections, |is_set| {
@@ -155,6 +183,7 @@ impl<P: Configurable> Scopes<P> {
                 wishes.has_failover,
                 CooldownLayer::reconfigure,
             );
+            cooldown.is_override = !is_top;
             own.cooldown = Some(cooldown.clone());
         } else if let Some(mut old) = before.cooldown.filter(|_| !cooldown.is_on) {
             // Turned off, so those who wait for its rate may go.
@@ -187,6 +216,7 @@ impl<P: Configurable> Scopes<P> {
             state.budgets.extend(budget.map(|it| it.state));
             state.cooldowns.extend(cooldown.map(|it| it.state));
         }
+        state.cooldowns.extend(self.cooldowns.values().map(|it| it.state.clone()));
         state
     }
 

@@ -64,6 +64,8 @@ pub(crate) struct Kept<T> {
     pub(crate) not_ready_while_open: bool,
     /// A cooldown that nobody has asked for is only around the members of a failover.
     pub(crate) is_implied: bool,
+    /// It is of a file's route or host.
+    pub(crate) is_override: bool,
     /// Whether a config's fleet shares it.
     pub(crate) is_shared: bool,
 }
@@ -78,6 +80,7 @@ impl<T> Kept<T> {
             per_route: None,
             not_ready_while_open: false,
             is_implied: false,
+            is_override: false,
             is_shared,
         }
     }

@@ -29,3 +29,5 @@ pub(crate) use build::{Kept, Parts};
 #[cfg(all(feature = "serde", feature = "redis"))]
 pub(crate) use sections::Redis;
 pub(crate) use sections::Sections;
+#[cfg(all(feature = "serde", feature = "http"))]
+pub(crate) use sections::{Cooldown, MemberTable};

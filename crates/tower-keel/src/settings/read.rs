@@ -23,7 +23,7 @@ pub(crate) fn read<T: Setting>(path: &str, value: Value) -> Result<T, Invalid> {
                 "is set twice".into()
             }
             Fault::Unknown(allowed) if path.is_empty() && keys.len() == 1 => {
-                format!("is not a setting; those allowed there are name, {allowed}, preset, routes, hosts, redis")
+                format!("is not a setting; those allowed there are name, {allowed}, preset, routes, hosts, members, redis")
             }
             Fault::Unknown(allowed) => format!("is not a setting; those allowed there are {allowed}"),
         };

@@ -174,6 +174,23 @@ table!(Grpc {
     replay_limit: Size,
 });
 
+// Any value is taken where there may be a secret, since an error would repeat it.
+#[cfg(all(feature = "serde", feature = "http"))]
+table!(MemberTable {
+    enabled: bool,
+    url: serde_json::Value,
+    priority: u32,
+    bearer: serde_json::Value,
+    headers: serde_json::Value,
+    model: serde_json::Value,
+    rate: Rate,
+    burst: u64,
+    replica_of: String,
+    forward_credentials: bool,
+    forward_headers: Vec<String>,
+    forward_parameters: Vec<String>,
+});
+
 // Any value is taken for the URL here, since an error would repeat it, password and all.
 #[cfg(all(feature = "serde", feature = "redis"))]
 table!(Redis {
@@ -206,7 +223,11 @@ impl Sections {
         let buffer = Buffer {
             // A stream's first event may repeat the whole prompt.
             limit: Some(Size(1 << 20)),
-            only: Some(vec![StatusCode::TOO_MANY_REQUESTS]),
+            only: Some(vec![
+                StatusCode::BAD_REQUEST,
+                StatusCode::NOT_FOUND,
+                StatusCode::TOO_MANY_REQUESTS,
+            ]),
             // An overload shows well within this, and a caller's timeout for the head is seldom shorter.
             event_streams: Some(Duration::from_secs(3)),
             ..Buffer::default()

@@ -48,6 +48,7 @@ settings! {
     #[cfg(any(feature = "http", feature = "grpc"))] Size: |value| size(value).map(Size),
     #[cfg(feature = "http")] Vec<http::StatusCode>: statuses,
     #[cfg(feature = "http")] http::HeaderName: header,
+    #[cfg(feature = "http")] Vec<String>: |value| list(value, |it| name(it).ok()).ok_or("a list of names"),
     #[cfg(feature = "grpc")] Vec<tonic::Code>: codes,
 }
 

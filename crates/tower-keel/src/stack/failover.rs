@@ -2,10 +2,11 @@ use std::{
     collections::HashSet,
     fmt,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
-use tower::{Layer, Service};
+use futures_util::FutureExt;
+use tower::{Layer, Service, ServiceExt};
 use tower_keel_core::{
     internal::{
         key::MemberId,
@@ -17,7 +18,9 @@ use tower_keel_core::{
 
 use super::Stack;
 use crate::{
-    BoxClient, BoxError, CircuitBreaker, ConfigError, Failover, Member, box_client::BoxFuture,
+    BoxClient, BoxError, CircuitBreaker, ConfigError, Failover, Member,
+    box_client::BoxFuture,
+    discover::{Following, Source, follow},
     handle::State,
 };
 
@@ -27,11 +30,15 @@ use crate::{
 /// It is boxed like a [`BoxClient`]. `Raw` is the members' own response type.
 pub struct FailoverClient<Req, Res, Raw = Res> {
     client: BoxClient<Req, Res>,
-    replace: Arc<Replace<Req, Raw>>,
+    pub(crate) replace: Arc<Replace<Req, Raw>>,
+    /// There if its members are discovered.
+    following: Option<Following>,
 }
 
+type Ids = HashSet<(Arc<str>, u64)>;
 type Members<Req, Raw> = Vec<Member<BoxClient<Req, Raw>>>;
-type Replace<Req, Raw> = dyn Fn(Members<Req, Raw>) -> Result<(), ConfigError> + Send + Sync;
+pub(crate) type Replace<Req, Raw> =
+    dyn Fn(Members<Req, Raw>) -> Result<(), ConfigError> + Send + Sync;
 
 /// A service that a preset or a config can take as a member.
 #[diagnostic::on_unimplemented(
@@ -91,10 +98,6 @@ pub(crate) trait AroundFailover<P, Req, Res, Raw>: Send + Sync + 'static {
 
     /// Where each member has a circuit before its first call.
     fn breaker(&self) -> Option<CircuitBreaker>;
-
-    fn enrol(&self, names: &HashSet<String>) {
-        self.breaker().inspect(|breaker| names.iter().for_each(|name| breaker.enrol(name)));
-    }
 }
 
 impl<P, B> Stack<P, B> {
@@ -129,7 +132,28 @@ impl<P, B> Stack<P, B> {
         P: Stackable<Req, Res, BoxError>,
         B: Layer<BoxClient<Req, Raw>, Service: Backend<Req, Res>> + Clone + Send + Sync + 'static,
     {
-        FailoverClient::new("default", self.protocol.clone(), self.clone(), members)
+        FailoverClient::new("default", self.protocol.clone(), self.clone()).with(members)
+    }
+
+    /// The same over the members that a Tower `Discover` stream gives, such as [`Dns`](crate::Dns). They are equals,
+    /// and are named by their keys.
+    ///
+    /// A task follows the stream for as long as the client or a clone lives. The client is ready once that has given
+    /// members or an error, or after 30 s, and with no members it rejects calls. An error is logged and removes none,
+    /// and the last ones stay until others have come.
+    ///
+    /// # Errors
+    ///
+    /// Outside a tokio runtime.
+    pub fn discover<Req: Send + 'static, Res: Send + 'static, Raw: 'static>(
+        &self,
+        members: impl Source<Req, Raw>,
+    ) -> Result<FailoverClient<Req, Res, Raw>, ConfigError>
+    where
+        P: Stackable<Req, Res, BoxError>,
+        B: Layer<BoxClient<Req, Raw>, Service: Backend<Req, Res>> + Clone + Send + Sync + 'static,
+    {
+        FailoverClient::new("default", self.protocol.clone(), self.clone()).following(members)
     }
 }
 
@@ -157,37 +181,49 @@ where
 }
 
 impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, Raw> {
+    /// One with no members yet.
     pub(crate) fn new<P: Clone + Send + Sync + 'static>(
         name: &str,
         protocol: P,
         layers: impl AroundFailover<P, Req, Res, Raw>,
-        members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
-    ) -> Result<Self, ConfigError> {
-        let (members, names) = guard(&layers, boxed(members));
-        let failover = Failover::named(name, protocol, members)?;
-        layers.enrol(&names);
-        let (client, names) = (layers.above(failover.clone()), Mutex::new(names));
-        let replace = move |members| {
-            let (mut present, (members, names)) = (lock(&names), guard(&layers, members));
-            failover.replace(members)?;
+    ) -> Self {
+        let failover = Failover::empty(name, protocol);
+        let (client, ids) = (layers.above(failover.clone()), Mutex::new(Ids::new()));
+        let replace = move |members: Members<Req, Raw>| {
+            let (mut present, ids) = (lock(&ids), members.iter().map(Member::id).collect());
+            failover.replace(guard(&layers, members))?;
             let State { breakers, cooldowns, .. } = layers.state();
-            for name in present.difference(&names) {
+            for (name, _) in present.difference(&ids) {
                 breakers.iter().for_each(|breaker| breaker.forget(name));
                 cooldowns.iter().for_each(|cooldown| cooldown.forget(name));
             }
-            layers.enrol(&names);
-            *present = names;
+            layers
+                .breaker()
+                .inspect(|breaker| ids.iter().for_each(|(name, _)| breaker.enrol(name)));
+            *present = ids;
             Ok(())
         };
-        Ok(Self { client, replace: Arc::new(replace) })
+        Self { client, replace: Arc::new(replace), following: None }
+    }
+
+    pub(crate) fn with(
+        self,
+        members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
+    ) -> Result<Self, ConfigError> {
+        self.replace(members).map(|()| self)
+    }
+
+    pub(crate) fn following(self, source: impl Source<Req, Raw>) -> Result<Self, ConfigError> {
+        Ok(Self { following: Some(follow(source, Arc::clone(&self.replace))?), ..self })
     }
 
     /// Makes one call.
     pub fn send(&self, request: Req) -> BoxFuture<Res> {
-        self.client.send(request)
+        Box::pin(self.clone().oneshot(request))
     }
 
-    /// Makes these the members, for all clones. One whose name stays keeps its circuit and its pause.
+    /// Makes these the members, for all clones. One whose name stays keeps its circuit and its pause, so give a
+    /// new key or address a new name.
     /// Calls under way finish with the members that they had.
     ///
     /// # Errors
@@ -197,21 +233,14 @@ impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, R
         &self,
         members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
     ) -> Result<(), ConfigError> {
-        (self.replace)(boxed(members))
+        (self.replace)(members.into_iter().map(|it| it.map(|_, service| service.boxed())).collect())
     }
-}
-
-fn boxed<Req, Raw>(
-    members: impl IntoIterator<Item = Member<impl Backend<Req, Raw>>>,
-) -> Members<Req, Raw> {
-    members.into_iter().map(|member| member.map(|_, service| service.boxed())).collect()
 }
 
 fn guard<P, Req, Res, Raw>(
     layers: &impl AroundFailover<P, Req, Res, Raw>,
     members: Members<Req, Raw>,
-) -> (Members<Req, Res>, HashSet<String>) {
-    let names = members.iter().map(|member| member.name().to_owned()).collect();
+) -> Members<Req, Res> {
     let guard = |member: Member<BoxClient<Req, Raw>>| {
         member.map(|name, service| {
             // An endpoint that removes the callers' credentials says so when it is cloned.
@@ -220,7 +249,7 @@ fn guard<P, Req, Res, Raw>(
             layers.beneath(MemberId { name: name.into(), drops_credentials }, service)
         })
     };
-    (members.into_iter().map(guard).collect(), names)
+    members.into_iter().map(guard).collect()
 }
 
 impl<Req, Res, Raw> Service<Req> for FailoverClient<Req, Res, Raw> {
@@ -229,6 +258,13 @@ impl<Req, Res, Raw> Service<Req> for FailoverClient<Req, Res, Raw> {
     type Future = BoxFuture<Res>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        if let Some(following) = self.following.as_mut().filter(|it| it.first_look.peek().is_none())
+        {
+            // The clone that is polled to the end can't be looked at again.
+            let done = following.first_look.clone();
+            ready!(following.first_look.poll_unpin(cx));
+            following.first_look = done;
+        }
         self.client.poll_ready(cx)
     }
 
@@ -239,7 +275,8 @@ impl<Req, Res, Raw> Service<Req> for FailoverClient<Req, Res, Raw> {
 
 impl<Req, Res, Raw> Clone for FailoverClient<Req, Res, Raw> {
     fn clone(&self) -> Self {
-        Self { client: self.client.clone(), replace: Arc::clone(&self.replace) }
+        let (client, following) = (self.client.clone(), self.following.clone());
+        Self { client, replace: Arc::clone(&self.replace), following }
     }
 }
 

@@ -11,7 +11,9 @@ use super::{
     optional::Optional,
     service::{Cooled, Guarded, Hedged, Retried, StackService},
 };
-use crate::{CircuitBreakerLayer, DeadlineLayer, RetryBudgetLayer, RetryLayer, settings::Kept};
+use crate::{
+    CircuitBreakerLayer, CooldownLayer, DeadlineLayer, RetryBudgetLayer, RetryLayer, settings::Kept,
+};
 
 impl<S, P: Clone, B: Layer<S, Service: Clone>> Layer<S> for Stack<P, B> {
     type Service = StackService<B::Service, P>;
@@ -21,7 +23,7 @@ impl<S, P: Clone, B: Layer<S, Service: Clone>> Layer<S> for Stack<P, B> {
             self.parts.breaker.state.note_hosts();
         }
         let guarded = self.guarded(None, self.bottom.layer(inner));
-        StackService(self.retried(self.cooled(None, self.hedged(guarded))))
+        StackService(self.retried(self.cooled(&self.parts.cooldown, None, self.hedged(guarded))))
     }
 }
 
@@ -35,7 +37,7 @@ impl<P: Clone, B> Stack<P, B> {
         id: &MemberId,
         member: S,
     ) -> Cooled<Guarded<S, P>, P> {
-        self.cooled(Some(id), self.guarded(Some(id), member))
+        self.cooled(&self.parts.cooldown, Some(id), self.guarded(Some(id), member))
     }
 
     fn retried<S: Clone>(&self, inner: S) -> Retried<S, P> {
@@ -47,9 +49,13 @@ impl<P: Clone, B> Stack<P, B> {
         Optional::new(deadline, (budget, retry).layer(inner))
     }
 
-    fn cooled<S: Clone>(&self, member: Option<&MemberId>, inner: S) -> Cooled<S, P> {
-        let part = Some(&self.parts.cooldown)
-            .filter(|it| it.is_on && (member.is_some() || !it.is_implied));
+    pub(crate) fn cooled<S: Clone>(
+        &self,
+        part: &Kept<CooldownLayer<()>>,
+        member: Option<&MemberId>,
+        inner: S,
+    ) -> Cooled<S, P> {
+        let part = Some(part).filter(|it| it.is_on && (member.is_some() || !it.is_implied));
         let layer =
             part.map(|it| it.state.with_protocol(self.protocol.clone(), self.key(it, member)));
         Optional::new(layer, inner)
@@ -60,7 +66,7 @@ impl<P: Clone, B> Stack<P, B> {
         Optional::new(hedge.map(|hedge| hedge.with_protocol(self.protocol.clone())), inner)
     }
 
-    fn guarded<S: Clone>(&self, member: Option<&MemberId>, inner: S) -> Guarded<S, P> {
+    pub(crate) fn guarded<S: Clone>(&self, member: Option<&MemberId>, inner: S) -> Guarded<S, P> {
         let (breaker, protocol) = (&self.parts.breaker, || self.protocol.clone());
         let deadline =
             self.parts.deadline.attempt.map(|limit| DeadlineLayer::new(protocol(), limit.0));

@@ -11,5 +11,6 @@ mod service;
 pub use builder::Stack;
 pub use failover::FailoverClient;
 #[cfg(feature = "serde")]
-pub(crate) use failover::{AroundFailover, Backend, Stackable};
+pub(crate) use failover::{AroundFailover, Stackable};
+pub(crate) use failover::{Backend, Replace};
 pub use service::StackService;

@@ -101,13 +101,15 @@ pub fn is_discarding() -> bool {
     with(|context| context.is_discarding)
 }
 
-/// Runs a hedge's `poll_attempts`, whose failovers add the members that they ask to `asked`.
+/// Runs the `poll_attempts` of a hedge or a resumed download, whose failovers add the members that they ask to `asked`.
 pub fn sharing_members<R>(
     asked: &mut Option<Vec<Arc<str>>>,
     poll_attempts: impl FnOnce() -> R,
 ) -> R {
-    asked.get_or_insert_default();
-    with(|context| mem::swap(&mut context.hedged_members, asked));
+    with(|context| {
+        asked.get_or_insert_with(|| context.hedged_members.clone().unwrap_or_default());
+        mem::swap(&mut context.hedged_members, asked);
+    });
     let _restore = on_exit(|context| mem::swap(&mut context.hedged_members, asked));
     poll_attempts()
 }

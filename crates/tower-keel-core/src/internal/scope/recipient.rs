@@ -71,6 +71,23 @@ impl Recipient {
         self.reach(|role, _, _| role == wanted)
     }
 
+    /// Whether it, or a sender above it in its stack, has this role.
+    pub fn is_or_is_beneath(&mut self, wanted: Role) -> bool {
+        self.locate();
+        let Self::At(at) = *self else { return false };
+        with(|context| {
+            let senders = context.layers.iter().take(usize::from(at) + 1).rev().filter_map(
+                |layer| match layer {
+                    Layer::Sender(sender, ..) => Some((sender.role, sender.caller)),
+                    Layer::Budget(_) => None,
+                },
+            );
+            let mut ends =
+                senders.filter(|&(role, caller)| role == wanted || caller == Caller::Future);
+            ends.next().is_some_and(|(role, _)| role == wanted)
+        })
+    }
+
     fn reach<R: Default>(&mut self, action: impl FnOnce(Role, AttemptScope, &mut Heard) -> R) -> R {
         self.locate();
         let Self::At(at) = *self else { return R::default() };

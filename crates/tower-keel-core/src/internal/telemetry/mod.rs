@@ -68,6 +68,13 @@ pub fn warn_of_setting(fault: &dyn std::fmt::Display) {
     let _ = fault;
 }
 
+/// Tells that a failover could not learn its members.
+pub fn warn_of_discovery(cause: &str) {
+    #[cfg(feature = "tracing")]
+    tracing::log_discovery(cause);
+    let _ = cause;
+}
+
 /// Times a call, if there are metrics to time it for.
 #[derive(Clone, Copy, Debug)]
 pub struct Stopwatch([Instant; METERED as usize]);

@@ -76,6 +76,10 @@ pub(super) fn log_store(event: StoreEvent) {
     }
 }
 
+pub(super) fn log_discovery(cause: &str) {
+    warn!(target: FAILOVER, cause, "discovery failed");
+}
+
 pub(super) fn log_setting(fault: &dyn std::fmt::Display) {
     warn!(target: CONFIG, %fault, "setting has no effect");
 }

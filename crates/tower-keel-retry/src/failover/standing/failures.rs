@@ -1,0 +1,50 @@
+//! The share of a member's recent attempts that have failed.
+
+use std::time::Duration;
+
+use tower_keel_core::internal::time::{Instant, after};
+
+/// Below this share a member is *succeeding*, and a move to it is free. If all fail at random, those moves must
+/// leave room for the budget's within a load of 1.2.
+const SUCCEEDING_BELOW: f64 = 0.1;
+/// So is one that has not failed for this long, since a fallback may have had no call after its last trouble.
+const RECENT: Duration = Duration::from_secs(5);
+/// The same after a slow failure. Many calls may move to such a member before it has failed the first of them.
+const RECENT_IF_SLOW: Duration = Duration::from_secs(60);
+/// The counts are of about as long as is recent, but of no fewer attempts than this.
+const FEWEST: f64 = 64.0;
+/// So many attempts are taken to have succeeded, so that a lone failure proves nothing.
+const BENEFIT_OF_DOUBT: f64 = 10.0;
+
+/// It counts attempts as they are sent, since failures often come back long before successes do.
+#[derive(Default)]
+pub(super) struct Failures {
+    sent: f64,
+    failed: f64,
+    counted_at: Option<Instant>,
+    recent_until: Option<Instant>,
+}
+
+impl Failures {
+    pub(super) fn note_sent(&mut self, now: Instant) {
+        self.fade(now);
+        self.sent += 1.0;
+    }
+
+    pub(super) fn note_failed(&mut self, is_slow: bool, now: Instant) {
+        self.fade(now);
+        self.failed += 1.0;
+        self.recent_until = Some(after(now, if is_slow { RECENT_IF_SLOW } else { RECENT }));
+    }
+
+    pub(super) fn are_few(&self, now: Instant) -> bool {
+        self.recent_until.is_none_or(|until| now > until)
+            || self.failed < SUCCEEDING_BELOW * (self.sent + BENEFIT_OF_DOUBT)
+    }
+
+    fn fade(&mut self, now: Instant) {
+        let age = now - self.counted_at.replace(now).unwrap_or(now);
+        let left = (-age.div_duration_f64(RECENT)).exp().max(FEWEST / self.sent).min(1.0);
+        (self.sent, self.failed) = (self.sent * left, self.failed * left);
+    }
+}

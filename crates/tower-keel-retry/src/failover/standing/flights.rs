@@ -1,0 +1,61 @@
+//! The attempts that a member has yet to answer.
+
+use std::collections::BTreeMap;
+
+use tower_keel_core::internal::{group::Kind, time::Instant};
+
+/// The oldest of them are enough to show a hang.
+const LOOKED_AT: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Flights {
+    /// By their numbers, with the time at which each is overdue.
+    out: BTreeMap<u64, (Kind, Option<Instant>)>,
+    sent: u64,
+    /// When the member last answered, and how many attempts it had been sent by then.
+    last_answer: Option<(Instant, u64)>,
+}
+
+impl Flights {
+    pub(super) fn len(&self) -> usize {
+        self.out.len()
+    }
+
+    /// Returns the attempt's number.
+    pub(super) fn add(&mut self, kind: Kind, overdue: Option<Instant>) -> u64 {
+        self.sent += 1;
+        self.out.insert(self.sent, (kind, overdue));
+        self.sent
+    }
+
+    pub(super) fn remove(&mut self, number: u64) {
+        self.out.remove(&number);
+    }
+
+    /// Also writes off the attempts that are overdue although the member answers. Returns whether there were any.
+    pub(super) fn note_answer(&mut self, now: Instant) -> bool {
+        self.last_answer = Some((now, self.sent));
+        let before = self.len();
+        while let Some(oldest) = self.out.first_entry()
+            && oldest.get().1.is_some_and(|overdue| overdue <= now)
+        {
+            oldest.remove();
+        }
+        self.len() < before
+    }
+
+    pub(super) fn has_answered_since(&self, time: Instant) -> bool {
+        self.last_answer.is_some_and(|(at, _)| at > time)
+    }
+
+    /// The number of the first attempt since the member's last answer.
+    pub(super) fn first_unanswered(&self) -> u64 {
+        self.last_answer.map_or(0, |(_, sent)| sent + 1)
+    }
+
+    /// The kinds of those attempts since the member's last answer that are overdue.
+    pub(super) fn overdue(&self, now: Instant) -> impl Iterator<Item = Kind> + Clone {
+        let unanswered = self.out.range(self.first_unanswered()..).take(LOOKED_AT);
+        unanswered.filter_map(move |(_, &(kind, at))| (at? <= now).then_some(kind))
+    }
+}
