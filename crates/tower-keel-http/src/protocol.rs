@@ -132,7 +132,8 @@ impl Http<Client> {
     ///
     /// A spent quota is not retried, unless the response states a wait. Only the body tells that
     /// from another 429, and Gemini's wait is there too, so it takes a
-    /// [`BufferResponseLayer`](crate::BufferResponseLayer) beneath.
+    /// [`BufferResponseLayer`](crate::BufferResponseLayer) beneath. So does telling a 400 or a 404 that another member of
+    /// a failover need not give: for a missing model, a spent balance or a prompt that is too long.
     pub fn llm() -> Self {
         Self::client().with_llm(true)
     }

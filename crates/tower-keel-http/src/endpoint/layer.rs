@@ -29,6 +29,10 @@ use super::{Base, Endpoint, Models};
 /// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
 ///
+/// A path with a `..` segment is refused. Over `ReqwestClient`, the endpoint's headers do not follow a redirect to another
+/// origin, and the builder's default headers pass only as the request's own would. Any other client adds its defaults
+/// where the endpoint can't see them, and follows redirects by its own rules.
+///
 /// It takes `http::Request`, and reqwest's with that feature. The error type becomes `BoxError`.
 #[derive(Clone)]
 #[must_use]

@@ -26,7 +26,9 @@ use crate::{Member, attempt::Sender};
 ///
 /// It makes one *pass*: members in order of [priority](Member::priority), each at most once and with no
 /// backoff. Stack a retry above it for further passes, and give each member its own breaker and cooldown. The
-/// presets' `failover` does both.
+/// presets' `failover` does both. In a stack of your own, make new layers for each member, since clones of one share
+/// their state. A hedge goes above the failover, and its copy first to members that the call has not had. A timeout for
+/// each attempt goes inside each member, and one deadline covers them all.
 ///
 /// - Among equals it chooses by calls in flight, latency and failures.
 /// - A member that has just failed a few calls, or has stopped answering, is asked last until a probe succeeds. A
@@ -34,7 +36,8 @@ use crate::{Member, attempt::Sender};
 ///   members' error type to be `BoxError`.
 /// - A member that is open, cooling down or not ready is *skipped*. If no other answers, the call
 ///   waits for the first that is ready or whose cooldown lets it wait, unless that is a fallback of one
-///   that failed. If all reject it, it gets the rejection that ends soonest.
+///   that failed. After a 429, or one such wait, it leaves any more waiting to the retry. If all reject it, it gets the
+///   rejection that ends soonest.
 /// - A call *moves* on if a retry would be safe. It also does after a
 ///   [spent quota](crate::Verdict::quota_spent), and after a [broken](crate::Verdict::broken) attempt if
 ///   the request is idempotent. A move is paid from the retry budget, unless the next member is succeeding, or the

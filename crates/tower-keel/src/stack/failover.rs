@@ -103,7 +103,9 @@ pub(crate) trait AroundFailover<P, Req, Res, Raw>: Send + Sync + 'static {
 impl<P, B> Stack<P, B> {
     /// This stack over several backends, such as replicas, providers or API keys. Each has its own circuit and
     /// its own cooldown, which under the LLM preset has a pause and a rate for each path and model.
-    /// `http::EndpointLayer` gives a member its URL and its key.
+    /// `http::EndpointLayer` gives a member its URL and its key. The pause and the rate are also kept for each of the
+    /// callers' credentials, unless the endpoint removes those. One behind Tower's `buffer` is not seen, so put the
+    /// buffer beneath it.
     ///
     /// ```
     /// use std::{future::ready, io};

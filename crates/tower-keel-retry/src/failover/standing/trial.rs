@@ -7,7 +7,7 @@ use tower_keel_core::{
     internal::{
         group::Kind,
         sync::{Mutex, lock},
-        time::{Instant, after, earliest},
+        time::{Instant, after},
     },
 };
 
@@ -83,7 +83,7 @@ impl Trial {
     }
 
     /// When to leave a member that [is hung](Self::is_hung). A probe does so once it is overdue, by the time
-    /// that it would take `elsewhere` if no other is known. Any other attempt stays for as long as its `expiry`
+    /// that it would take `elsewhere` if no other is known, or once half its time is gone. Any other attempt stays for as long as its `expiry`
     /// leaves time for another answer.
     pub(in crate::failover) fn limit(
         &self,
@@ -91,18 +91,15 @@ impl Trial {
         elsewhere: impl FnOnce() -> Option<Latency>,
     ) -> Option<Instant> {
         let left = expiry.map(|expiry| expiry.saturating_duration_since(self.sent));
-        let time = match self.patience {
-            Some(patience) => {
-                self.expected.or_else(elsewhere)?.overdue_after().saturating_mul(patience)
-            }
-            None => {
-                let overdue = self.expected?.overdue_after();
-                Some(left?.saturating_sub(overdue).max(overdue))
-                    .filter(|&time| Some(time) < left)?
-            }
+        let Some(patience) = self.patience else {
+            let overdue = self.expected?.overdue_after();
+            let time = left?.saturating_sub(overdue).max(overdue);
+            return (time < left?).then(|| self.sent + time);
         };
-        let halfway = left.filter(|_| self.patience.is_some()).map(|left| self.sent + left / 2);
-        earliest(Some(after(self.sent, time)), halfway)
+        let expected = self.expected.or_else(elsewhere)?;
+        let half = left.map(|left| left / 2).filter(|&half| half > expected.peak);
+        let time = expected.overdue_after().saturating_mul(patience);
+        Some(after(self.sent, half.map_or(time, |half| half.min(time))))
     }
 
     /// Whether other calls confirm that the member hangs. One alone may just be long.
