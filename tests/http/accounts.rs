@@ -45,6 +45,7 @@ async fn a_failure_of_the_members_account_moves_and_a_second_rests_it() {
         ),
         (404, r#"{"error":{"code":"model_not_found"}}"#),
         (404, r#"{"error":{"code":"DeploymentNotFound"}}"#),
+        (404, r#"{"error":{"code":404,"message":"No endpoints found for m."}}"#),
         (400, r#"{"error":{"code":"model_decommissioned"}}"#),
         (404, r#"{"type":"error","error":{"type":"not_found_error","message":"model: m"}}"#),
         (404, r#"[{"error":{"message":"models/m is not found for API version v1beta"}}]"#),

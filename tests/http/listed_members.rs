@@ -174,6 +174,16 @@ fn a_fault_names_its_key_and_repeats_no_secret() {
             r#"`members."a".api_key` is not a setting"#,
         ),
         ("members.a = { url = 'http://a', model = '' }", r#"`members."a".model` is "", but"#),
+        ("members.a = { url = 'http://a', bearer = 'Bearer SECRET' }", "without the word `Bearer`"),
+        ("members.a = { url = 'http://a', bearer = '${SECRET' }", "with no `}`"),
+        (
+            "members.a = { url = 'http://a', bearer = 'a', headers.Authorization = 'SECRET' }",
+            "can't be set along with",
+        ),
+        (
+            "members.a = { url = 'http://a', model = { gpt-4.1 = 'b' } }",
+            "a name that has a dot in quotes",
+        ),
         ("members.a = { url = 'http://a', burst = 2 }", r#"`members."a".rate` is empty"#),
     ] {
         let error = toml::from_str::<Config>(file).unwrap_err();
@@ -185,5 +195,8 @@ fn a_fault_names_its_key_and_repeats_no_secret() {
     }
     let layer = config("").to_layer::<_, Request<String>>(Http::client());
     let error = layer.members(server::hyper_client::<String>()).unwrap_err();
-    assert_eq!(error.to_string(), "`members` must be in the file, such as [members.openai]");
+    assert_eq!(
+        error.to_string(),
+        "`members` must be in the file and enabled, such as [members.openai]"
+    );
 }

@@ -391,7 +391,25 @@ async fn a_download_leaves_a_member_that_stalls_or_sends_nothing() {
         let client = layer().layer(presets::client().failover(members).unwrap());
         let (data, error) =
             read(send(&client, request(Method::GET, "/", ())).await.unwrap().into_body()).await;
-        assert_eq!(error.is_none().then(|| asked.each_ref().map(Notes::count)), expected);
+        assert_eq!(
+            error.is_none().then(|| asked.each_ref().map(Notes::count)),
+            expected,
+            "{error:?}"
+        );
         assert_eq!(data, if expected.is_some() { &b"file"[..] } else { b"f" });
     }
+
+    // Such members cost the downloads none of their attempts and none of the budget, and are soon asked last.
+    let asked = [(); 6].map(|()| Notes::default());
+    let members = (0..6).map(|at| {
+        let good = if at == 5 { usize::MAX } else { 0 };
+        Member::new(at.to_string(), member("\"7\"", good, at == 0, asked[at].clone()))
+            .priority(at as u32)
+    });
+    let client = layer().layer(presets::client().failover(members).unwrap());
+    for _ in 0..30 {
+        let response = send(&client, request(Method::GET, "/", ())).await.unwrap();
+        assert_eq!(read(response.into_body()).await.0, &b"file"[..]);
+    }
+    assert!(asked[0].count() < 5, "{}", asked[0].count());
 }

@@ -90,6 +90,7 @@ async fn a_root_that_both_the_sdk_and_the_base_have_is_not_repeated() {
         ("/openai/v1", "/v1/chat", "/openai/v1/chat"),
         ("/v1", "/openai/v1/chat", "/v1/chat"),
         ("/team/v1beta", "/team/v1beta/models", "/team/v1beta/models"),
+        ("/v1beta/openai", "/v1/chat", "/v1beta/openai/chat"),
         ("", "/v1/chat", "/v1/chat"),
         ("/v1", "/v10/chat", "/v1/v10/chat"),
         ("/v1", "/packages/v1/file", "/v1/packages/v1/file"),

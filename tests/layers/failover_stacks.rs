@@ -261,3 +261,29 @@ async fn among_equals_the_one_with_fewer_calls_in_flight_is_chosen() {
     }
     assert_eq!(attempts(&all), [1, 19]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kind_that_hangs_goes_elsewhere_while_the_member_answers_others() {
+    use http::{Method, Request, Response};
+
+    let (start, stuck) = (Instant::now(), Notes::default());
+    let member = |name: &'static str, priority| {
+        let stuck = stuck.clone();
+        let answer = move |request: Request<()>| {
+            let hangs = name == "primary" && request.uri() == "/large" && start.elapsed() > secs(5);
+            hangs.then(|| stuck.add(()));
+            async move {
+                sleep(if hangs { secs(9999) } else { ms(100) }).await;
+                Response::builder().body(())
+            }
+        };
+        Member::new(name, tower::service_fn(answer)).priority(priority)
+    };
+    let client = presets::client().failover([member("primary", 0), member("fallback", 1)]).unwrap();
+    for _ in 0..600 {
+        tokio::spawn(client.send(server::request(Method::GET, "/large", ())));
+        let small = client.send(server::request(Method::GET, "/small", ())).await.unwrap();
+        assert_eq!(tower_keel::http::summary(&small).member(), Some("primary"));
+    }
+    assert!(stuck.count() < 20, "{}", stuck.count());
+}

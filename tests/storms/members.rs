@@ -49,6 +49,8 @@ struct Trial {
     are_equals: bool,
     is_llm: bool,
     caller: Caller,
+    /// So many more calls come with each.
+    burst: usize,
     per_second: f64,
     seconds: f64,
 }
@@ -114,7 +116,9 @@ impl Trial {
                     matches!(timeout(patience, answer).await, Ok(Ok(it)) if it.status() == 200);
                 (due, began.elapsed().as_secs_f64(), is_good)
             }));
-            due += random.lock().unwrap().sample(Exp::new(self.per_second).unwrap());
+            if calls.len() % (self.burst + 1) == 0 {
+                due += random.lock().unwrap().sample(Exp::new(self.per_second).unwrap());
+            }
         }
         Report {
             calls: join_all(calls).await.into_iter().flatten().collect(),
@@ -273,7 +277,7 @@ async fn replicas_that_are_all_slow_or_all_uneven_keep_even_shares() {
         let report = Trial::of(vec![answers; 3], 100.0, 40.0).equals().run(seed).await;
         for (member, span) in (0..3).flat_map(|it| [(it, 10.0..20.0), (it, 20.0..40.0)]) {
             let share = report.share(member, span.clone());
-            assert!((0.2..0.5).contains(&share), "{seed}: {member} has {share} in {span:?}");
+            assert!((0.25..0.42).contains(&share), "{seed}: {member} has {share} in {span:?}");
         }
         assert!(report.lost() == 0 && report.load(0.0..EVER) == 1.0);
     }
@@ -329,4 +333,41 @@ async fn a_healthy_primary_keeps_its_calls_however_slow_or_uneven_it_is() {
             assert!(report.asked(1, 0.0..EVER) <= 2, "{seed}: {}", report.asked(1, 0.0..EVER));
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_bursts_too_a_half_failing_replica_gets_under_a_twentieth_until_it_recovers() {
+    for (seed, burst) in seeds().flat_map(|seed| [(seed, 9), (seed, 49), (seed, 199)]) {
+        let end = 40_000.0 / (burst + 1) as f64;
+        let members = [well(0.05), unwell(0.05, 0.0..end, 0.5, (503, 0.001))];
+        let report = Trial { burst, ..Trial::of(members, 0.1, 2.0 * end) }.equals().run(seed).await;
+        let (sick, after) = (report.share(1, 1.0..end), report.share(1, 1.6 * end..EVER));
+        assert!(sick < 0.05 && after > 0.4, "{seed}, bursts of {burst}: {sick}, then {after}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_deadline_a_call_that_is_stuck_moves_in_time_and_one_that_is_only_slow_is_kept() {
+    for (seed, is_llm) in seeds().zip([false, true].into_iter().cycle()) {
+        for members in [
+            [unwell(0.2, 10.0..EVER, 0.05, (200, EVER)), well(0.2)],
+            [unwell(0.2, 10.0..EVER, 0.3, (200, EVER)), well(0.2)],
+            [well(EVER), well(0.2)],
+            [unwell(0.2, 10.0..EVER, 0.002, (200, 4.5)), well(4.5)],
+            [unwell(0.2, 10.0..EVER, 0.002, (200, 4.5)), Arc::new(|_, _| (503, 0.01))],
+        ] {
+            let trial = Trial {
+                is_llm,
+                caller: Caller::Deadline(secs(5)),
+                ..Trial::of(members, 10.0, 300.0)
+            };
+            assert_eq!(trial.run(seed).await.lost(), 0, "{seed}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_that_has_never_answered_is_left_after_two_minutes() {
+    let report = Trial::of([well(EVER), well(1.0)], 2.0, 600.0).run(1).await;
+    assert!(report.lost() == 0 && report.share(0, 130.0..EVER) < 0.02);
 }

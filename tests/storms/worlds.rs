@@ -59,7 +59,7 @@ fn the_llm_preset_in_worlds_that_are_rare() {
 #[test]
 fn the_client_preset_as_a_failover() {
     harms_only(
-        &[214, 266],
+        &[266],
         Worlds::failover(|it| presets::client().failover(members(it)).unwrap()),
     );
 }
@@ -67,7 +67,7 @@ fn the_client_preset_as_a_failover() {
 #[test]
 fn the_llm_preset_as_a_failover() {
     harms_only(
-        &[56, 199],
+        &[56],
         Worlds::failover(|it| presets::llm().failover(members(it)).unwrap()).for_llm_apis(),
     );
 }

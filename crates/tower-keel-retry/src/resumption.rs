@@ -6,7 +6,7 @@ use tower_keel_core::{
     StopReason, Verdict,
     internal::{
         budget::{Account, Dated, Withdrawal},
-        scope::{self, AttemptScope, Caller, Heard, Returned, Role, SenderScope},
+        scope::{AttemptScope, Caller, Heard, Returned, Role, SenderScope},
         telemetry::Event,
         time::Instant,
     },
@@ -16,6 +16,7 @@ use tower_keel_core::{
 use crate::{
     RetryPolicy,
     decision::{self, Plan, Situation},
+    failover::itinerary::Itinerary,
     hooks::{News, PlannedRetry},
     patience::Patience,
 };
@@ -34,10 +35,9 @@ pub struct Resumption {
     last: Option<Plan>,
     paid: Vec<Withdrawal>,
     has_progressed: bool,
-    /// The members of a failover beneath that have been asked, and come last for that.
-    asked: Option<Vec<Arc<str>>>,
-    /// How many they were before the last request, unless that was of use.
-    asked_before: Option<usize>,
+    itinerary: Itinerary,
+    /// The next request goes to another member, which is succeeding.
+    is_moving: bool,
 }
 
 impl Resumption {
@@ -54,23 +54,30 @@ impl Resumption {
             last: None,
             paid: Vec::new(),
             has_progressed: false,
-            asked: None,
-            asked_before: None,
+            itinerary: Itinerary::default(),
+            is_moving: false,
         }
     }
 
     /// Polls a request's future in view of the layers beneath.
     pub fn enter<R>(&mut self, beneath: impl FnOnce() -> R) -> R {
         self.heard = None;
-        scope::sharing_members(&mut self.asked, || {
-            self.scope.enter(self.attempt, &mut self.heard, beneath)
-        })
+        let result =
+            self.itinerary.enter(|| self.scope.enter(self.attempt, &mut self.heard, beneath));
+        self.heard.iter().filter_map(Heard::routing).for_each(|it| self.itinerary.note_answer(it));
+        result
     }
 
-    /// Lets the next request go to the `member` that has answered, as if it had not been asked.
-    pub fn stay_with(&mut self, member: &str) {
-        self.asked.iter_mut().for_each(|asked| asked.retain(|it| **it != *member));
-        self.asked_before = None;
+    /// The answer has stopped coming, or has brought nothing. Over a failover, the next request goes elsewhere.
+    pub fn stall(&mut self) {
+        self.is_moving |= self.itinerary.leave(true);
+    }
+
+    /// Leaves the member of a failover that has answered, unless it is that of the first answer. Returns whether it does.
+    pub fn leave_mirror(&mut self) -> bool {
+        let is_mirror = self.itinerary.is_at_another_member();
+        self.is_moving = is_mirror && self.itinerary.leave(false);
+        is_mirror
     }
 
     /// The first request has ended with `verdict`, and its outcome goes to the layers above.
@@ -87,18 +94,15 @@ impl Resumption {
     pub fn advance(&mut self) {
         self.attempt.number = self.attempt.number.saturating_add(1);
         self.paid.iter_mut().for_each(Withdrawal::mark_sent);
-        let asked = self.asked.get_or_insert_default();
-        if self.asked_before == Some(asked.len()) {
-            // All had been asked, so that one went to the first again. The others have their turn anew.
-            asked.truncate(1);
-        }
-        self.asked_before = Some(asked.len());
     }
 
     /// Pays for another request after a failure, and returns the delay before it.
     pub fn plan(&mut self, verdict: Verdict) -> Result<Duration, StopReason> {
         if let Some(reason) = verdict.ends_call() {
             return Err(reason);
+        }
+        if mem::take(&mut self.is_moving) {
+            return Ok(Duration::ZERO);
         }
         let rules = self.policy.rules();
         self.failures = self.failures.saturating_add(1);
@@ -135,10 +139,16 @@ impl Resumption {
         Ok(plan.delay)
     }
 
+    /// Whether new bytes have come since the last retry.
+    pub fn has_progressed(&self) -> bool {
+        self.has_progressed
+    }
+
     /// New bytes have come. That restores the attempts, and the request that brought them was no waste.
     pub fn progress(&mut self) {
         self.paid.pop().into_iter().for_each(Withdrawal::refund);
         self.paid.clear();
+        self.itinerary.note_progress();
         (self.failures, self.last, self.has_progressed) = (0, None, true);
     }
 }

@@ -219,15 +219,17 @@ impl<B: 'static> Readdress for Request<B> {
     }
 }
 
-/// `path` without the root of the API, where an SDK has put that in front and the `base` ends in it too. A root ends in
+/// `path` without the root of the API, where an SDK has put that in front and the `base` ends in one too. A root ends in
 /// a version, as `/v1` and `/openai/v1` do.
 fn below_root<'p>(base: &str, path: &'p str) -> &'p str {
     let own: Vec<_> = base.split('/').skip(3).collect();
-    let Some(version) = own.last().filter(|it| vendor::is_version(it)) else { return path };
+    // Gemini's and DeepInfra's put `openai` after the version.
+    let last = own.strip_suffix(&["openai"]).unwrap_or(&own).last();
+    let Some(version) = last.filter(|it| vendor::is_version(it)) else { return path };
     let mut length = 0;
     for segment in path.split('/') {
         length += segment.len() + 1;
-        if segment == *version {
+        if segment == *version || segment == "v1" {
             return path.get(length..).unwrap_or_default();
         }
         if !own.contains(&segment) && !vendor::ROOT_SEGMENTS.contains(&segment) {

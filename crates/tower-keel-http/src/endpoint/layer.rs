@@ -9,7 +9,7 @@ use super::{Base, Endpoint, Models};
 /// Sends requests to one base URL, with headers of its own. It goes around each member of a `Failover`.
 ///
 /// The request's path goes below that of the base URL, and its scheme and host are ignored. If the base
-/// ends in a version such as `/v1` and the path begins with that, it is not repeated.
+/// ends in a version, and the path begins with the same or with `/v1`, the path's is dropped.
 ///
 /// **The request's credentials are removed**, since they may be another member's. Only headers that are known
 /// to be harmless pass, such as `Content-Type`, `Accept`, `Range`, `traceparent` and `anthropic-version`, and

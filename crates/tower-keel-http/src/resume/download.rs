@@ -8,12 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{StatusCode, response::Parts};
+use http::StatusCode;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use tokio::time::{sleep, timeout};
 use tower_keel_core::{
-    BoxError, Cause, StopReason, Summary, Verdict,
+    BoxError, Cause, StopReason, Verdict,
     internal::{
         scope::{Caller, Times},
         time::{Instant, after},
@@ -45,10 +45,6 @@ pub(super) struct Download<S, P, Saved, B> {
     pub(super) progress: Progress,
     pub(super) body: Option<Pin<Box<Erased<B>>>>,
     pub(super) requests: u32,
-    /// The member of a failover that sent the first answer.
-    pub(super) first_member: Option<String>,
-    /// That of the present answer, until it stalls.
-    pub(super) member: Option<String>,
 }
 
 enum Setback {
@@ -67,7 +63,7 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
         P: Replay<Req, Res, Saved = Saved> + Classify<Res, BoxError>,
     {
         // A server that sends less than was asked is asked for more at once, if it brought anything.
-        let mut has_new_bytes = true;
+        let mut has_new_bytes = self.resumption.has_progressed();
         loop {
             let mut cut = match self.read().await {
                 Ok(Some(frame)) => return Ok(Some(frame)),
@@ -76,8 +72,8 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                 Ok(None) if self.progress.part_is_whole() && has_new_bytes => None,
                 ended => Some((Verdict::transient().with_cause("response body cut"), ended.err())),
             };
-            if let Some(member) = self.member.take().filter(|_| has_new_bytes) {
-                self.resumption.stay_with(&member);
+            if !has_new_bytes {
+                self.resumption.stall();
             }
             (self.body, has_new_bytes) = (None, false);
             while self.body.is_none() {
@@ -110,7 +106,7 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                 break;
             }
             let Ok(frame) = timeout(limit, body.frame()).await else {
-                self.member = None;
+                self.resumption.stall();
                 return Err(timed_out("the response body was silent", limit).into());
             };
             match frame.transpose()?.map(Frame::into_data) {
@@ -175,11 +171,9 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
         };
         let response = outcome.map_err(|error| Setback::Passing(verdict, Some(error)))?;
         let (path, (head, body)) = (response.path(), response.open().into_parts());
-        self.member = member_of(&head);
         match self.accept(Answer::of(&head, path.as_deref()), verdict) {
             // A mirror may lack the file or have another version, while another member can still send it.
-            Err(_) if self.member != self.first_member && verdict.ends_call().is_some() => {
-                self.first_member.iter().for_each(|first| self.resumption.stay_with(first));
+            Err(_) if verdict.ends_call().is_some() && self.resumption.leave_mirror() => {
                 let verdict = Verdict::transient().with_cause("a member has another file");
                 return Err(Setback::Passing(verdict, None));
             }
@@ -210,8 +204,4 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
             _ => Err(Setback::Passing(verdict, None)),
         }
     }
-}
-
-pub(super) fn member_of(head: &Parts) -> Option<String> {
-    head.extensions.get::<Summary>()?.member().map(str::to_owned)
 }

@@ -19,7 +19,7 @@ use tower_service::Service;
 
 use super::{
     ResumedBody,
-    download::{Asker, Download, member_of},
+    download::{Asker, Download},
     progress::{Answer, Progress},
     resumable::Resumable,
 };
@@ -72,16 +72,7 @@ where
                 let progress = Progress::new(Answer::of(&head, path.as_deref()));
                 let (size, body) = (progress.left(), Some(Box::pin(body)));
                 let asker = Asker { service, protocol, saved, max_silence };
-                let (first_member, member) = (member_of(&head), member_of(&head));
-                let download = Download {
-                    asker,
-                    resumption,
-                    progress,
-                    body,
-                    requests: 1,
-                    first_member,
-                    member,
-                };
+                let download = Download { asker, resumption, progress, body, requests: 1 };
                 let frames = try_unfold(download, |mut download| async move {
                     Ok::<_, BoxError>(
                         download.next_frame::<Req, Res>().await?.map(|frame| (frame, download)),

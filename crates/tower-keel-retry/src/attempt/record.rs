@@ -78,6 +78,11 @@ impl Attempt {
         self.repeat.get_or_insert_default().heard = heard.unwrap_or_default();
     }
 
+    #[inline]
+    pub(crate) fn has_feedback(&self) -> bool {
+        self.repeat.is_some()
+    }
+
     /// Ties what the layers beneath have said to the `outcome` that they said it of.
     #[inline]
     pub(crate) fn judged<Out>(&mut self, outcome: Out, verdict: Verdict) -> Judged<Out> {

@@ -95,6 +95,9 @@ impl<Out> Call<Out> {
     ) -> bool {
         let done = self.history.is_none() && sender.is_plain() && verdict.is_success();
         if done {
+            if self.attempt.has_feedback() {
+                sender.pass_up(&mut self.attempt.judged((), *verdict));
+            }
             sender.settle(&mut self.attempt, verdict, Returned::Surely);
             self.finished = true;
             if telemetry::METERED {

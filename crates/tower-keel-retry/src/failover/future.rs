@@ -15,13 +15,22 @@ pin_project! {
     pub struct ResponseFuture<S, P, Req, Saved, F, Out> {
         #[pin]
         sent: Option<F>,
+#[pin]
+sent_next: Option<F>,
         pass: Pass<S, P, Req, Saved, Out>,
+    }
+
+    impl<S, P, Req, Saved, F, Out> PinnedDrop for ResponseFuture<S, P, Req, Saved, F, Out> {
+        fn drop(this: Pin<&mut Self>) {
+            let this = this.project();
+            this.pass.discard(this.sent_next);
+        }
     }
 }
 
 impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
     pub(super) fn new(pass: Pass<S, P, Req, Saved, Out>) -> Self {
-        Self { sent: None, pass }
+        Self { sent: None, sent_next: None, pass }
     }
 }
 
@@ -36,7 +45,7 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        this.pass.poll(this.sent, cx)
+        this.pass.poll([this.sent, this.sent_next], cx)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a [`Failover`](crate::Failover) makes.
 
+pub(crate) mod itinerary;
 pub(crate) mod member;
 pub(crate) mod service;
 
@@ -11,6 +12,5 @@ mod roster;
 mod setbacks;
 mod standby;
 mod standing;
-mod stay;
 
 pub use future::ResponseFuture;

@@ -31,9 +31,13 @@ use crate::Member;
 pub(super) struct Roster<S> {
     /// By priority.
     pub(super) seats: Vec<Seat<S>>,
+    pub(super) standings: Arc<Standings>,
     /// Tells its failover from any other, also after the members are replaced.
     failover: usize,
 }
+
+/// Those of the seats, by name, for a download above.
+pub(super) type Standings = Vec<(Arc<str>, Arc<Mutex<Standing>>)>;
 
 static FAILOVERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -51,7 +55,11 @@ impl<S> Seat<S> {
 
 impl<S> Roster<S> {
     pub(super) fn empty() -> Self {
-        Self { seats: Vec::new(), failover: FAILOVERS.fetch_add(1, Relaxed) }
+        Self {
+            seats: Vec::new(),
+            standings: Arc::default(),
+            failover: FAILOVERS.fetch_add(1, Relaxed),
+        }
     }
 
     /// A member that is in both keeps its state.
@@ -75,7 +83,9 @@ impl<S> Roster<S> {
             let standing = standings.get(&member.id()).copied().cloned().unwrap_or_default();
             seats.push(Seat { member, source, standing });
         }
-        Ok(Self { seats, failover: self.failover })
+        let standings =
+            seats.iter().map(|it| (Arc::clone(&it.member.name), Arc::clone(&it.standing)));
+        Ok(Self { standings: Arc::new(standings.collect()), seats, failover: self.failover })
     }
 
     /// The claim that the member in `seat` has on a request that it is sent.

@@ -32,8 +32,8 @@ use crate::{Member, attempt::Sender};
 ///
 /// - Among equals it chooses by calls in flight, latency and failures.
 /// - A member that has just failed a few calls, or has stopped answering, is asked last until a probe succeeds. A
-///   probe that may be repeated moves on once it is overdue, and so does a call whose deadline nears. Both need the
-///   members' error type to be `BoxError`.
+///   probe that may be repeated moves on once it is overdue, and so does an overdue call whose deadline nears. The
+///   attempt stays out, and the first success wins. That needs the members' error type to be `BoxError`.
 /// - A member that is open, cooling down or not ready is *skipped*. If no other answers, the call
 ///   waits for the first that is ready or whose cooldown lets it wait, unless that is a fallback of one
 ///   that failed. After a 429, or one such wait, it leaves any more waiting to the retry. If all reject it, it gets the

@@ -10,6 +10,7 @@ use tower_keel_core::{
     },
 };
 
+use super::roster::Standings;
 use crate::attempt::Judged;
 
 pub(super) struct Setbacks<Out> {
@@ -96,7 +97,12 @@ impl<Out> Setbacks<Out> {
     }
 
     /// What the retry above should know of all members, given what was `heard` of the `member` whose outcome it gets.
-    pub(super) fn feedback(&self, mut heard: Heard, member: Option<Arc<str>>, moves: u32) -> Heard {
+    pub(super) fn feedback(
+        &self,
+        mut heard: Heard,
+        (member, members): (Option<Arc<str>>, Arc<Standings>),
+        moves: u32,
+    ) -> Heard {
         let Outlook { accepts, hopeful: elsewhere, invited, turn } = self.others;
         let rejects = heard.rejects_until().map(|(own, reason)| {
             Feedback::RejectsUntil(accepts.map_or(own, |at| at.min(own)), reason)
@@ -113,7 +119,7 @@ impl<Out> Setbacks<Out> {
             .map(|turn| Turn { at: elsewhere.map_or(turn.at, |at| at.min(turn.at)), ..turn });
         heard.0.retain(|it| matches!(it, Feedback::Reported | Feedback::Outage));
         heard.0.extend(rejects.into_iter().chain(turn.map(Feedback::ComeBackInTurn)));
-        heard.0.push(Feedback::Routed(Routing { member, moves, elsewhere, invited }));
+        heard.0.push(Feedback::Routed(Routing { member, members, moves, elsewhere, invited }));
         heard
     }
 }
@@ -159,7 +165,7 @@ mod tests {
         let mut setbacks = Setbacks::default();
         setbacks.add_failure(0, throttled, now);
         setbacks.add_failure(1, failed, now);
-        let told = setbacks.feedback(Heard::default(), None, 0).turn().unwrap();
+        let told = setbacks.feedback(Heard::default(), Default::default(), 0).turn().unwrap();
         assert_eq!((told.at, told.is_moving), (now, true));
     }
 
@@ -172,7 +178,11 @@ mod tests {
                 setbacks.add_failure(seat, Judged::new((), verdict), now);
             }
             assert_eq!(
-                setbacks.feedback(Heard::default(), None, 0).routing().unwrap().elsewhere,
+                setbacks
+                    .feedback(Heard::default(), Default::default(), 0)
+                    .routing()
+                    .unwrap()
+                    .elsewhere,
                 elsewhere
             );
         }

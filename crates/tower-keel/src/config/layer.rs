@@ -153,7 +153,10 @@ impl<P: Configurable, Req: Send + 'static> ConfigLayer<P, Req> {
         P: Stackable<Req, Res, BoxError>,
     {
         if self.running.scopes.load().plan.members.is_empty() {
-            return Err(ConfigError::secret("members", "in the file, such as [members.openai]"));
+            return Err(ConfigError::secret(
+                "members",
+                "in the file and enabled, such as [members.openai]",
+            ));
         }
         let failover = self.without_members();
         let replace = Arc::downgrade(&failover.replace);

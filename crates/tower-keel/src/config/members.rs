@@ -46,11 +46,23 @@ impl MemberTable {
         let mut texts = vec![expand("url", &url)?];
         let mut endpoint = EndpointLayer::new(&texts[0]).map_err(at("url"))?;
         for (name, value) in table("headers", self.headers, "a table of names and values")? {
+            if self.bearer.is_some() && name.trim().eq_ignore_ascii_case("authorization") {
+                return Err(Invalid::new(
+                    "bearer",
+                    "can't be set along with an `Authorization` header",
+                ));
+            }
             let value = expand("headers", &value)?;
             endpoint = endpoint.header(&name, &value).map_err(at("headers"))?;
             texts.push(value);
         }
         if let Some(token) = self.bearer.map(|it| expand("bearer", &it)).transpose()? {
+            if token.trim().to_ascii_lowercase().starts_with("bearer ") {
+                return Err(Invalid::new(
+                    "bearer",
+                    "must be the token alone, without the word `Bearer`",
+                ));
+            }
             endpoint = endpoint.bearer(&token).map_err(at("bearer"))?;
             texts.push(token);
         }
@@ -110,6 +122,12 @@ fn expand(key: &str, value: &Value) -> Result<String, Invalid> {
     let text = match value {
         Value::String(text) => text.clone(),
         Value::Number(_) | Value::Bool(_) => value.to_string(),
+        Value::Object(_) => {
+            return Err(Invalid::new(
+                key,
+                r#"has a table in place of text: put a name that has a dot in quotes, and write "${NAME}" for an environment variable"#,
+            ));
+        }
         _ => {
             return Err(Invalid::new(
                 key,
@@ -117,6 +135,9 @@ fn expand(key: &str, value: &Value) -> Result<String, Invalid> {
             ));
         }
     };
+    if text.replace("$$", "").rsplit_once("${").is_some_and(|(_, rest)| !rest.contains('}')) {
+        return Err(Invalid::new(key, "has a `${` with no `}`"));
+    }
     let variable =
         |name: &str| env::var(name).ok().filter(|it| !it.trim().is_empty()).map(Some).ok_or(());
     let expanded = shellexpand::env_with_context(&text, variable).map_err(|error| {

@@ -1,6 +1,6 @@
 //! What goes up: all that a layer can tell those above it, besides its result.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use crate::{RejectReason, internal::time::Instant};
 
@@ -54,6 +54,8 @@ impl Turn {
 pub struct Routing {
     /// The one whose outcome is returned.
     pub member: Option<Arc<str>>,
+    /// How all are doing, in the failover's own terms.
+    pub members: Arc<dyn Any + Send + Sync>,
     pub moves: u32,
     /// When another member is worth a try.
     pub elsewhere: Option<Instant>,

@@ -22,7 +22,8 @@ pub(super) struct Failures {
     sent: f64,
     failed: f64,
     counted_at: Option<Instant>,
-    recent_until: Option<Instant>,
+    /// When the last failure came, and for how long it is recent.
+    last: Option<(Instant, Duration)>,
 }
 
 impl Failures {
@@ -34,12 +35,24 @@ impl Failures {
     pub(super) fn note_failed(&mut self, is_slow: bool, now: Instant) {
         self.fade(now);
         self.failed += 1.0;
-        self.recent_until = Some(after(now, if is_slow { RECENT_IF_SLOW } else { RECENT }));
+        self.last = Some((now, if is_slow { RECENT_IF_SLOW } else { RECENT }));
     }
 
     pub(super) fn are_few(&self, now: Instant) -> bool {
-        self.recent_until.is_none_or(|until| now > until)
-            || self.failed < SUCCEEDING_BELOW * (self.sent + BENEFIT_OF_DOUBT)
+        self.last.is_none_or(|(at, recent)| now > after(at, recent))
+            || self.share() < SUCCEEDING_BELOW
+    }
+
+    pub(super) fn are_many(&self) -> bool {
+        self.share() > 1.5 * SUCCEEDING_BELOW
+    }
+
+    pub(super) fn came_since(&self, time: Instant) -> bool {
+        self.last.is_some_and(|(at, _)| at >= time)
+    }
+
+    fn share(&self) -> f64 {
+        self.failed / (self.sent + BENEFIT_OF_DOUBT)
     }
 
     fn fade(&mut self, now: Instant) {

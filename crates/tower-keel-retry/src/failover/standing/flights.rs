@@ -44,6 +44,18 @@ impl Flights {
         self.len() < before
     }
 
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    pub(super) fn has_older_than(&self, number: u64) -> bool {
+        self.out.range(..number).next().is_some()
+    }
+
+    pub(super) fn is_unheard(&self) -> bool {
+        self.last_answer.is_none()
+    }
+
     pub(super) fn has_answered_since(&self, time: Instant) -> bool {
         self.last_answer.is_some_and(|(at, _)| at > time)
     }

@@ -1,10 +1,12 @@
-//! How a member has lately been doing.
+//! How a member has lately been doing. No clock is read here, but by a [`Trial`].
 
 mod failures;
 mod flights;
 mod latency;
 mod outage;
+mod record;
 mod share;
+mod stalls;
 mod trial;
 
 use std::time::Duration;
@@ -15,7 +17,10 @@ use tower_keel_core::internal::{
 };
 
 use self::{
-    failures::Failures, flights::Flights, latency::Latencies, outage::Outage, share::Share,
+    failures::Failures,
+    record::{Kinds, Record},
+    share::Share,
+    stalls::Stalls,
 };
 pub(super) use self::{
     latency::Latency,
@@ -26,41 +31,40 @@ pub(super) use self::{
 
 #[derive(Default)]
 pub(super) struct Standing {
-    flights: Flights,
-    latencies: Latencies,
-    outage: Outage,
+    /// Each attempt is in both. One kind may hang while others are answered, and many rare ones may fail together.
+    all: Record,
+    kinds: Kinds,
     share: Share,
     failures: Failures,
-    /// The number of the attempt whose answer ended its last outage.
-    recovered_at: u64,
     /// Its last answer was that its account can't serve calls.
     was_spent: bool,
     rests_until: Option<Instant>,
+    stalls: Stalls,
 }
 
 impl Standing {
     pub(super) fn rank(&self, round: Round) -> Rank {
-        self.share.rank(round, self.flights.len())
+        self.share.rank(round, self.all.flights.len(), self.failures.are_many())
     }
 
     pub(super) fn latency(&self, kind: Kind) -> Option<Latency> {
-        self.latencies.of(kind)
+        self.kinds.latency(kind)
     }
 
     pub(super) fn is_succeeding(&self, now: Instant) -> bool {
-        self.failures.are_few(now) && self.flights.overdue(now).nth(1).is_none()
+        self.failures.are_few(now)
+            && !self.is_resting(now)
+            && self.all.flights.overdue(now).nth(1).is_none()
     }
 
     /// For how long it has been out of order, if a call of this `kind` is to ask it last.
     pub(super) fn spares(&mut self, kind: Kind, prober: Prober, now: Instant) -> Option<Duration> {
-        if self.rests_until.is_some_and(|until| until > now) {
+        if self.is_resting(now) {
             return Some(Duration::MAX);
         }
-        self.is_down(now).then(|| self.outage.spares(kind, prober, now))?
-    }
-
-    fn is_down(&mut self, now: Instant) -> bool {
-        self.outage.update(self.flights.overdue(now), now)
+        let spares =
+            |it: &mut Record| it.is_down(now).then(|| it.outage.spares(kind, prober, now))?;
+        self.records(kind).into_iter().filter_map(spares).max()
     }
 
     /// A member that has no cooldown rests as a whole, once a second answer has confirmed the first.
@@ -69,14 +73,16 @@ impl Standing {
         self.was_spent = rest.is_some();
     }
 
-    fn note_answer(&mut self, number: u64, now: Instant) {
-        let has_stuck_calls = self.flights.note_answer(now);
-        if std::mem::take(&mut self.outage).is_confirmed(now) {
-            // The failures of an outage say nothing of the time after it.
-            self.recovered_at = number;
-            self.share.forgive();
-        } else if has_stuck_calls {
-            self.share.note_bad();
-        }
+    /// Its answer's head was good, but the body did not come.
+    pub(super) fn note_stall(&mut self, now: Instant) {
+        self.stalls.add(self.all.flights.sent(), now);
+    }
+
+    fn is_resting(&self, now: Instant) -> bool {
+        self.rests_until.max(self.stalls.rests_until) > Some(now)
+    }
+
+    fn records(&mut self, kind: Kind) -> [&mut Record; 2] {
+        [&mut self.all, self.kinds.record(kind)]
     }
 }

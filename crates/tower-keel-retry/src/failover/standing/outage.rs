@@ -32,6 +32,14 @@ pub(super) struct Outage {
     down: Option<Down>,
 }
 
+/// A failure.
+#[derive(Clone, Copy)]
+pub(super) struct Strike {
+    pub(super) kind: Kind,
+    pub(super) is_slow: bool,
+    pub(super) is_overdue: bool,
+}
+
 struct Down {
     since: Instant,
     last_probe: Instant,
@@ -42,7 +50,7 @@ struct Down {
 
 impl Outage {
     /// Takes in the failure of the attempt with this `number`.
-    pub(super) fn strike(&mut self, number: u64, kind: Kind, is_slow: bool, is_overdue: bool) {
+    pub(super) fn strike(&mut self, number: u64, Strike { kind, is_slow, is_overdue }: Strike) {
         // Failures often come back sooner than successes. An attempt between the two may be one.
         if self.down.is_none() && number > self.last_failed + 1 {
             *self = Self::default();

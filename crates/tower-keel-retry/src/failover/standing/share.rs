@@ -41,10 +41,18 @@ pub(super) struct Share {
 }
 
 impl Share {
-    pub(super) fn rank(&self, Round { call, equals }: Round, in_flight: usize) -> Rank {
+    /// One that `fails_often` works its penalty off one attempt at a time, since the last may be a failure on its way.
+    pub(super) fn rank(
+        &self,
+        Round { call, equals }: Round,
+        in_flight: usize,
+        fails_often: bool,
+    ) -> Rank {
+        let is_on_trial = fails_often && self.penalty > 0 && in_flight > 0;
+        let sits_out = if is_on_trial { 1 << HIGHEST } else { self.sits_out };
         let scaled = |calls: u64| calls * (equals as u64).max(FEW) / FEW;
         let even = if self.even_for > 0 { equals as u64 } else { 0 };
-        match self.last_asked + scaled(self.sits_out).max(even) {
+        match self.last_asked + scaled(sits_out).max(even) {
             _ if call > self.last_asked + scaled(1 << HIGHEST) && in_flight > 0 => Rank::Forgotten,
             until if call < until => Rank::SittingOut { until },
             _ => Rank::Due { in_flight, last_asked: self.last_asked },
@@ -72,7 +80,8 @@ impl Share {
         self.sits_out = (1 << self.penalty) - 1;
     }
 
+    /// An outage that is over counts as one failure.
     pub(super) fn forgive(&mut self) {
-        self.penalty = 0;
+        self.penalty = self.penalty.min(RISE);
     }
 }

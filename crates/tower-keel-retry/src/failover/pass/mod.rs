@@ -1,5 +1,8 @@
 //! One call's pass through the members: choose one, send, and then skip it, move on or finish.
 
+mod choosing;
+mod staying;
+
 use std::{
     ops::ControlFlow::{self, Break, Continue},
     pin::Pin,
@@ -12,26 +15,23 @@ use tower_keel_core::{
     RejectReason, Rejected, StopReason, Summary, Verdict, VerdictKind,
     internal::{
         budget::RetryKind,
-        chain,
         group::Kind,
         protocol::{self, Effect},
-        scope::{self, Feedback, Returned, Role},
-        sync::lock,
+        scope::{self, Feedback, Returned},
         telemetry::Event,
-        time::{Instant, after},
+        time::Instant,
     },
-    protocol::{CallLimits, Classify, Reject, Repeatable, Replay},
+    protocol::{CallLimits, Classify, Reject, Replay},
 };
 use tower_service::Service;
 
+use self::staying::{Left, Stay};
 use super::{
     claims::Claims,
     order::Order,
-    roster::{Roster, Seat},
+    roster::Roster,
     setbacks::{Outlook, Setbacks, is_free_move},
-    standby::{Readied, Standby, poll_ready_now},
-    standing::{Asked, Ending, Prober},
-    stay::Stay,
+    standby::Standby,
 };
 use crate::{
     attempt::{Attempt, Earlier, Judged, Sender},
@@ -45,6 +45,11 @@ pub(super) struct Pass<S, P, Req, Saved, Out> {
     stage: Stage<Req>,
     /// There once the member that has the call has not rejected it at once.
     stay: Option<Stay>,
+    left: Option<Box<Left>>,
+    /// The future of that attempt has the first place, and all later ones the second.
+    has_left_one: bool,
+    /// How the pass ends unless that attempt succeeds.
+    held: Option<Box<Exit<Out>>>,
     sender: Sender<P, Saved>,
     attempt: Attempt,
     /// The request allows no retry, so only a member that could not be reached is moved on from.
@@ -58,6 +63,13 @@ pub(super) struct Pass<S, P, Req, Saved, Out> {
     earlier: Earlier<(Option<usize>, Out)>,
     // Boxed, since most calls are answered by the first member.
     trouble: Option<Box<(Setbacks<Out>, Standby<S>)>>,
+}
+
+/// How a pass ends.
+enum Exit<Out> {
+    /// With this outcome, of the member in that seat.
+    With(Option<usize>, Judged<Out>, StopReason),
+    Rejected(Rejected),
 }
 
 enum Stage<Req> {
@@ -78,6 +90,9 @@ impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
             order: Order::new(call),
             kind,
             stay: None,
+            left: None,
+            has_left_one: false,
+            held: None,
             stage: Stage::Choosing(Some(request)),
             sender,
             attempt: Attempt::first(&limits),
@@ -100,25 +115,47 @@ where
 {
     pub(super) fn poll(
         &mut self,
-        mut sent: Pin<&mut Option<S::Future>>,
+        mut places: [Pin<&mut Option<S::Future>>; 2],
         cx: &mut Context<'_>,
     ) -> Poll<Result<Res, P::Error>> {
-        if let Poll::Ready(result) = self.poll_members(sent.as_mut(), cx) {
-            return Poll::Ready(result);
+        if self.held.is_none()
+            && let Poll::Ready(exit) = self.poll_members(&mut places, cx)
+        {
+            let has_failed = !matches!(&exit, Exit::With(_, last, _) if last.verdict.kind() == VerdictKind::Success);
+            if !(has_failed && self.awaits_left()) {
+                return Poll::Ready(self.leave(exit));
+            }
+            self.held = Some(Box::new(exit));
+        }
+        if let Some((seat, success)) = self.poll_left(places[0].as_mut(), cx) {
+            self.discard(places[1].as_mut());
+            return Poll::Ready(self.finish(Some(seat), success, StopReason::Succeeded));
+        }
+        if let Some(exit) = self.held.take_if(|_| self.left.is_none()) {
+            return Poll::Ready(self.leave(*exit));
         }
         let timeout = ready!(self.sender.poll_timeout(cx));
+        self.discard(places[1].as_mut());
         // Dropped in scope, so that a breaker knows it for a timeout.
-        self.sender.enter(&mut self.attempt, || sent.set(None));
+        self.sender.enter(&mut self.attempt, || places[0].set(None));
         (self.stay, self.may_have_been_processed) = (None, true);
         Poll::Ready(self.finish(None, timeout, StopReason::Deadline))
     }
 
+    fn leave(&mut self, exit: Exit<Result<Res, Err>>) -> Result<Res, P::Error> {
+        match exit {
+            Exit::With(seat, last, reason) => self.finish(seat, last, reason),
+            Exit::Rejected(rejected) => self.sender.protocol().reject(rejected),
+        }
+    }
+
     fn poll_members(
         &mut self,
-        mut sent: Pin<&mut Option<S::Future>>,
+        places: &mut [Pin<&mut Option<S::Future>>; 2],
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Res, P::Error>> {
+    ) -> Poll<Exit<Result<Res, Err>>> {
         loop {
+            let sent = &mut places[usize::from(self.has_left_one)];
             let Stage::Sent { seat } = self.stage else {
                 match ready!(self.poll_next(cx)) {
                     Some((seat, Ok(service))) => sent.set(Some(self.send(seat, service))),
@@ -145,111 +182,9 @@ where
             };
             match next {
                 Continue(request) => self.stage = Stage::Choosing(Some(request)),
-                Break(result) => return Poll::Ready(result),
+                Break(exit) => return Poll::Ready(exit),
             }
         }
-    }
-
-    /// The outcome of the attempt at `seat`, which is a timeout if the call leaves it as hung.
-    fn poll_sent(
-        &mut self,
-        seat: usize,
-        mut sent: Pin<&mut Option<S::Future>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Res, Err>> {
-        if let Poll::Ready(outcome) = self.sender.poll(&mut self.attempt, sent.as_mut(), cx) {
-            return Poll::Ready(outcome);
-        }
-        ready!(self.stay(seat).poll_hang(cx));
-        let takes_it = |it: usize| {
-            self.claims.allow(&self.roster, it) && self.roster.seats[it].is_succeeding()
-        };
-        if self.can_repeat()
-            && self.order.left(&self.roster).any(takes_it)
-            && let Err(Ok(timeout)) = self.sender.protocol().expire().map_err(chain::cast)
-        {
-            self.sender.enter(&mut self.attempt, || sent.set(None));
-            return Poll::Ready(Err(timeout));
-        }
-        Poll::Pending
-    }
-
-    fn can_repeat(&self) -> bool {
-        !self.is_sent_once && self.sender.repeatable() == Repeatable::Idempotent
-    }
-
-    fn stay(&mut self, seat: usize) -> &mut Stay {
-        self.stay.get_or_insert_with(|| {
-            let (call, _times) = ((self.order.call(), self.kind), self.sender.impose_times());
-            let asked = match (self.attempt.scope.avoids_waiting, self.order.is_at_last()) {
-                (false, _) => Asked::AfterWaiting,
-                (true, true) => Asked::Last,
-                (true, false) => Asked::InTurn,
-            };
-            Stay::begin(&self.roster, seat, call, asked)
-        })
-    }
-
-    fn note_standing(&mut self, seat: usize, judged: &Judged<Result<Res, Err>>) {
-        let Judged { verdict, heard, .. } = judged;
-        if verdict.refusal().is_none() {
-            // A cooldown does the resting, since it can rest one model or credential alone.
-            let has_cooldown =
-                heard.rejects_until().is_some_and(|(_, it)| it == RejectReason::Cooldown);
-            let rest = verdict.rest().filter(|_| !has_cooldown);
-            lock(&self.roster.seats[seat].standing).note_rest(rest, Instant::now());
-            self.stay(seat);
-        }
-        self.stay
-            .take()
-            .into_iter()
-            .for_each(|stay| stay.trial.end(Ending::of(verdict, is_guided(judged))));
-    }
-
-    /// The next member that is ready, or else one that was skipped and is worth a wait.
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Readied<S, Err>>> {
-        let prober = match self.can_repeat() {
-            // It may have spent on one probe all the time, or all the attempts, that it can spare.
-            _ if self.attempt.number() > 1 && self.may_have_been_processed => Prober::No,
-            true if self.claims.effect != Effect::KeyedWrite => Prober::Gladly,
-            _ => Prober::IfNoOtherDoes,
-        };
-        let (kind, is_hedged) = (self.kind, self.sender.above().is_or_is_beneath(Role::Hedge));
-        while let Some(at) =
-            self.order.next(&self.roster, |seat| put_off(seat, kind, prober, is_hedged))
-        {
-            if !self.claims.allow(&self.roster, at) {
-                continue;
-            }
-            let seat = &self.roster.seats[at];
-            if self.is_unpaid && !seat.is_succeeding() {
-                let now = Instant::now();
-                self.setbacks().add(Outlook::hopeful(now, now));
-                self.setbacks().stop = Some(StopReason::BudgetSpent);
-                continue;
-            }
-            let mut service = seat.member.service.clone();
-            if let Poll::Ready(ready) = poll_ready_now(&mut service, cx) {
-                // A request that can't be made again would be lost to a cooldown's rejection.
-                self.attempt.scope.avoids_waiting = self.sender.repeatable() != Repeatable::No;
-                return Poll::Ready(Some((at, ready.map(|()| service))));
-            }
-            seat.source.emit(Event::Skipped { why: "not ready" });
-            let ((setbacks, standby), now) = (self.trouble(), Instant::now());
-            setbacks.add(Outlook::hopeful(now, now));
-            standby.add_unready(at);
-        }
-        self.attempt.scope.avoids_waiting = false;
-        // Waiting for a skipped member is free, as it would be if that were the only one.
-        self.attempt.refund();
-        let (setbacks, standby) = &mut **self.trouble.get_or_insert_default();
-        setbacks.failed.inspect(|&failed| standby.keep_ahead_of(failed, &self.roster));
-        standby.retain(|seat| self.claims.allow(&self.roster, seat));
-        let next = standby.poll(&self.roster, cx);
-        if next.is_pending() {
-            self.release_failure();
-        }
-        next
     }
 
     fn send(&mut self, seat: usize, mut service: S) -> S::Future {
@@ -261,49 +196,12 @@ where
         future
     }
 
-    /// Passes over a member whose `poll_ready` has failed. Any rejection says more than that.
-    #[cold]
-    fn skip_failed(&mut self, seat: usize, error: Err) {
-        self.roster.seats[seat].source.emit(Event::Skipped { why: "not ready" });
-        let failed = Judged::new(Err(error), Verdict::local());
-        self.setbacks().add_refusal(after(Instant::now(), Duration::MAX), failed);
-    }
-
-    #[cold]
-    fn skip_rejecting(
-        &mut self,
-        seat: usize,
-        rejection: Judged<Result<Res, Err>>,
-        reason: RejectReason,
-    ) -> ControlFlow<Result<Res, P::Error>, Req> {
-        self.roster.seats[seat].source.emit(Event::Skipped { why: reason.as_str() });
-        let ((setbacks, standby), now) = (self.trouble(), Instant::now());
-        if let Some(turn) = rejection.heard.could_wait_until() {
-            setbacks.add(Outlook::hopeful(turn, now));
-            standby.add_cooling(seat, turn);
-            setbacks.unused_turn = setbacks.unused_turn.or(rejection.heard.turn());
-        }
-        let ends = after(now, rejection.verdict.refused_for());
-        setbacks.add(match rejection.verdict.ends_call() {
-            Some(_) => Outlook::rejects_until(ends),
-            None if rejection.verdict.outlook() == protocol::Outlook::ProbeAtEnd => {
-                Outlook::hopeful(ends, ends)
-            }
-            None => Outlook::hopeful(now, now),
-        });
-        setbacks.add_refusal(ends, Judged::new(rejection.outcome, rejection.verdict));
-        match self.sender.replay_in_place(&mut self.attempt) {
-            Some(request) => Continue(request),
-            None => Break(self.give_up(StopReason::NotReplayable)),
-        }
-    }
-
     /// Ends an attempt that `seat` took. Moves on with a new request, or else finishes the call.
     fn conclude(
         &mut self,
         seat: usize,
         judged: Judged<Result<Res, Err>>,
-    ) -> ControlFlow<Result<Res, P::Error>, Req> {
+    ) -> ControlFlow<Exit<Result<Res, Err>>, Req> {
         self.count_move(seat);
         let verdict = judged.verdict;
         self.attempt.settle(&verdict);
@@ -323,7 +221,7 @@ where
             if !stays && elsewhere.ends_call().is_none() && self.roster.seats.len() > 1 {
                 self.setbacks().add(Outlook::rejects_until(Instant::now()));
             }
-            return Break(self.finish(Some(seat), judged, reason));
+            return Break(Exit::With(Some(seat), judged, reason));
         }
         self.release_failure();
         self.setbacks().add_failure(seat, judged, Instant::now());
@@ -405,16 +303,16 @@ where
 
     /// Returns the last real failure, or else the rejection that ends soonest.
     #[cold]
-    fn give_up(&mut self, reason: StopReason) -> Result<Res, P::Error> {
+    fn give_up(&mut self, reason: StopReason) -> Exit<Result<Res, Err>> {
         self.attempt.refund();
         let setbacks = self.setbacks();
         let (seat, reason) =
             (setbacks.failed.map(|(seat, _)| seat), setbacks.stop.unwrap_or(reason));
         match (setbacks.failure.take(), setbacks.refusal.take()) {
-            (Some(failure), _) => self.finish(seat, failure, reason),
+            (Some(failure), _) => Exit::With(seat, failure, reason),
             (None, Some((_, refusal))) => {
                 let reason = refusal.verdict.refusal().map_or(StopReason::NotReady, Into::into);
-                self.finish(None, refusal, reason)
+                Exit::With(None, refusal, reason)
             }
             (None, None) => {
                 let rejected = match self.roster.seats.is_empty() {
@@ -425,9 +323,9 @@ where
                 let verdict = Verdict::refused(&rejected);
                 match self.earlier.take() {
                     Some((seat, outcome)) => {
-                        self.finish(seat, Judged::new(outcome, verdict), reason)
+                        Exit::With(seat, Judged::new(outcome, verdict), reason)
                     }
-                    None => self.sender.protocol().reject(rejected),
+                    None => Exit::Rejected(rejected),
                 }
             }
         }
@@ -449,7 +347,11 @@ where
         seat.inspect(|seat| seat.source.emit(Event::Answered { moves: self.moves }));
         let member = seat.map(|seat| Arc::clone(&seat.member.name));
         let setbacks = self.trouble.take().map(|trouble| trouble.0).unwrap_or_default();
-        last.heard = setbacks.feedback(last.heard, member.clone(), self.moves);
+        last.heard = setbacks.feedback(
+            last.heard,
+            (member.clone(), self.roster.standings.clone()),
+            self.moves,
+        );
         last.heard.0.extend(may_have_been_processed.then_some(Feedback::MayHaveBeenProcessed));
         let summary = Summary::new(1, Duration::ZERO, reason, may_have_been_processed)
             .with_member(member, self.moves);
@@ -465,16 +367,6 @@ where
     fn setbacks(&mut self) -> &mut Setbacks<Result<Res, Err>> {
         &mut self.trouble().0
     }
-}
-
-/// How far back the member in `seat` goes in the order, if at all: one that a hedge's other copy has, then those that
-/// are down, the longest last. Those that went down at about one time stay equals.
-fn put_off<S>(seat: &Seat<S>, kind: Kind, prober: Prober, is_hedged: bool) -> Option<u32> {
-    let Some(age) = lock(&seat.standing).spares(kind, prober, Instant::now()) else {
-        return (is_hedged && scope::is_taken(&seat.member.name)).then_some(0);
-    };
-    seat.source.emit(Event::Skipped { why: "failing" });
-    Some(1 + age.as_secs().max(1).ilog2())
 }
 
 /// Whether a hint or a rate tells when the member will take calls again.
