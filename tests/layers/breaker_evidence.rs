@@ -42,6 +42,16 @@ async fn nor_is_a_deadline_that_short() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_is_one_that_leaves_no_time_even_before_the_first_success() {
+    let rig = Rig::new(touchy());
+    for (limit, state) in [(2, Closed), (10, Open)] {
+        let client = DeadlineLayer::new(as_told(), ms(limit)).layer(rig.service.clone());
+        send(&client, HANG).await.unwrap_err();
+        assert_eq!(rig.breaker.state(), state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_slow_success_excuses_leavers_neither_for_ever_nor_among_many_fast_ones() {
     let (old, outnumbered) = (Rig::new(touchy()), Rig::new(touchy()));
     old.play([OK.after(secs(5))]).await;
