@@ -58,10 +58,7 @@ fn the_llm_preset_in_worlds_that_are_rare() {
 
 #[test]
 fn the_client_preset_as_a_failover() {
-    harms_only(
-        &[266],
-        Worlds::failover(|it| presets::client().failover(members(it)).unwrap()),
-    );
+    harms_only(&[266], Worlds::failover(|it| presets::client().failover(members(it)).unwrap()));
 }
 
 #[test]
