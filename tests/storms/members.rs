@@ -177,6 +177,17 @@ async fn with_a_healthy_fallback_no_call_is_lost_at_any_share_of_failures_or_lat
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fallback_whose_first_answer_takes_minutes_costs_no_call() {
+    for (seed, failure) in seeds().flat_map(|seed| [(seed, (503, 0.005)), (seed, (429, 0.005))]) {
+        for (share, latency) in [(0.5, 150.0), (0.5, 500.0), (1.0, 300.0)] {
+            let members = [unwell(latency, 0.0..EVER, share, failure), well(latency)];
+            let report = Trial::of(members, 5.0, 600.0).run(seed).await;
+            assert_eq!(report.lost(), 0, "{seed}: {share} {failure:?} of {latency} s");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fallbacks_past_trouble_and_its_rare_failures_cost_no_call() {
     for seed in seeds() {
         let primary =

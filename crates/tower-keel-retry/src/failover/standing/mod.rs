@@ -52,9 +52,10 @@ impl Standing {
     }
 
     pub(super) fn is_succeeding(&self, now: Instant) -> bool {
-        self.failures.are_few(now)
-            && !self.is_resting(now)
-            && self.all.flights.overdue(now).nth(1).is_none()
+        // Before its first answer, the time at which a call is overdue is a guess, and no reason to lose one.
+        let hangs =
+            !self.all.flights.is_unheard() && self.all.flights.overdue(now).nth(1).is_some();
+        self.failures.are_few(now) && !self.is_resting(now) && !hangs
     }
 
     /// For how long it has been out of order, if a call of this `kind` is to ask it last.
