@@ -253,6 +253,15 @@ async fn at_light_traffic_a_dead_primary_is_probed_ever_more_rarely_and_is_soon_
 }
 
 #[tokio::test(start_paused = true)]
+async fn failures_count_even_if_older_calls_were_answered_while_they_were_out() {
+    for seed in seeds() {
+        let members = [unwell(5.0, 30.0..EVER, 1.0, (503, 8.0)), well(5.0)];
+        let report = Trial::of(members, 10.0, 43.0).run(seed).await;
+        assert_eq!((report.lost(), report.asked(0, 39.5..43.0)), (0, 0), "{seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_replica_that_is_slow_or_half_failing_gets_under_a_twentieth_until_it_recovers() {
     for (seed, (count, per_second)) in seeds()
         .flat_map(|seed| [(2, 100.0), (3, 1.0), (3, 150.0), (12, 300.0)].map(|it| (seed, it)))

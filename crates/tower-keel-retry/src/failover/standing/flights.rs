@@ -14,6 +14,8 @@ pub(super) struct Flights {
     sent: u64,
     /// When the member last answered, and how many attempts it had been sent by then.
     last_answer: Option<(Instant, u64)>,
+    /// The highest number of an attempt that it has answered.
+    answered: u64,
 }
 
 impl Flights {
@@ -33,8 +35,8 @@ impl Flights {
     }
 
     /// Also writes off the attempts that are overdue although the member answers. Returns whether there were any.
-    pub(super) fn note_answer(&mut self, now: Instant) -> bool {
-        self.last_answer = Some((now, self.sent));
+    pub(super) fn note_answer(&mut self, number: u64, now: Instant) -> bool {
+        (self.last_answer, self.answered) = (Some((now, self.sent)), self.answered.max(number));
         let before = self.len();
         while let Some(oldest) = self.out.first_entry()
             && oldest.get().1.is_some_and(|overdue| overdue <= now)
@@ -60,14 +62,14 @@ impl Flights {
         self.last_answer.is_some_and(|(at, _)| at > time)
     }
 
-    /// The number of the first attempt since the member's last answer.
-    pub(super) fn first_unanswered(&self) -> u64 {
-        self.last_answer.map_or(0, |(_, sent)| sent + 1)
+    pub(super) fn has_answered_newer_than(&self, number: u64) -> bool {
+        self.answered > number
     }
 
     /// The kinds of those attempts since the member's last answer that are overdue.
     pub(super) fn overdue(&self, now: Instant) -> impl Iterator<Item = Kind> + Clone {
-        let unanswered = self.out.range(self.first_unanswered()..).take(LOOKED_AT);
+        let first = self.last_answer.map_or(0, |(_, sent)| sent + 1);
+        let unanswered = self.out.range(first..).take(LOOKED_AT);
         unanswered.filter_map(move |(_, &(kind, at))| (at? <= now).then_some(kind))
     }
 }

@@ -35,7 +35,7 @@ impl Record {
     }
 
     pub(super) fn note_answer(&mut self, number: u64, now: Instant) -> Option<News> {
-        let has_stuck_calls = self.flights.note_answer(now);
+        let has_stuck_calls = self.flights.note_answer(number, now);
         if std::mem::take(&mut self.outage).is_confirmed(now) {
             self.recovered_at = number;
             return Some(News::Recovered);
@@ -45,7 +45,7 @@ impl Record {
 
     /// Returns whether it counts. The failures of an outage say nothing of the time after it.
     pub(super) fn note_failure(&mut self, number: u64, strike: Strike, now: Instant) -> bool {
-        if number >= self.flights.first_unanswered() {
+        if !self.flights.has_answered_newer_than(number) {
             self.outage.strike(number, strike);
             self.is_down(now);
         }
