@@ -15,6 +15,8 @@ const RECENT_IF_SLOW: Duration = Duration::from_secs(60);
 const FEWEST: f64 = 64.0;
 /// So many attempts are taken to have succeeded, so that a lone failure proves nothing.
 const BENEFIT_OF_DOUBT: f64 = 10.0;
+/// A slow failure that follows another counts as this many, since more like them are still out.
+const SLOW_IN_A_ROW: f64 = 3.0;
 
 /// It counts attempts as they are sent, since failures often come back long before successes do.
 #[derive(Default)]
@@ -24,6 +26,7 @@ pub(super) struct Failures {
     counted_at: Option<Instant>,
     /// When the last failure came, and for how long it is recent.
     last: Option<(Instant, Duration)>,
+    has_served_since: bool,
 }
 
 impl Failures {
@@ -34,8 +37,13 @@ impl Failures {
 
     pub(super) fn note_failed(&mut self, is_slow: bool, now: Instant) {
         self.fade(now);
-        self.failed += 1.0;
+        let follows_another = !std::mem::take(&mut self.has_served_since) && self.last.is_some();
+        self.failed += if is_slow && follows_another { SLOW_IN_A_ROW } else { 1.0 };
         self.last = Some((now, if is_slow { RECENT_IF_SLOW } else { RECENT }));
+    }
+
+    pub(super) fn note_served(&mut self) {
+        self.has_served_since = true;
     }
 
     pub(super) fn are_few(&self, now: Instant) -> bool {

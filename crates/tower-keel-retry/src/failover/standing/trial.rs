@@ -157,6 +157,7 @@ impl Trial {
     }
 
     fn note_success(&self, standing: &mut Standing, took: Duration) {
+        standing.failures.note_served();
         let latency = &mut standing.kinds.record(self.kind).latency;
         let own = (!self.is_untimed).then(|| *latency.insert(Latency::with(*latency, took)));
         let is_latest = !standing.failures.came_since(self.sent)
