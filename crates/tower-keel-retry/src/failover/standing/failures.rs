@@ -26,7 +26,8 @@ pub(super) struct Failures {
     counted_at: Option<Instant>,
     /// When the last failure came, and for how long it is recent.
     last: Option<(Instant, Duration)>,
-    has_served_since: bool,
+    /// No success has come since.
+    has_just_failed: bool,
 }
 
 impl Failures {
@@ -37,13 +38,13 @@ impl Failures {
 
     pub(super) fn note_failed(&mut self, is_slow: bool, now: Instant) {
         self.fade(now);
-        let follows_another = !std::mem::take(&mut self.has_served_since) && self.last.is_some();
+        let follows_another = std::mem::replace(&mut self.has_just_failed, true);
         self.failed += if is_slow && follows_another { SLOW_IN_A_ROW } else { 1.0 };
         self.last = Some((now, if is_slow { RECENT_IF_SLOW } else { RECENT }));
     }
 
     pub(super) fn note_served(&mut self) {
-        self.has_served_since = true;
+        self.has_just_failed = false;
     }
 
     pub(super) fn are_few(&self, now: Instant) -> bool {
