@@ -30,6 +30,7 @@ mod redirects;
 mod repeating;
 mod resuming;
 mod resuming_costs;
+mod resuming_members;
 mod rewriting;
 mod secrets;
 mod server;
