@@ -62,6 +62,13 @@ fn the_client_preset_as_a_failover() {
 }
 
 #[test]
+fn callers_who_leave_just_before_a_fallbacks_answer_cost_no_other_its_move() {
+    let worlds = Worlds::failover(|it| presets::client().failover(members(it)).unwrap());
+    let survey = worlds.run([3_006_024]);
+    assert!(survey.harms().is_empty(), "{:?}", survey.harms());
+}
+
+#[test]
 fn the_llm_preset_as_a_failover() {
     harms_only(
         &[56],

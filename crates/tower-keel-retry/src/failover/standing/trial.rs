@@ -178,7 +178,11 @@ impl Trial {
         if all.note_failure(self.numbers[0], strike, now)
             & own.note_failure(self.numbers[1], strike, now)
         {
-            standing.failures.note_failed(is_slow, now);
+            // A caller who has left early may have been impatient. That alone must not cost others their free move.
+            if self.ending.is_some() || is_overdue || standing.kinds.record(self.kind).is_down(now)
+            {
+                standing.failures.note_failed(is_slow, now);
+            }
             standing.share.note_bad();
         }
     }
