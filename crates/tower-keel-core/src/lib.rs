@@ -29,6 +29,7 @@ mod config_error;
 mod deadline_exceeded;
 
 mod jitter;
+mod priority;
 mod rejected;
 mod retry_error;
 mod summary;
@@ -43,6 +44,7 @@ pub use config_error::ConfigError;
 pub use deadline_exceeded::DeadlineExceeded;
 
 pub use jitter::Jitter;
+pub use priority::Priority;
 pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};
 pub use retry_error::RetryError;

@@ -55,6 +55,8 @@ pub enum RejectReason {
     Cooldown,
     /// A failover has discovered no member yet.
     NoMembers,
+    /// A limit on concurrency has shed the call.
+    Overloaded,
 }
 
 impl Rejected {
@@ -89,6 +91,7 @@ impl RejectReason {
             Self::CircuitOpen => "circuit open",
             Self::Cooldown => "cooling down",
             Self::NoMembers => "no member discovered",
+            Self::Overloaded => "overloaded",
         }
     }
 }

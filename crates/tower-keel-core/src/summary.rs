@@ -71,6 +71,8 @@ pub enum StopReason {
     CircuitOpen,
     /// A cooldown would have held the attempt back for too long.
     Cooldown,
+    /// A limit on concurrency shed the attempt.
+    Overloaded,
     /// A retry budget had nothing left.
     BudgetSpent,
     /// The inner service's `poll_ready` failed, or a failover had no member.
@@ -87,6 +89,7 @@ impl From<RejectReason> for StopReason {
             RejectReason::CircuitOpen => Self::CircuitOpen,
             RejectReason::Cooldown => Self::Cooldown,
             RejectReason::NoMembers => Self::NotReady,
+            RejectReason::Overloaded => Self::Overloaded,
         }
     }
 }
@@ -104,6 +107,7 @@ impl fmt::Display for StopReason {
             Self::Deadline => "deadline",
             Self::CircuitOpen => "circuit open",
             Self::Cooldown => "cooling down",
+            Self::Overloaded => "overloaded",
             Self::BudgetSpent => "budget spent",
             Self::NotReady => "service not ready",
             Self::Cancelled => "cancelled",

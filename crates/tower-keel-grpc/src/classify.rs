@@ -55,6 +55,7 @@ impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
             *outcome = Ok(timeout::expired().into_http());
         }
         let Ok(response) = outcome else { return };
+        crate::reject::unmark(response);
         if let Some(time_left) = time_left {
             Classify::<_, Err>::limit_body(self, response, time_left);
         }

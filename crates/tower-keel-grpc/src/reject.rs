@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use http::Response;
-use tonic::Status;
+use tonic::{Status, body::Body};
 use tower_keel_core::{
     BoxError, Rejected,
-    internal::protocol::Decline,
+    internal::protocol::{CarriedPermit, Carry, Decline},
     protocol::{Reject, Side},
 };
+
+use tower_keel_http::{PermitBody, shed};
 
 use crate::{Grpc, Server, status::PUSHBACK, timeout};
 
@@ -41,6 +43,7 @@ impl<B: Default, Err> Reject<Response<B>, Err> for Grpc<Server> {
             i32::try_from(rejected.retry_after().as_micros().div_ceil(1000)).unwrap_or(i32::MAX);
         let mut response = Status::unavailable(rejected.to_string()).into_http::<B>();
         response.headers_mut().insert(PUSHBACK, millis.into());
+        shed::mark(response.headers_mut(), rejected.reason());
         response.extensions_mut().insert(rejected);
         Ok(response)
     }
@@ -55,6 +58,28 @@ impl<B: Default, Err> Reject<Response<B>, Err> for Grpc<Server> {
 
     fn side(&self) -> Side {
         Side::Server
+    }
+}
+
+impl<S> Carry<Response<Body>> for Grpc<S> {
+    type Carrier = Response<Body>;
+
+    fn carry(
+        response: Response<Body>,
+        permit: impl FnOnce() -> Option<CarriedPermit>,
+    ) -> Response<Body> {
+        response.map(|body| Body::new(PermitBody::new(body, permit)))
+    }
+
+    fn mark_started(response: &mut Response<Body>) {
+        unmark(response);
+    }
+}
+
+/// tonic hands a status on with its metadata, and a pushback invites a retry as much as the mark does.
+pub(crate) fn unmark<B>(response: &mut Response<B>) {
+    if shed::unmark(response) {
+        response.headers_mut().remove(PUSHBACK);
     }
 }
 

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, mem, task::Waker, time::Duration};
 use http::{HeaderName, Request};
 use tonic::{Code, body::Body};
 use tower_keel_core::{
-    Retryable, Verdict, VerdictKind,
+    Priority, Retryable, Verdict, VerdictKind,
     internal::{
         digest::digest,
         protocol::{DefaultJitter, Effect, Timing},
@@ -145,6 +145,14 @@ impl<S, B> Target<Request<B>> for Grpc<S> {
 
     fn path<'r>(&self, request: &'r Request<B>) -> &'r str {
         request.uri().path()
+    }
+
+    fn priority(&self, request: &mut Request<B>, trusted_header: Option<&str>) -> Option<Priority> {
+        tower_keel_http::internal::priority_of(
+            request.extensions(),
+            request.headers(),
+            trusted_header,
+        )
     }
 
     fn refresh_deadline(&self, request: &mut Request<B>, time_left: Duration) {

@@ -15,7 +15,10 @@ use tower_keel_core::{
         protocol::{Reach, Timing},
     },
 };
-use tower_keel_http::internal::{self as transport, Fault};
+use tower_keel_http::{
+    internal::{self as transport, Fault},
+    shed,
+};
 
 use crate::code::{self, CodeSet};
 
@@ -92,6 +95,9 @@ fn judge_response<B>(response: &Response<B>) -> Verdict {
         // A proxy has turned the call away.
         None if response.status() == StatusCode::TOO_MANY_REQUESTS => {
             invited(judge_status(code, headers)).with_reach(Reach::Unprocessed)
+        }
+        None if code == Code::Unavailable && shed::is_marked(headers) => {
+            shed::revise(judge_status(code, headers))
         }
         None => judge_status(code, headers),
     }

@@ -21,7 +21,7 @@ use crate::{
     message::HttpResponse,
     protocol::{Dialect, Role, Settings},
     redirects::{self, Hops, Unsent},
-    transport,
+    shed, transport,
     vendor::{self, ErrorBody, Trouble},
 };
 
@@ -53,6 +53,7 @@ impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> f
 
     fn annotate(&self, outcome: &mut Result<Res, Err>, summary: Summary) {
         if let Ok(response) = outcome {
+            shed::unmark(response);
             response.extensions_mut().insert(summary);
         }
     }
@@ -203,6 +204,10 @@ impl Settings {
         let verdict = self
             .judge_status(if is_rate_limit { StatusCode::TOO_MANY_REQUESTS } else { status })
             .with_cause(status_cause(status.as_u16()));
+        let verdict = match status == StatusCode::SERVICE_UNAVAILABLE && shed::is_marked(headers) {
+            true => shed::revise(verdict),
+            false => verdict,
+        };
         let retryable = hint::should_retry(headers).unwrap_or(verdict.retryable());
         // The vendors mark all of these as not worth a retry, which says nothing of another member.
         let is_final = status.is_client_error()

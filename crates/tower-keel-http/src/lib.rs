@@ -44,6 +44,7 @@ mod message;
 
 mod numbering;
 mod options;
+mod permit_body;
 mod protocol;
 mod redirects;
 mod reject;
@@ -53,6 +54,8 @@ mod reqwest;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;
 mod saved;
+#[doc(hidden)]
+pub mod shed;
 mod silence;
 mod target;
 mod transport;
@@ -69,6 +72,7 @@ pub mod internal {
         incoming::{Incoming, into_incoming},
         numbering::attempt_number,
         reject::OnAnAxumRouteUseHttpServerNotHttpClient,
+        target::priority_of,
         transport::{Fault, erase, hyper::judge_connect, judge_link, unknown, view},
     };
 }
@@ -78,6 +82,7 @@ pub use buffer::layer::BufferResponseLayer;
 pub use endpoint::layer::EndpointLayer;
 pub use message::{ResponseHead, summary};
 pub use options::RetryOptions;
+pub use permit_body::PermitBody;
 pub use protocol::{Client, Http, Server};
 pub use reject::rejection_response;
 #[cfg(feature = "reqwest")]
@@ -86,3 +91,5 @@ pub use resume::layer::ResumeLayer;
 
 #[cfg(feature = "axum")]
 pub use self::axum::matched_route;
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::set_priority;

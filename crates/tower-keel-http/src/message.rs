@@ -85,6 +85,8 @@ pub trait HttpResponse: Sized {
 
     fn extensions_mut(&mut self) -> &mut Extensions;
 
+    fn headers_mut(&mut self) -> &mut HeaderMap;
+
     /// The same, where the query of any URL that it shows has passed this filter.
     fn filter_query(self, _: &dyn Fn(&str) -> String) -> Self {
         self
@@ -98,6 +100,10 @@ pub trait HttpResponse: Sized {
 }
 
 impl<B> HttpResponse for http::Response<B> {
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
+    }
+
     fn extensions_mut(&mut self) -> &mut Extensions {
         self.extensions_mut()
     }

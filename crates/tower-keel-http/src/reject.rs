@@ -9,7 +9,7 @@ use tower_keel_core::{
     protocol::{Reject, Side},
 };
 
-use crate::{Client, Http, Server, hint::SHOULD_RETRY};
+use crate::{Client, Http, Server, hint::SHOULD_RETRY, shed};
 
 impl<Res, Err: Into<BoxError> + 'static, Bodies> Reject<Res, Err> for Http<Client, Bodies> {
     type Error = BoxError;
@@ -32,7 +32,10 @@ impl<B: Default, Err, Bodies> Reject<Response<B>, Err> for Http<Server, Bodies> 
     type Error = Err;
 
     fn reject(&self, rejected: Rejected) -> Result<Response<B>, Err> {
-        Ok(rejection_response(rejected))
+        let reason = rejected.reason();
+        let mut response = rejection_response(rejected);
+        shed::mark(response.headers_mut(), reason);
+        Ok(response)
     }
 
     fn expire(&self) -> Result<Response<B>, Err> {

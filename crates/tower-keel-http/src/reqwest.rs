@@ -16,12 +16,13 @@ use http::{Extensions, HeaderMap, HeaderName, StatusCode};
 use http_body::Body as _;
 use reqwest::{Body, Method, Request, Response, ResponseBuilderExt, Url};
 use tower_keel_core::{
-    BoxError, Verdict,
+    BoxError, Priority, Verdict,
+    internal::protocol::{CarriedPermit, Carry},
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, Target},
 };
 
 use crate::{
-    Http, Replayable, ResponseHead, RetryOptions,
+    Http, PermitBody, Replayable, ResponseHead, RetryOptions,
     body::SavedBody,
     buffer::{Bufferable, BufferedBody},
     endpoint::{Base, InvalidRequest, Readdress},
@@ -30,7 +31,7 @@ use crate::{
     redirects,
     resume::{Resumable, ResumedBody},
     saved::{SavedHead, SavedRequest},
-    target::{Model, credential, path_and_model},
+    target::{Model, credential, path_and_model, priority_of},
 };
 
 impl HttpResponse for Response {
@@ -44,6 +45,10 @@ impl HttpResponse for Response {
 
     fn extensions_mut(&mut self) -> &mut Extensions {
         self.extensions_mut()
+    }
+
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
     }
 
     fn filter_query(self, filter: &dyn Fn(&str) -> String) -> Self {
@@ -354,9 +359,27 @@ impl Target<Request> for Http {
         request.url().path()
     }
 
+    fn priority(&self, request: &mut Request, trusted_header: Option<&str>) -> Option<Priority> {
+        let own = request.with_extensions(|extensions| extensions.get().copied());
+        own.or_else(|| priority_of(&Extensions::new(), request.headers(), trusted_header))
+    }
+
     fn refresh_deadline(&self, request: &mut Request, time_left: Duration) {
         self.settings().refresh_deadline(request, time_left);
     }
+}
+
+impl<Bodies> Carry<Response> for Http<crate::Client, Bodies> {
+    type Carrier = Response;
+
+    fn carry(response: Response, permit: impl FnOnce() -> Option<CarriedPermit>) -> Response {
+        response.open().map(|body| Body::wrap(PermitBody::new(body, permit))).into()
+    }
+}
+
+/// Gives a request of reqwest's a `priority` of its own, since reqwest hides its extensions.
+pub fn set_priority(request: &mut Request, priority: Priority) {
+    request.with_extensions(|extensions| extensions.insert(priority));
 }
 
 impl RetryOptions {

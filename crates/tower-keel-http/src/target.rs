@@ -2,8 +2,9 @@
 
 use std::{borrow::Cow, mem, sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderValue, Request, header::COOKIE};
+use http::{Extensions, HeaderMap, HeaderValue, Request, header::COOKIE};
 use tower_keel_core::{
+    Priority,
     internal::digest::digest,
     protocol::{Host, Target},
 };
@@ -34,6 +35,10 @@ impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
 
     fn path<'r>(&self, request: &'r Request<B>) -> &'r str {
         request.uri().path()
+    }
+
+    fn priority(&self, request: &mut Request<B>, trusted_header: Option<&str>) -> Option<Priority> {
+        priority_of(request.extensions(), request.headers(), trusted_header)
     }
 
     fn refresh_deadline(&self, request: &mut Request<B>, time_left: Duration) {
@@ -68,9 +73,25 @@ impl<B, Bodies> Target<Request<B>> for Http<Server, Bodies> {
         request.uri().path()
     }
 
+    fn priority(&self, request: &mut Request<B>, trusted_header: Option<&str>) -> Option<Priority> {
+        priority_of(request.extensions(), request.headers(), trusted_header)
+    }
+
     fn refresh_deadline(&self, request: &mut Request<B>, time_left: Duration) {
         self.settings().refresh_deadline(request, time_left);
     }
+}
+
+/// What `Target::priority` gives for a request with these parts.
+pub fn priority_of(
+    extensions: &Extensions,
+    headers: &HeaderMap,
+    trusted_header: Option<&str>,
+) -> Option<Priority> {
+    extensions.get().copied().or_else(|| {
+        let name = headers.get(trusted_header?)?.as_bytes().trim_ascii();
+        Priority::ALL.into_iter().find(|it| name.eq_ignore_ascii_case(it.as_str().as_bytes()))
+    })
 }
 
 #[inline]

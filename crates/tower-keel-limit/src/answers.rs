@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tower_keel_core::{
-    Health, RejectReason, Verdict, VerdictKind,
+    Health, Priority, RejectReason, Verdict, VerdictKind,
     internal::{
         group::Group,
         inspect::Allowance,
@@ -29,6 +29,8 @@ pub(crate) struct Sent {
     /// When the call joined the queue, if it has had to wait.
     queued_since: Option<Instant>,
     cost: u64,
+    /// It is known only of one that went by the queues.
+    priority: Option<Priority>,
     max_wait: Option<Duration>,
     is_answered: bool,
 }
@@ -50,14 +52,19 @@ impl Sent {
             number_in_group: None,
             queued_since: None,
             cost,
+            priority: None,
             max_wait,
             is_answered: false,
         }
     }
 
     /// For one that went by the queues.
-    pub(crate) fn after_waiting(mut self, queued_since: Option<Instant>) -> Self {
-        self.queued_since = queued_since;
+    pub(crate) fn after_waiting(
+        mut self,
+        queued_since: Option<Instant>,
+        priority: Priority,
+    ) -> Self {
+        (self.queued_since, self.priority) = (queued_since, Some(priority));
         self.number_in_group = self.limiter.step(|state, now| {
             state.last_sent = now;
             let id = state.pauses.find(self.group, self.stamp.number - 1)?;
@@ -144,10 +151,11 @@ impl Sent {
             let queued_since = self
                 .queued_since
                 .filter(|_| is_moving && (repeats == 0 || learner.most_repeats > 0));
-            let at = state
-                .queue
-                .soonest_turn(self.cost, queued_since.is_none(), now)
-                .max(pause_ends.unwrap_or(now));
+            let priority = self.priority.unwrap_or_else(Priority::current);
+            let joins_last =
+                queued_since.is_none() && !state.queue.has_lower_priority_than(priority);
+            let at =
+                state.queue.soonest_turn(self.cost, joins_last, now).max(pause_ends.unwrap_or(now));
             let turn = Turn {
                 at,
                 is_moving,
@@ -157,7 +165,7 @@ impl Sent {
                 queued_since,
             };
             // A call that comes back sooner would be rejected.
-            let is_full = queued_since.is_none() && state.is_full();
+            let is_full = joins_last && state.is_full();
             let max_wait = if is_full { Some(Duration::ZERO) } else { self.max_wait };
             let until = match max_wait {
                 Some(max_wait) => now + (at - now).saturating_sub(max_wait),

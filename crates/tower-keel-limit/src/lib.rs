@@ -1,7 +1,7 @@
-//! Rate limits for any Tower service.
+//! Limits on the rate and the concurrency of any Tower service.
 //!
 //! [`CooldownLayer`] holds calls back while a server has asked for a pause, and keeps to a [`Rate`] that it
-//! is given or learns.
+//! is given or learns. [`ConcurrencyLayer`] keeps an overloaded service working at its capacity.
 //!
 //! ```
 //! use std::{convert::Infallible, time::Duration};
@@ -25,6 +25,7 @@
 // Each key has a `limiter`: calls `wait` in a `queue` for its `pauses`, and in one for its rates. The gates learn from
 // the `answers`, and in a `fleet` from the other processes.
 
+pub mod concurrency;
 pub mod cooldown;
 
 mod answers;
@@ -41,9 +42,10 @@ mod refusals;
 mod share;
 mod wait;
 
+pub use concurrency::layer::ConcurrencyLayer;
 pub use cooldown::layer::CooldownLayer;
 pub use rate::Rate;
 #[doc(no_inline)]
-pub use tower_keel_core::{AnyError, ConfigError, Verdict, classify_fn, on_error};
+pub use tower_keel_core::{AnyError, ConfigError, Priority, Verdict, classify_fn, on_error};
 #[doc(no_inline)]
 pub use tower_keel_fleet::Fleet;

@@ -28,7 +28,7 @@ use crate::{
     },
     neighbours::Paced,
     pauses::Pauses,
-    queue::{Gate, Queue, Shut},
+    queue::{Gate, Queue, Shut, Ticket},
     share::Share,
 };
 
@@ -290,14 +290,16 @@ impl State {
         )
     }
 
-    /// When a call that joins at the back would go, by the learned rate too. That is a guess, so it only serves to
+    /// When a call with this `ticket` would go, by the learned rate too. That is a guess, so it only serves to
     /// compare two queues, and as advice.
-    pub(crate) fn likely_turn(&self, cost: u64, now: Instant) -> Instant {
-        let learner = &self.queue.gate.learner;
-        let seconds = learner.accepted_rate().map_or(0.0, |rate| self.waiters() as f64 / rate);
+    pub(crate) fn likely_turn(&self, ticket: &Ticket, now: Instant) -> Instant {
+        let (learner, cost) = (&self.queue.gate.learner, ticket.cost);
+        let joins_last = !self.queue.has_lower_priority_than(ticket.priority());
+        let ahead = if joins_last { self.waiters() } else { 0 };
+        let seconds = learner.accepted_rate().map_or(0.0, |rate| ahead as f64 / rate);
         let start = learner.opens(self.pauses.end(now).unwrap_or(now), cost);
         after(start, scale(Duration::from_secs(1), seconds))
-            .max(self.queue.soonest_turn(cost, true, now))
+            .max(self.queue.soonest_turn(cost, joins_last, now))
     }
 
     /// Whether it has no pause and no rate to keep to.

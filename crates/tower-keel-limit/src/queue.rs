@@ -3,9 +3,18 @@
 //! No task hands out turns. The first in the queue keeps a timer, passes the gate when it is polled, and
 //! wakes the next. So a call is charged at the moment that it goes, however late it is polled.
 
-use std::{cmp::Reverse, collections::BTreeMap, mem, task::Waker, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    task::Waker,
+    time::Duration,
+};
 
-use tower_keel_core::internal::time::{Instant, after};
+use tower_keel_core::{
+    Priority,
+    internal::time::{Instant, after},
+};
 
 /// If the first has not come this long after its turn, nobody is polling it, and others may go ahead.
 const GRACE: Duration = Duration::from_secs(1);
@@ -57,9 +66,15 @@ pub(crate) struct Ticket {
     pub(crate) latest: Instant,
 }
 
-/// Its rank among those who have jumped the queue, when the call first joined, so that a throttled one keeps its
-/// place, and a serial number.
-type Place = (Reverse<u64>, Instant, u64);
+impl Ticket {
+    pub(crate) fn priority(&self) -> Priority {
+        self.place.0.0
+    }
+}
+
+/// Its priority, its rank among those who have jumped the queue, when the call first joined, so that a throttled one
+/// keeps its place, and a serial number.
+type Place = (Reverse<Priority>, Reverse<u64>, Instant, u64);
 
 #[derive(Debug)]
 pub(crate) struct Queue<G> {
@@ -68,6 +83,8 @@ pub(crate) struct Queue<G> {
     pub(crate) newest_first: bool,
     /// The waker and the cost of each.
     waiters: BTreeMap<Place, (Waker, u64)>,
+    /// Those who have lost their place in a full queue, and have yet to hear of it.
+    displaced: BTreeSet<Place>,
     issued: u64,
     total_cost: u128,
     /// When the first was last told to set its timer.
@@ -84,6 +101,7 @@ impl<G: Gate> Queue<G> {
             gate,
             newest_first: false,
             waiters,
+            displaced: BTreeSet::new(),
             issued: 0,
             total_cost: 0,
             first_since: now,
@@ -109,10 +127,16 @@ impl<G: Gate> Queue<G> {
         self.gate.opens(now, self.first_cost().unwrap_or(0))
     }
 
-    pub(crate) fn issue(&mut self, since: Instant, cost: u64, latest: Instant) -> Ticket {
+    pub(crate) fn issue(
+        &mut self,
+        priority: Priority,
+        since: Instant,
+        cost: u64,
+        latest: Instant,
+    ) -> Ticket {
         self.issued += 1;
         let rank = if self.newest_first { self.issued } else { 0 };
-        Ticket { place: (Reverse(rank), since, self.issued), cost, latest }
+        Ticket { place: (Reverse(priority), Reverse(rank), since, self.issued), cost, latest }
     }
 
     pub(crate) fn is_first(&self, ticket: &Ticket) -> bool {
@@ -121,6 +145,24 @@ impl<G: Gate> Queue<G> {
 
     pub(crate) fn is_last(&self, ticket: &Ticket) -> bool {
         self.waiters.last_key_value().is_none_or(|(last, _)| ticket.place >= *last)
+    }
+
+    pub(crate) fn has_lower_priority_than(&self, priority: Priority) -> bool {
+        self.waiters.last_key_value().is_some_and(|(last, _)| last.0.0 < priority)
+    }
+
+    /// Frees a place in a full queue for `ticket`, if the last in it has a lower priority.
+    pub(crate) fn make_room(&mut self, ticket: &Ticket) -> bool {
+        let last = self.has_lower_priority_than(ticket.priority()).then(|| self.waiters.pop_last());
+        let Some((place, (waker, cost))) = last.flatten() else { return false };
+        self.total_cost -= u128::from(cost);
+        self.displaced.insert(place);
+        self.woken.push(waker);
+        true
+    }
+
+    pub(crate) fn is_displaced(&self, ticket: &Ticket) -> bool {
+        self.displaced.contains(&ticket.place)
     }
 
     /// Lets the call through the gate, if that is open and nobody is ahead.
@@ -146,6 +188,7 @@ impl<G: Gate> Queue<G> {
     }
 
     pub(crate) fn leave(&mut self, ticket: &Ticket, now: Instant) {
+        self.displaced.remove(&ticket.place);
         let was_first = self.is_first(ticket);
         if let Some((_, cost)) = self.waiters.remove(&ticket.place) {
             self.total_cost -= u128::from(cost);

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
-    RejectReason, Rejected,
+    Priority, RejectReason, Rejected,
     internal::{
         group::{EntryId, Group},
         protocol::Outlook,
@@ -40,6 +40,7 @@ pub(crate) struct Wait {
     limiter: Arc<Limiter>,
     group: Group,
     cost: u64,
+    priority: Priority,
     since: Instant,
     /// When the call first had to wait, which may have been for an earlier attempt.
     queued_since: Option<Instant>,
@@ -77,7 +78,7 @@ struct Look<'a> {
     ticket: Ticket,
     avoids_waiting: bool,
     refusals: u8,
-    /// The queues have no room for it.
+    /// The queues have no room for it, unless a call of a lower priority makes way.
     is_too_many: bool,
     waker: &'a Waker,
     now: Instant,
@@ -87,7 +88,7 @@ impl Wait {
     pub(crate) fn new(
         limiter: Arc<Limiter>,
         group: Group,
-        cost: u64,
+        (cost, priority): (u64, Priority),
         max_wait: Option<Duration>,
     ) -> Self {
         let (since, ticket, timer) = (Instant::now(), None, None);
@@ -95,6 +96,7 @@ impl Wait {
             limiter,
             group,
             cost,
+            priority,
             since,
             queued_since: None,
             max_wait,
@@ -153,7 +155,7 @@ impl Wait {
     /// The call has got through, and is being sent.
     pub(crate) fn send(self) -> Sent {
         Sent::new(Arc::clone(&self.limiter), self.group, self.cost, self.max_wait, Instant::now())
-            .after_waiting(self.queued_since)
+            .after_waiting(self.queued_since, self.priority)
     }
 
     fn decide(
@@ -167,16 +169,11 @@ impl Wait {
         let latest = scope::deadline().map_or(limit, |deadline| deadline.min(limit));
         self.queued_since = self.queued_since.or_else(scope::queued_since);
         let since = self.queued_since.unwrap_or(self.since);
-        let ticket =
-            *self.ticket.get_or_insert_with(|| state.queue.issue(since, self.cost, latest));
-        let look = Look {
-            ticket,
-            avoids_waiting,
-            refusals,
-            is_too_many: self.queued_since.is_none() && state.is_full(),
-            waker,
-            now,
-        };
+        let ticket = *self
+            .ticket
+            .get_or_insert_with(|| state.queue.issue(self.priority, since, self.cost, latest));
+        let is_too_many = self.queued_since.is_none() && state.is_full();
+        let look = Look { ticket, avoids_waiting, refusals, is_too_many, waker, now };
 
         let next = self
             .wait_for_answer(state, &look)
@@ -256,6 +253,10 @@ impl Wait {
         }
         rates.leave(ticket, now);
 
+        if queue.is_displaced(ticket) {
+            return Some(Next::ComeBack(advice(end.unwrap_or(now), now), Outlook::Lasting));
+        }
+
         queue.gate.spreads = rates.gate.leave_spacing_to_pauses();
         let courtesy = queue.gate.end_of_courtesy(ticket.latest);
         // A spent quota costs the server nothing to tell again, and the caller gets its own answer.
@@ -275,7 +276,7 @@ impl Wait {
         }
         if !self.is_in_time(end, look)
             || self.max_wait.is_none() && end > standstill_ends.max(now)
-            || look.is_too_many
+            || look.is_too_many && (look.avoids_waiting || !queue.make_room(ticket))
         {
             let is_in_doubt = queue.gate.is_in_doubt(now) && !look.is_too_many;
             queue.reschedule(now, |pause| pause.note_lost_caller());
@@ -285,7 +286,7 @@ impl Wait {
             ));
         }
         if self.stage == Stage::New && look.avoids_waiting {
-            return Some(Next::TryElsewhere(state.likely_turn(self.cost, now)));
+            return Some(Next::TryElsewhere(state.likely_turn(ticket, now)));
         }
         self.stage = Stage::Paused(id);
         let again = queue.wait(ticket, look.waker, (self.since, end), now);
@@ -301,7 +302,8 @@ impl Wait {
         if self.stage == Stage::New && look.avoids_waiting && queue.gate.learner.has_stalled {
             return Next::TryElsewhere(after(now, Duration::MAX));
         }
-        if self.stage == Stage::Through || queue.try_pass(ticket, now) {
+        let is_displaced = queue.is_displaced(ticket);
+        if self.stage == Stage::Through || !is_displaced && queue.try_pass(ticket, now) {
             return Next::Go;
         }
         // Only a given rate is known well enough to turn a call away before its time is up.
@@ -309,14 +311,15 @@ impl Wait {
             queue.soonest_turn(self.cost, self.stage == Stage::New && queue.is_last(ticket), now);
         let stands_still =
             self.max_wait.is_none() && queue.soonest_turn(self.cost, false, now) > standstill_ends;
-        if !self.is_in_time(soonest, look) || stands_still || look.is_too_many {
-            return Next::ComeBack(
-                advice(state.likely_turn(self.cost, now), now),
-                Outlook::Lasting,
-            );
+        if !self.is_in_time(soonest, look)
+            || stands_still
+            || is_displaced
+            || look.is_too_many && (look.avoids_waiting || !queue.make_room(ticket))
+        {
+            return Next::ComeBack(advice(state.likely_turn(ticket, now), now), Outlook::Lasting);
         }
         if self.stage == Stage::New && look.avoids_waiting {
-            return Next::TryElsewhere(state.likely_turn(self.cost, now));
+            return Next::TryElsewhere(state.likely_turn(ticket, now));
         }
         (self.stage, self.foreseen) = (Stage::Queued, self.foreseen.max(soonest));
         Next::Sleep(queue.wait(ticket, look.waker, (self.since, self.foreseen), now))

@@ -40,13 +40,14 @@
 //! | **[`RetryLayer`]** | retries, with backoff, jitter and the server's hints |
 //! | [`Failover`] | chooses among several backends |
 //! | [`CooldownLayer`] | holds calls back for a server's hint or its rate limit |
+//! | [`ConcurrencyLayer`] | keeps an overloaded service at its capacity, by [`Priority`]; also a bulkhead |
 //! | [`HedgeLayer`] | sends a second copy of a call that is slow |
 //! | **[`CircuitBreakerLayer`]** | rejects calls while the backend is down |
 //! | `http::BufferResponseLayer`, `grpc::AwaitMessageLayer` | read ahead, so that a failure after the head is seen |
 //! | `http::EndpointLayer` | gives a failover's member its URL, its credentials and its model |
 //!
-//! `presets::client()` and `presets::llm()` are ready-made stacks, and `config::Config` makes one from a
-//! file. A [`BoxClient`] holds any of them.
+//! `presets::client()`, `presets::llm()` and `presets::server()` are ready-made stacks, and `config::Config` makes
+//! one from a file. A [`BoxClient`] holds any client.
 //!
 //! # Features
 //!
@@ -88,6 +89,8 @@ pub use discover::Dns;
 pub use handle::StackHandle;
 #[cfg(feature = "reqwest-middleware")]
 pub use middleware::KeelMiddleware;
+#[cfg(feature = "http")]
+pub use stack::ServerStack;
 #[cfg(any(feature = "http", feature = "serde"))]
 pub use stack::{FailoverClient, Stack, StackService};
 pub use tower_keel_breaker::{
@@ -96,9 +99,9 @@ pub use tower_keel_breaker::{
 };
 pub use tower_keel_budget::{RetryBudget, RetryBudgetBuilder, RetryBudgetLayer, budget};
 pub use tower_keel_core::{
-    AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, RejectReason,
-    Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind, apart, classify_fn,
-    key, on_error, protocol,
+    AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, Priority,
+    RejectReason, Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind,
+    apart, classify_fn, key, on_error, protocol,
 };
 pub use tower_keel_fleet::Fleet;
 #[cfg(feature = "grpc")]
@@ -107,7 +110,7 @@ pub use tower_keel_grpc as grpc;
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use tower_keel_http as http;
-pub use tower_keel_limit::{CooldownLayer, Rate, cooldown};
+pub use tower_keel_limit::{ConcurrencyLayer, CooldownLayer, Rate, concurrency, cooldown};
 #[cfg(feature = "redis")]
 #[doc(inline)]
 pub use tower_keel_redis as redis;

@@ -18,7 +18,7 @@ use tower_service::Service;
 
 use crate::{
     BoxError, Rejected, RetryError, Stack,
-    http::{Http, ReqwestClient, RetryOptions},
+    http::{Http, ReqwestClient, RetryOptions, set_priority},
     presets,
 };
 
@@ -36,7 +36,7 @@ type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<Response, BoxError>> + S
 ///
 /// Middleware that is added after this runs once for each attempt. reqwest's errors come
 /// back as `Error::Reqwest`, and a [`Rejected`] as an `Error::Middleware` that downcasts
-/// to it. A request takes [`RetryOptions`] through `with_extension`.
+/// to it. A request takes [`RetryOptions`] and a [`Priority`](crate::Priority) through `with_extension`.
 ///
 /// The layers are applied anew for each request. Ours keep their state in the layer, but
 /// one that makes it in `Layer::layer`, such as Tower's rate limit, would start afresh.
@@ -85,6 +85,9 @@ where
     ) -> reqwest_middleware::Result<Response> {
         if let Some(options) = extensions.get::<RetryOptions>() {
             options.clone().attach(&mut request);
+        }
+        if let Some(&priority) = extensions.get() {
+            set_priority(&mut request, priority);
         }
         let latest = Mutex::new(None);
         let rest = Rest { next, client: self.client.as_ref(), extensions, latest: &latest };

@@ -1,4 +1,4 @@
-//! Ready-made stacks for clients. Each is a single layer.
+//! Ready-made stacks. Each is a single layer.
 //!
 //! ```
 //! use std::time::Duration;
@@ -7,8 +7,8 @@
 //! ```
 
 use crate::{
-    Stack,
-    http::{BufferResponseLayer, Http},
+    ServerStack, Stack,
+    http::{BufferResponseLayer, Http, Server},
     settings::{Parts, Sections},
 };
 
@@ -32,6 +32,23 @@ pub fn llm() -> Stack<Http, BufferResponseLayer> {
     let stack = of(&Sections::llm());
     let buffer = stack.parts.buffer.clone().expect("the preset has one");
     stack.over(buffer)
+}
+
+/// For a server: [overload control](crate::ConcurrencyLayer) over all its routes and connections, and the
+/// [no-retry signal](crate::NoRetrySignalLayer). It never repeats a handler, and adds no error of its own.
+///
+/// ```
+/// use axum::{Router, routing::get};
+///
+/// let app: Router = Router::new()
+///     .route("/report", get(async || "done"))
+///     .route("/health", get(async || "ok"))
+///     .layer(tower_keel::presets::server().exempt("/health"));
+/// ```
+///
+/// On tonic, give it `.protocol(Grpc::server())`. gRPC's health checks are exempt already.
+pub fn server() -> ServerStack<Http<Server>> {
+    ServerStack::new(Http::server()).exempt("/grpc.health.v1.Health")
 }
 
 fn of(sections: &Sections) -> Stack<Http> {

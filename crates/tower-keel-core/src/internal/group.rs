@@ -17,7 +17,7 @@ pub struct Group {
 }
 
 /// Requests with one method and route, or one model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind(u32);
 
 impl Kind {

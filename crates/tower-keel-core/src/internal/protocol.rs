@@ -29,6 +29,25 @@ pub trait Decline<Res> {
     fn decline(&self, response: &mut Res);
 }
 
+/// Lets a response take the permit of its call along, until its body has ended.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't tell when a `{Res}` has ended",
+    note = "`ConcurrencyLayer` works with `Http`, `Grpc`, `AnyError`, `on_error` and `classify_fn`"
+)]
+pub trait Carry<Res> {
+    /// `Res`, with a body that can hold a permit.
+    type Carrier;
+
+    /// Calls `permit` unless the response is complete already.
+    fn carry(response: Res, permit: impl FnOnce() -> Option<CarriedPermit>) -> Self::Carrier;
+
+    /// Notes that the service was called for `response`, which therefore must not say that it was shed.
+    fn mark_started(_response: &mut Res) {}
+}
+
+/// Dropping it gives the permit back.
+pub type CarriedPermit = Box<dyn Send + Sync>;
+
 /// What `CallLimits` holds besides the number of attempts.
 #[derive(Clone, Debug, Default)]
 pub struct Terms {

@@ -14,6 +14,7 @@ use crate::{
     internal::{
         chain::{self, DynError},
         inspect::Inspector,
+        protocol::{CarriedPermit, Carry},
         telemetry::warn_of_setting,
     },
 };
@@ -257,6 +258,14 @@ macro_rules! clone_requests_and_box_errors {
         }
 
         impl<Req $($(, $param)+)?> Target<Req> for $protocol $(<$($param),+>)? {}
+
+        impl<Res $($(, $param)+)?> Carry<Res> for $protocol $(<$($param),+>)? {
+            type Carrier = Res;
+
+            fn carry(response: Res, _: impl FnOnce() -> Option<CarriedPermit>) -> Res {
+                response
+            }
+        }
 
         impl<Res, Err: Into<BoxError> + 'static $($(, $param)+)?> Reject<Res, Err>
             for $protocol $(<$($param),+>)?

@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, time::Duration};
 
+use crate::Priority;
+
 /// Tells a request's *target*: the backend that it goes to, whose it is, and what kind of request it is.
 ///
 /// Circuits, budgets, rate limits and a config's overrides are all kept by parts of that. A layer asks only
@@ -46,6 +48,13 @@ pub trait Target<Req> {
     fn path<'r>(&self, request: &'r Req) -> &'r str {
         let _ = request;
         ""
+    }
+
+    /// The priority that `request` has been given, or else the one in its `trusted_header`. It is mutable only because
+    /// reqwest shows a request's extensions in no other way.
+    fn priority(&self, request: &mut Req, trusted_header: Option<&str>) -> Option<Priority> {
+        let _ = (request, trusted_header);
+        None
     }
 
     /// If `request` tells its backend how much time is left, lowers that to `time_left`. A layer calls this

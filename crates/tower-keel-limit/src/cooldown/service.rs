@@ -7,6 +7,7 @@ use std::{
 };
 
 use tower_keel_core::{
+    Priority,
     internal::{
         group::Group,
         key::{Key, KeyKind, KeyOf},
@@ -85,7 +86,7 @@ where
         self.inner.poll_ready(cx).map_err(|error| self.protocol.pass_error(error))
     }
 
-    fn call(&mut self, request: Req) -> Self::Future {
+    fn call(&mut self, mut request: Req) -> Self::Future {
         let (limiter, cost) =
             (self.limiters.get(self.key_of(&request)), self.key.cost_of(&request));
         let caller = Caller::note_call();
@@ -117,7 +118,9 @@ where
                     };
                     limiter.backend.get_or_init(backend);
                 }
-                let wait = Wait::new(limiter, group, cost, self.max_wait);
+                let priority =
+                    self.protocol.priority(&mut request, None).unwrap_or_else(Priority::current);
+                let wait = Wait::new(limiter, group, (cost, priority), self.max_wait);
                 (Some(Box::new(Held { service, request, caller, wait })), None, None)
             }
         };

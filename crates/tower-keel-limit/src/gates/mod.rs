@@ -1,8 +1,11 @@
-//! What a call must get past: its group's pause, and then its key's given and learned rate. No clock is read here.
+//! What a call must get past: its group's pause, and then its key's given and learned rate, or a limit on
+//! concurrency. No clock is read here.
 
+pub(crate) mod adaptive;
 pub(crate) mod given;
 pub(crate) mod learner;
 pub(crate) mod pause;
+pub(crate) mod permits;
 
 use tower_keel_core::internal::time::Instant;
 

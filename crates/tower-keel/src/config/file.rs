@@ -73,6 +73,8 @@ impl Config {
             None | Some(Preset::Default) => Sections::default(),
             #[cfg(feature = "http")]
             Some(Preset::Llm) => Sections::llm(),
+            #[cfg(feature = "http")]
+            Some(Preset::Server) => Sections::server(),
         };
         let (routes, hosts, redis) =
             (root.take("routes")?, root.take("hosts")?, root.take("redis")?);

@@ -10,7 +10,7 @@ use super::{
     live::Live,
     protocols::Configurable,
     running::Running,
-    same_type::{read_ahead, resume},
+    same_type::{Guard, read_ahead, resume},
 };
 use crate::{
     BoxClient, BoxError, CircuitBreaker, ConfigError, Failover, FailoverClient, Member,
@@ -23,7 +23,7 @@ use crate::{
 /// The layer that [`Config::to_layer`] returns. Its clones and all its services share their settings and
 /// their state.
 ///
-/// From the outside in: resuming, the call's deadline, budget, retry, cooldown, hedge, breaker, the
+/// From the outside in: a server's no-retry signal and overload control, resuming, the call's deadline, budget, retry, cooldown, hedge, breaker, the
 /// attempt's deadline, and reading ahead. With overrides the stack depends on the request, so the service
 /// is always ready, and each call waits for the inner one.
 ///
@@ -81,7 +81,7 @@ impl<P: Configurable, Req> ConfigLayer<P, Req> {
 impl<P, S, Req, Res, Err> Layer<S> for ConfigLayer<P, Req>
 where
     S: Service<Req, Response = Res, Future: Send + 'static> + Clone + Send + Sync + 'static,
-    P: Reject<Res, S::Error, Error = Err> + Stackable<Req, Res, Err> + Configurable,
+    P: Reject<Res, S::Error, Error = Err> + Stackable<Req, Res, Err> + Configurable + Guard<Res>,
     Req: Send + 'static,
     Res: Send + 'static,
     Err: Send + 'static,
@@ -96,7 +96,7 @@ where
         );
         ConfigService(Boxed::new(Live::new(Arc::clone(&self.running), move |scopes, stack| {
             let stacked = stack.layer(read_ahead(scopes, stack, inner.clone()));
-            resume(scopes, stack, Boxed::new(stacked))
+            P::guard(stack, resume(scopes, stack, Boxed::new(stacked)))
         })))
     }
 }

@@ -85,6 +85,14 @@ pub(super) fn misfit<P: Configurable>(parts: &Parts) -> Option<&'static str> {
     if parts.grpc.is_some() && P::SECTION != "grpc" {
         return Some("`[grpc]` is for `Grpc::client()`");
     }
-    let _ = (parts, P::SECTION);
+    #[cfg(feature = "http")]
+    if parts.http.as_ref().is_some_and(|it| it.no_retry_signal == Some(true))
+        && P::SIDE != Side::Server
+    {
+        return Some("`preset = \"server\"` and `http.no_retry_signal` are for `Http::server()`");
+    }
+    if parts.concurrency.is_on && P::SIDE != Side::Server {
+        return Some("`[concurrency]` is for `Http::server()`");
+    }
     None
 }

@@ -26,7 +26,7 @@ use super::{
     selector::Selector,
 };
 use crate::{
-    CircuitBreaker, CooldownLayer, RetryBudget, Stack,
+    CircuitBreaker, ConcurrencyLayer, CooldownLayer, RetryBudget, Stack,
     handle::{Listener, Order, State},
     settings::{Kept, Limit, Parts},
 };
@@ -79,6 +79,7 @@ pub(super) struct Own {
     pub(super) breaker: Option<Kept<CircuitBreaker>>,
     budget: Option<Kept<RetryBudget>>,
     pub(super) cooldown: Option<Kept<CooldownLayer<()>>>,
+    concurrency: Option<Kept<ConcurrencyLayer<()>>>,
 }
 
 pub(super) type States = HashMap<Vec<Selector>, Own>;
@@ -158,7 +159,7 @@ impl<P: Configurable> Scopes<P> {
             Sharing::new(&it.fleet, &overrides.name).part(&part.join(" "))
         });
         let (before, mut own) = (old.get(&selectors).cloned().unwrap_or_default(), Own::default());
-        let Parts { breaker, budget, cooldown, .. } = &mut parts;
+        let Parts { breaker, budget, cooldown, concurrency, .. } = &mut parts;
         if breaker.is_on && (is_top || sections.breaker.is_some()) {
             if !breaker
                 .continue_from(before.breaker, wishes.has_failover, |old, new| old.reconfigure(new))
@@ -190,6 +191,13 @@ impl<P: Configurable> Scopes<P> {
             old.state.reconfigure(&CooldownLayer::new(()).name(&overrides.name_of(key)));
         }
 
+        if concurrency.is_on && sections.concurrency.is_some() {
+            concurrency.continue_from(before.concurrency, false, ConcurrencyLayer::reconfigure);
+            own.concurrency = Some(concurrency.clone());
+        } else if let Some(mut old) = before.concurrency {
+            old.state.reconfigure(&ConcurrencyLayer::new(()));
+        }
+
         let mut stack =
             Stack::new(self.protocol.clone().configure(ProtocolSections(&parts)), parts);
         if let Some(Selector::Route(route)) = selectors.last() {
@@ -203,18 +211,25 @@ impl<P: Configurable> Scopes<P> {
     }
 
     pub(super) fn states(&self) -> States {
-        let has_any =
-            |it: &Own| it.breaker.is_some() || it.budget.is_some() || it.cooldown.is_some();
+        let has_any = |it: &Own| {
+            it.breaker.is_some()
+                || it.budget.is_some()
+                || it.cooldown.is_some()
+                || it.concurrency.is_some()
+        };
         let all = self.all().into_iter().filter(|scope| has_any(&scope.own));
         all.map(|scope| (scope.selectors.clone(), scope.own.clone())).collect()
     }
 
     pub(super) fn state(&self) -> State {
         let mut state = State::default();
-        for Own { breaker, budget, cooldown } in self.all().iter().map(|scope| scope.own.clone()) {
+        for Own { breaker, budget, cooldown, concurrency } in
+            self.all().iter().map(|scope| scope.own.clone())
+        {
             state.breakers.extend(breaker.map(|it| it.state));
             state.budgets.extend(budget.map(|it| it.state));
             state.cooldowns.extend(cooldown.map(|it| it.state));
+            state.limits.extend(concurrency.map(|it| it.state.handle()));
         }
         state.cooldowns.extend(self.cooldowns.values().map(|it| it.state.clone()));
         state

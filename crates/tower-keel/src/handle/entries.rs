@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Circuit, CircuitBreaker, CircuitState, RetryBudget,
+    Circuit, CircuitBreaker, CircuitState, Priority, RetryBudget,
+    concurrency::ConcurrencyHandle,
     cooldown::{CooldownHandle, CooldownKey},
 };
 
@@ -17,6 +18,8 @@ pub struct Snapshot {
     pub budgets: Vec<BudgetEntry>,
     /// The cooldowns' keys.
     pub pauses: Vec<PauseEntry>,
+    /// The limits on concurrency.
+    pub limits: Vec<LimitEntry>,
 }
 
 macro_rules! name_and_key {
@@ -141,6 +144,49 @@ impl PauseEntry {
             rate: live.rate(),
             waiting: live.waiting(),
             live,
+        })
+    }
+}
+
+/// One limit on concurrency.
+#[derive(Clone, Debug)]
+pub struct LimitEntry {
+    name: Arc<str>,
+    key: Option<Arc<str>>,
+    limit: Option<usize>,
+    /// The calls in flight, waiting and shed, by priority.
+    calls: [(usize, usize, u64); 3],
+}
+
+impl LimitEntry {
+    name_and_key!();
+
+    /// How many calls it let be in flight. `None` if there was no limit.
+    pub fn limit(&self) -> Option<usize> {
+        self.limit
+    }
+
+    /// How many calls held a permit.
+    pub fn in_flight(&self, priority: Priority) -> usize {
+        self.calls[priority as usize].0
+    }
+
+    /// How many calls waited for one.
+    pub fn waiting(&self, priority: Priority) -> usize {
+        self.calls[priority as usize].1
+    }
+
+    /// How many calls had been shed so far.
+    pub fn shed(&self, priority: Priority) -> u64 {
+        self.calls[priority as usize].2
+    }
+
+    pub(super) fn all(layer: &ConcurrencyHandle) -> impl Iterator<Item = Self> {
+        layer.keys().into_iter().map(|live| Self {
+            name: layer.name(),
+            key: live.name().map(Into::into),
+            limit: live.limit(),
+            calls: Priority::ALL.map(|it| (live.in_flight(it), live.waiting(it), live.shed(it))),
         })
     }
 }

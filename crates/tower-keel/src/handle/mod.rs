@@ -6,9 +6,11 @@ mod serialize;
 
 use std::{fmt, sync::Arc};
 
-pub use entries::{BudgetEntry, CircuitEntry, PauseEntry, Snapshot};
+pub use entries::{BudgetEntry, CircuitEntry, LimitEntry, PauseEntry, Snapshot};
 
-use crate::{CircuitBreaker, CooldownLayer, RetryBudget, Transition};
+use crate::{
+    CircuitBreaker, CooldownLayer, RetryBudget, Transition, concurrency::ConcurrencyHandle,
+};
 
 pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
 
@@ -21,6 +23,7 @@ pub(crate) struct State {
     pub(crate) breakers: Vec<CircuitBreaker>,
     pub(crate) budgets: Vec<RetryBudget>,
     pub(crate) cooldowns: Vec<CooldownLayer<()>>,
+    pub(crate) limits: Vec<ConcurrencyHandle>,
 }
 
 /// What a handle needs of a preset, or of a config's layer, to which a reload may add state.
@@ -49,7 +52,7 @@ impl Controls for State {
     }
 }
 
-/// Shows and controls the circuits, budgets and pauses of a preset or a config's layer, which give it with
+/// Shows and controls the circuits, budgets, pauses and limits of a preset or a config's layer, which give it with
 /// `handle()`. It stays valid over a reload.
 ///
 /// ```
@@ -82,9 +85,19 @@ impl StackHandle {
         self.0.state().cooldowns.iter().flat_map(|it| PauseEntry::all(it.handle())).collect()
     }
 
-    /// All three lists. With the feature `serde`, it and each entry serialise.
+    /// A server's limits on concurrency that have had a call.
+    pub fn limits(&self) -> Vec<LimitEntry> {
+        self.0.state().limits.iter().flat_map(LimitEntry::all).collect()
+    }
+
+    /// All four lists. With the feature `serde`, it and each entry serialise.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { circuits: self.circuits(), budgets: self.budgets(), pauses: self.pauses() }
+        Snapshot {
+            circuits: self.circuits(),
+            budgets: self.budgets(),
+            pauses: self.pauses(),
+            limits: self.limits(),
+        }
     }
 
     /// Rejects every call until [`reset`](Self::reset), also at breakers that a reload adds. A breaker that

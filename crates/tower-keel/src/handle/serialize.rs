@@ -1,8 +1,11 @@
 //! The serialised form of a snapshot. Its names and values are part of the API.
 
+use std::collections::BTreeMap;
+
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::{BudgetEntry, CircuitEntry, PauseEntry, Snapshot};
+use super::{BudgetEntry, CircuitEntry, LimitEntry, PauseEntry, Snapshot};
+use crate::Priority;
 
 macro_rules! serialize {
     ($kind:ident, |$it:ident| { $($field:ident: $value:expr),+ $(,)? }) => {
@@ -17,7 +20,7 @@ macro_rules! serialize {
     };
 }
 
-serialize!(Snapshot, |it| { circuits: it.circuits, budgets: it.budgets, pauses: it.pauses });
+serialize!(Snapshot, |it| { circuits: it.circuits, budgets: it.budgets, pauses: it.pauses, limits: it.limits });
 serialize!(CircuitEntry, |it| {
     name: it.name(),
     key: it.key(),
@@ -36,3 +39,15 @@ serialize!(PauseEntry, |it| {
     rate: it.rate(),
     waiting: it.waiting(),
 });
+serialize!(LimitEntry, |it| {
+    name: it.name(),
+    key: it.key(),
+    limit: it.limit(),
+    in_flight: by_priority(|priority| it.in_flight(priority)),
+    waiting: by_priority(|priority| it.waiting(priority)),
+    shed: by_priority(|priority| it.shed(priority)),
+});
+
+fn by_priority<T>(value: impl Fn(Priority) -> T) -> BTreeMap<&'static str, T> {
+    Priority::ALL.map(|priority| (priority.as_str(), value(priority))).into()
+}

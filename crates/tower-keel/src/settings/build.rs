@@ -6,8 +6,8 @@ use super::{invalid::Invalid, sections::*, types::*};
 #[cfg(feature = "http")]
 use crate::http::BufferResponseLayer;
 use crate::{
-    CircuitBreaker, CircuitBreakerBuilder, ConfigError, CooldownLayer, HedgeLayer, RetryBudget,
-    RetryPolicy,
+    CircuitBreaker, CircuitBreakerBuilder, ConcurrencyLayer, ConfigError, CooldownLayer,
+    HedgeLayer, RetryBudget, RetryPolicy,
 };
 
 type Result<T> = std::result::Result<T, Invalid>;
@@ -283,6 +283,26 @@ impl Build for Cooldown {
 
     fn implied(name: &str) -> Result<Self::Part> {
         Ok(Kept { is_implied: true, ..Self::default().build(name)? })
+    }
+}
+
+impl Build for Concurrency {
+    type Part = Kept<ConcurrencyLayer<()>>;
+
+    fn build(&self, name: &str) -> Result<Self::Part> {
+        let mut layer = ConcurrencyLayer::new(()).name(name);
+        set!(layer, self: max_wait, max_queue);
+        layer = self.exempt.iter().flat_map(|it| &it.0).fold(layer, |it, path| it.exempt(path));
+        #[cfg(feature = "http")]
+        if let Some(header) = &self.priority_header {
+            layer = layer.priority_header(header.as_str());
+        }
+        let layer = self.max.into_iter().try_fold(layer, ConcurrencyLayer::max)?;
+        Ok(Kept::new(layer, self.enabled, false, false))
+    }
+
+    fn implied(name: &str) -> Result<Self::Part> {
+        Self { enabled: Some(false), ..Self::default() }.build(name)
     }
 }
 

@@ -65,6 +65,7 @@ inherit!(Budget, |own, base| {
 });
 
 inherit!(Cooldown);
+inherit!(Concurrency);
 inherit!(Hedge);
 #[cfg(feature = "http")]
 inherit!(Http);

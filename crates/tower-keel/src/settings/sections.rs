@@ -43,6 +43,7 @@ macro_rules! each_section {
     ($then:ident) => {
         $then! {
             retry: Retry, breaker: Breaker, budget: Budget, cooldown: Cooldown, hedge: Hedge, deadline: Deadline,
+            concurrency: Concurrency,
             #[cfg(feature = "http")] http: Http,
             #[cfg(feature = "http")] buffer: Buffer,
             #[cfg(feature = "http")] resume: Resume,
@@ -135,6 +136,16 @@ table!(Cooldown {
     label_keys: usize,
 });
 
+table!(Concurrency {
+    enabled: bool,
+    max: usize,
+    max_wait: Duration,
+    max_queue: usize,
+    exempt: Paths,
+    #[cfg(feature = "http")]
+    priority_header: HeaderName,
+});
+
 table!(Hedge { enabled: bool, delay: Duration, max_attempts: u32 });
 table!(Deadline { call: Limit, attempt: Limit });
 
@@ -148,6 +159,7 @@ table!(Http {
     generate_idempotency_keys: bool,
     attempt_header: HeaderName,
     deadline_header: HeaderName,
+    no_retry_signal: bool,
     replay_limit: Size,
 });
 
@@ -203,6 +215,17 @@ table!(Redis {
 
 #[cfg(feature = "http")]
 impl Sections {
+    /// `preset = "server"` in a file.
+    pub(crate) fn server() -> Self {
+        Self {
+            breaker: Some(Breaker { enabled: Some(false), ..Breaker::default() }.into()),
+            budget: Some(Budget { enabled: Some(false), ..Budget::default() }.into()),
+            concurrency: Some(Box::default()),
+            http: Some(Http { no_retry_signal: Some(true), ..Http::default() }.into()),
+            ..Self::default()
+        }
+    }
+
     /// `presets::llm()`, and `preset = "llm"` in a file.
     pub(crate) fn llm() -> Self {
         let retry = Retry {

@@ -20,7 +20,13 @@ pub(crate) enum Preset {
     Default,
     #[cfg(feature = "http")]
     Llm,
+    #[cfg(feature = "http")]
+    Server,
 }
+
+/// Each begins with `/`.
+#[derive(Clone, Debug)]
+pub(crate) struct Paths(pub(crate) Vec<String>);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum RetryPreset {

@@ -44,6 +44,7 @@ settings! {
     Preset: preset, RetryPreset: retry_preset, BreakerPreset: breaker_preset, BudgetPreset: budget_preset,
     Limit: |value| limit(value).map(Limit),
     Share: |value| share(value).map(Share),
+    Paths: paths,
     Value: |value| Ok(value.clone()),
     #[cfg(any(feature = "http", feature = "grpc"))] Size: |value| size(value).map(Size),
     #[cfg(feature = "http")] Vec<http::StatusCode>: statuses,
@@ -181,13 +182,23 @@ fn size(value: &Value) -> Result<usize> {
         .ok_or(r#"a whole number of bytes, or one with a unit such as "64 KiB""#)
 }
 
+fn paths(value: &Value) -> Result<Paths> {
+    let path = |it: &Value| {
+        Some(it.as_str()?.trim().to_owned())
+            .filter(|it| it.starts_with('/') && !it.contains(['*', '{', '?']))
+    };
+    list(value, path).map(Paths).ok_or(r#"a list of plain paths, such as ["/health"]"#)
+}
+
 fn preset(value: &Value) -> Result<Preset> {
     let presets = [
         ("default", Preset::Default),
         #[cfg(feature = "http")]
         ("llm", Preset::Llm),
+        #[cfg(feature = "http")]
+        ("server", Preset::Server),
     ];
-    choice(value, presets).ok_or("default, or llm with the feature `http`")
+    choice(value, presets).ok_or("default, or llm or server with the feature `http`")
 }
 
 fn retry_preset(value: &Value) -> Result<RetryPreset> {

@@ -123,6 +123,7 @@ impl<P, B> Stack<P, B> {
             breakers: vec![breaker.state.clone()],
             budgets: vec![budget.state.clone()],
             cooldowns: vec![cooldown.state.clone()],
+            limits: Vec::new(),
         }))
     }
 

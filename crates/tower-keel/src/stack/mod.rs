@@ -6,6 +6,8 @@ mod head_limit;
 mod key;
 mod layers;
 mod optional;
+#[cfg(feature = "http")]
+mod server;
 mod service;
 
 pub use builder::Stack;
@@ -13,4 +15,6 @@ pub use failover::FailoverClient;
 #[cfg(feature = "serde")]
 pub(crate) use failover::{AroundFailover, Stackable};
 pub(crate) use failover::{Backend, Replace};
+#[cfg(feature = "http")]
+pub use server::ServerStack;
 pub use service::StackService;

@@ -11,11 +11,13 @@ use super::{
     feedback::{Sign, Signs},
     layers::{Backend, Caller, Layer, Times},
 };
+use crate::Priority;
 
 /// All that a layer knows of those above it.
 #[derive(Debug, Default)]
 pub struct Context {
     pub(super) times: Times,
+    priority: Priority,
     /// The budgets and the senders.
     pub(super) layers: Layers,
     /// Of any service that is called now.
@@ -34,6 +36,7 @@ thread_local! {
     static CONTEXT: ManuallyDrop<RefCell<Context>> = const {
         ManuallyDrop::new(RefCell::new(Context {
             times: Times { queued_since: None, deadline: None, expiry: None },
+            priority: Priority::Normal,
             layers: Layers { places: Vec::new(), len: 0 },
             caller: Caller::Unknown,
             backend: Backend::UNKNOWN,
@@ -88,6 +91,19 @@ impl Context {
 /// Runs `action` so that its calls and the one under way don't see each other.
 pub fn set_aside<R>(action: impl FnOnce() -> R) -> R {
     Context::default().stand_in(action)
+}
+
+/// Runs `beneath`, whose calls have this `priority` unless they say otherwise.
+#[inline]
+pub fn with_priority<R>(priority: Priority, beneath: impl FnOnce() -> R) -> R {
+    let outer = with(|context| mem::replace(&mut context.priority, priority));
+    let _restore = on_exit(move |context| context.priority = outer);
+    beneath()
+}
+
+#[inline]
+pub fn priority() -> Priority {
+    with(|context| context.priority)
 }
 
 /// Runs `drop_loser`, which no breaker is to hold against the backend.

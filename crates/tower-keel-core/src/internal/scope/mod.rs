@@ -16,7 +16,7 @@
 //! 2. A call is deposited once in each budget that it passes, however often a retry above repeats it.
 //! 3. [`Feedback`] goes with an outcome to the nearest sender of its own stack. A sender in another
 //!    stack could not tell whether the failure that it gets is the same one.
-//! 4. [`Times`] flow down, and [`Sign`]s up, through all stacks.
+//! 4. [`Times`] and the priority flow down, and [`Sign`]s up, through all stacks.
 //! 5. A hook, or a future in `apart`, runs with the whole context [set aside](set_aside).
 
 mod backend;
@@ -32,7 +32,10 @@ mod stack;
 mod times;
 
 pub use backend::{backend, set_backend};
-pub use context::{Context, discarding, is_discarding, is_taken, set_aside, sharing_members};
+pub use context::{
+    Context, discarding, is_discarding, is_taken, priority, set_aside, sharing_members,
+    with_priority,
+};
 pub use feedback::{Feedback, Heard, Routing, Sign, Signs, Turn};
 pub use layers::{AttemptScope, BudgetScope, Caller, Role, SenderScope, Setbacks, Times};
 pub use recipient::Recipient;

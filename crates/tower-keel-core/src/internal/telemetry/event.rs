@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::source::Source;
-use crate::{Health, StopReason, Summary, Verdict};
+use crate::{Health, Priority, StopReason, Summary, Verdict};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
@@ -55,6 +55,17 @@ pub enum Event<'a> {
         waiters: f64,
         rate: f64,
     },
+    /// By how much the calls in flight, and those that wait for a permit, have changed.
+    CallsChanged {
+        priority: Priority,
+        in_flight: f64,
+        waiting: f64,
+    },
+    LimitChanged {
+        from: Option<usize>,
+        to: Option<usize>,
+    },
+    Shed(Priority),
     /// How many processes share a name, and how long ago the store last answered for every key.
     FleetSeen {
         processes: f64,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
 
 use super::{Event, Source, gave_up, source::EveryCall};
-use crate::{Cause, StopReason};
+use crate::{Cause, Priority, StopReason};
 
 const CALLS: &str = "keel_calls_total";
 const CALL_DURATION: &str = "keel_call_duration_seconds";
@@ -27,12 +27,16 @@ const COOLDOWN_WAIT: &str = "keel_cooldown_wait_seconds";
 const COOLDOWN_REJECTIONS: &str = "keel_cooldown_rejections_total";
 const COOLDOWN_QUEUE: &str = "keel_cooldown_queue";
 const COOLDOWN_RATE: &str = "keel_cooldown_rate";
+const LIMIT: &str = "keel_concurrency_limit";
+const IN_FLIGHT: &str = "keel_concurrency_in_flight";
+const WAITING: &str = "keel_concurrency_queue";
+const SHED: &str = "keel_concurrency_shed_total";
 const FLEET_PROCESSES: &str = "keel_fleet_processes";
 const FLEET_VIEW_AGE: &str = "keel_fleet_view_age_seconds";
 const FLEET_ERRORS: &str = "keel_fleet_errors_total";
 const BODIES_NOT_KEPT: &str = "keel_bodies_not_kept_total";
 
-const DESCRIPTIONS: [(&str, &str); 22] = [
+const DESCRIPTIONS: [(&str, &str); 26] = [
     (CALLS, "Calls that ended, by outcome and kind of error."),
     (CALL_DURATION, "How long calls took, over all their attempts and waits."),
     (ATTEMPTS, "Attempts begun, first ones included."),
@@ -59,6 +63,10 @@ const DESCRIPTIONS: [(&str, &str); 22] = [
         COOLDOWN_RATE,
         "Calls a second that a cooldown lets through, summed over the keys that have a rate.",
     ),
+    (LIMIT, "Calls that may be in flight, summed over the keys that have a limit."),
+    (IN_FLIGHT, "Calls that hold a permit, by priority."),
+    (WAITING, "Calls that wait for a permit, by priority."),
+    (SHED, "Calls that were shed, by priority."),
     (FLEET_PROCESSES, "Processes that share this name, as last known or as assumed."),
     (FLEET_VIEW_AGE, "Time since the store last answered for every key in use."),
 ];
@@ -72,24 +80,25 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
         let every_call = source.keys.get_or_init(|| {
             describe(recorder);
             // In this form a recorder can keep the key without copying its labels.
-            let key = |name, labels| key(name, labels).to_retained();
+            let key = |name, labels: &[(&'static str, &str)]| key(name, labels).to_retained();
             let successes = key(CALLS, &[("outcome", "success"), ("error", "none")]);
             Box::new(EveryCall {
                 attempts: key(ATTEMPTS, &[]),
                 successes,
                 duration: key(CALL_DURATION, &[]),
                 balance: key(BALANCE, &[]),
+                in_flight: Priority::ALL.map(|it| key(IN_FLIGHT, &[("priority", it.as_str())])),
             })
         });
         let count = |key: &Key| recorder.register_counter(key, &METADATA).increment(1);
         let observe = |key: &Key, time: std::time::Duration| {
             recorder.register_histogram(key, &METADATA).record(time)
         };
-        let circuits = |state, change: f64| {
+        let add =
+            |key: &Key, change: f64| recorder.register_gauge(key, &METADATA).increment(change);
+        let circuits = |state, change| {
             if state != "closed" {
-                recorder
-                    .register_gauge(&key(BREAKER_STATE, &[("state", state)]), &METADATA)
-                    .increment(change);
+                add(&key(BREAKER_STATE, &[("state", state)]), change);
             }
         };
 
@@ -146,10 +155,19 @@ pub(super) fn record(source: &Source, event: Event<'_>) {
             Event::CooldownWaited(wait) => observe(&key(COOLDOWN_WAIT, &[]), wait),
             Event::CooldownRejected => count(&key(COOLDOWN_REJECTIONS, &[])),
             Event::CooldownChanged { waiters, rate } => {
-                for (name, change) in [(COOLDOWN_QUEUE, waiters), (COOLDOWN_RATE, rate)] {
-                    recorder.register_gauge(&key(name, &[]), &METADATA).increment(change);
+                add(&key(COOLDOWN_QUEUE, &[]), waiters);
+                add(&key(COOLDOWN_RATE, &[]), rate);
+            }
+            Event::CallsChanged { priority, in_flight, waiting } => {
+                add(&every_call.in_flight[priority as usize], in_flight);
+                if waiting != 0.0 {
+                    add(&key(WAITING, &[("priority", priority.as_str())]), waiting);
                 }
             }
+            Event::LimitChanged { from, to } => {
+                add(&key(LIMIT, &[]), to.unwrap_or(0) as f64 - from.unwrap_or(0) as f64)
+            }
+            Event::Shed(priority) => count(&key(SHED, &[("priority", priority.as_str())])),
             Event::FleetSeen { processes, age } => {
                 for (name, value) in
                     [(FLEET_PROCESSES, processes), (FLEET_VIEW_AGE, age.as_secs_f64())]

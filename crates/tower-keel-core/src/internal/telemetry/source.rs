@@ -109,6 +109,8 @@ pub(super) struct EveryCall {
     pub(super) successes: metrics::Key,
     pub(super) duration: metrics::Key,
     pub(super) balance: metrics::Key,
+    /// By priority.
+    pub(super) in_flight: [metrics::Key; 3],
 }
 
 impl Source {

@@ -14,6 +14,7 @@ const BREAKER: &str = "tower_keel::breaker";
 const HEDGE: &str = "tower_keel::hedge";
 const FAILOVER: &str = "tower_keel::failover";
 const COOLDOWN: &str = "tower_keel::cooldown";
+const CONCURRENCY: &str = "tower_keel::concurrency";
 const CONFIG: &str = "tower_keel::config";
 const FLEET: &str = "tower_keel::fleet";
 const BODY: &str = "tower_keel::body";
@@ -58,6 +59,13 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
             debug!(target: COOLDOWN, layer, key, waited_ms = millis(wait), "call held")
         }
         Event::CooldownRejected => debug!(target: COOLDOWN, layer, key, "call rejected"),
+        Event::LimitChanged { from: None, to: Some(limit) } => {
+            info!(target: CONCURRENCY, layer, key, limit = limit as i64, "limit set")
+        }
+        Event::LimitChanged { from: Some(_), to: None } => {
+            info!(target: CONCURRENCY, layer, key, "limit lifted")
+        }
+        Event::Shed(priority) => debug!(target: CONCURRENCY, layer, key, %priority, "call shed"),
         _ => {}
     }
 }

@@ -1,4 +1,4 @@
-//! The layers that wrap a response's body: `[buffer]`, `[resume]` and `grpc.await_message`.
+//! The layers that wrap a response's body: `[buffer]`, `[resume]`, `grpc.await_message` and `[concurrency]`.
 //!
 //! A reload can turn them on, and can't change a service's types. So they apply only to the bodies that we can
 //! make anew. A bound would refuse all other bodies whatever the file says, so those are told apart with `Any`.
@@ -8,9 +8,11 @@
 mod change;
 #[cfg(feature = "http")]
 mod http;
+mod server;
 
 use tower::{Layer, util::BoxCloneSyncService as Boxed};
 
+pub(super) use self::server::Guard;
 use super::{protocols::Configurable, scopes::Scopes};
 use crate::Stack;
 

@@ -1,0 +1,93 @@
+use std::{
+    fmt,
+    marker::PhantomData,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project_lite::pin_project;
+use tower_keel_core::{
+    Priority,
+    internal::{
+        protocol::Carry,
+        scope::{self, Caller},
+    },
+    protocol::{Classify, Reject, Target},
+};
+use tower_service::Service;
+
+use super::{permit::Permit, wait::Wait};
+
+pin_project! {
+    /// The future of [`Concurrency`](super::Concurrency).
+    pub struct ResponseFuture<S, P, Req, F, C = P> { pub(super) held: Option<Box<Held<S, Req>>>,
+        #[pin]
+        pub(super) inner: Option<F>,
+        pub(super) permit: Option<Permit>,
+        pub(super) priority: Priority,
+        pub(super) protocol: P,
+        pub(super) carrier: PhantomData<fn() -> C>,
+    }
+}
+
+/// A request that has not been started yet.
+pub(super) struct Held<S, Req> {
+    pub(super) service: S,
+    pub(super) request: Req,
+    pub(super) caller: Caller,
+    pub(super) wait: Wait,
+}
+
+impl<S, P, Req, F, C> Future for ResponseFuture<S, P, Req, F, C>
+where
+    S: Service<Req, Future = F> + Clone,
+    F: Future<Output = Result<S::Response, S::Error>>,
+    P: Classify<S::Response, S::Error> + Reject<S::Response, S::Error> + Target<Req>,
+    C: Carry<S::Response>,
+{
+    type Output = Result<C::Carrier, P::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let protocol = &*this.protocol;
+        if let Some(held) = this.held {
+            if this.permit.is_none() {
+                match held.wait.poll(cx) {
+                    Poll::Ready(Ok(permit)) => *this.permit = Some(permit),
+                    Poll::Ready(Err(rejected)) => {
+                        return Poll::Ready(
+                            protocol.reject(rejected).map(|it| C::carry(it, || None)),
+                        );
+                    }
+                    Poll::Pending => {
+                        // The service may hold capacity, which it must not keep while the call waits.
+                        held.service = held.service.clone();
+                        return Poll::Pending;
+                    }
+                }
+            }
+            ready!(held.service.poll_ready(cx)).map_err(|error| protocol.pass_error(error))?;
+        }
+        let outcome = ready!(scope::with_priority(*this.priority, || {
+            if let Some(held) = this.held.take() {
+                let Held { mut service, mut request, caller, .. } = *held;
+                if let Some(time_left) = scope::time_left() {
+                    protocol.refresh_deadline(&mut request, time_left);
+                }
+                this.inner.set(Some(caller.call(|| service.call(request))));
+            }
+            this.inner.as_pin_mut().expect("a call is either held or started").poll(cx)
+        }));
+
+        let permit = this.permit.take().map(|permit| permit.answered(&protocol.classify(&outcome)));
+        let mut response = outcome.map_err(|error| protocol.pass_error(error))?;
+        C::mark_started(&mut response);
+        Poll::Ready(Ok(C::carry(response, || Some(Box::new(permit?)))))
+    }
+}
+
+impl<S, P, Req, F, C> fmt::Debug for ResponseFuture<S, P, Req, F, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

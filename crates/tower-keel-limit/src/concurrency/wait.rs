@@ -1,0 +1,153 @@
+//! A call that waits for a permit.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
+};
+
+use tokio::time::{Sleep, sleep_until};
+use tower_keel_core::{
+    Priority, RejectReason, Rejected,
+    internal::{
+        group::Kind,
+        scope,
+        telemetry::Event,
+        time::{Instant, after},
+    },
+};
+
+use super::{
+    limiter::{Limiter, State},
+    permit::Permit,
+};
+use crate::{gates::adaptive::Started, queue::Ticket};
+
+/// The shortest wait that `Retry-After` can ask for. A waiter also looks this often, in case nobody polls the first.
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bounds {
+    pub(super) max_wait: Duration,
+    pub(super) max_queue: usize,
+}
+
+pub(super) struct Wait {
+    limiter: Arc<Limiter>,
+    kind: Kind,
+    priority: Priority,
+    bounds: Bounds,
+    since: Instant,
+    /// It has one while it counts as waiting.
+    ticket: Option<Ticket>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+enum Next {
+    Go(Started),
+    Sleep(Instant),
+    Shed,
+}
+
+impl Wait {
+    pub(super) fn new(
+        limiter: Arc<Limiter>,
+        kind: Kind,
+        priority: Priority,
+        bounds: Bounds,
+    ) -> Self {
+        Self { limiter, kind, priority, bounds, since: Instant::now(), ticket: None, timer: None }
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejected>> {
+        let limiter = Arc::clone(&self.limiter);
+        loop {
+            match limiter.step(|state, now| self.decide(state, cx.waker(), now)) {
+                Next::Go(call) => {
+                    let queued_since = self.timer.is_some().then_some(self.since);
+                    return Poll::Ready(Ok(Permit::new(
+                        limiter,
+                        call,
+                        self.priority,
+                        queued_since,
+                    )));
+                }
+                Next::Sleep(until) => {
+                    let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
+                    timer.as_mut().reset(until);
+                    ready!(timer.as_mut().poll(cx));
+                }
+                Next::Shed => {
+                    limiter.source.emit(Event::Shed(self.priority));
+                    return Poll::Ready(Err(Rejected::new(RejectReason::Overloaded, SECOND)));
+                }
+            }
+        }
+    }
+
+    fn decide(&mut self, state: &mut State, waker: &Waker, now: Instant) -> Next {
+        let (is_new, priority) = (self.ticket.is_none(), self.priority);
+        let is_impatient = state.impatience.holds_for(priority, now);
+        let ticket = *self.ticket.get_or_insert_with(|| {
+            let latest = after(self.since, self.bounds.max_wait);
+            state.waiting[priority as usize] += 1;
+            state.queue.newest_first = is_impatient;
+            state.queue.issue(
+                priority,
+                self.since,
+                1,
+                scope::deadline().map_or(latest, |it| it.min(latest)),
+            )
+        });
+        // With newer calls going first, one that has not got in soon won't.
+        let is_shedding = is_impatient && state.queue.gate.adaptive.limit().is_some();
+        let wait = if is_shedding { state.short_wait() } else { Duration::MAX };
+        let latest = ticket.latest.min(after(self.since, wait));
+
+        let is_out = !is_new && now >= ticket.latest || state.queue.is_displaced(&ticket);
+        if !is_out && state.queue.try_pass(&ticket, now) {
+            self.leave(state, now);
+            return Next::Go(state.start(self.kind, priority, now));
+        }
+        let is_full = is_new && state.queue.len() >= self.bounds.max_queue;
+        if is_out || now >= latest || is_full && !state.queue.make_room(&ticket) {
+            self.leave(state, now);
+            state.shed[priority as usize] += 1;
+            if now >= ticket.latest {
+                state.note_left(priority, self.since, now);
+            }
+            return Next::Shed;
+        }
+        let next_look = after(now, SECOND.max(now - self.since)).min(latest);
+        state.queue.wait(&ticket, waker, (self.since, now), now);
+        let next_change = state
+            .queue
+            .gate
+            .adaptive
+            .next_change()
+            .filter(|at| *at > now && state.queue.is_first(&ticket));
+        Next::Sleep(next_change.map_or(next_look, |at| at.min(next_look)))
+    }
+
+    fn leave(&mut self, state: &mut State, now: Instant) {
+        if let Some(ticket) = self.ticket.take() {
+            state.queue.leave(&ticket, now);
+            state.waiting[self.priority as usize] -= 1;
+        }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            let is_lost = !scope::is_discarding();
+            Arc::clone(&self.limiter).step(|state, now| {
+                self.leave(state, now);
+                if is_lost {
+                    state.note_left(self.priority, self.since, now);
+                }
+            });
+        }
+    }
+}
