@@ -34,6 +34,8 @@ enum Stack {
     Llm,
     ClientFailover,
     LlmFailover,
+    /// The client preset, calling a server behind the server preset
+    Server,
 }
 
 fn members(servers: Vec<Server>) -> impl Iterator<Item = Member<Server>> {
@@ -46,6 +48,7 @@ fn report(stack: Stack, args: &Args) -> String {
     let worlds = match stack {
         Stack::Client => Worlds::new(presets::client),
         Stack::Llm => Worlds::new(presets::llm).for_llm_apis(),
+        Stack::Server => Worlds::guarded(presets::client, presets::server),
         Stack::ClientFailover => {
             Worlds::failover(|it| presets::client().failover(members(it)).unwrap())
         }

@@ -1,10 +1,12 @@
 use support::*;
-use tonic::Code;
-use tower::Layer;
+use tonic::{Code, body::Body};
+use tower::{Layer, Service};
 use tower_keel::{
-    CircuitBreaker, CircuitBreakerLayer,
+    CircuitBreaker, CircuitBreakerLayer, Priority,
     grpc::{self, Grpc},
+    presets,
 };
+use tower_keel_sim::Step;
 
 use crate::echo::*;
 
@@ -42,4 +44,42 @@ async fn the_layer_fits_a_server_of_generated_services() {
         code_of(&connect(&format!("http://{address}")), "/grpc.health.v1.Health/Check").await,
         Code::Unavailable
     );
+}
+
+#[tokio::test]
+async fn the_server_preset_sheds_with_a_pushback_that_our_client_follows_and_spares_health_checks()
+{
+    let ((listener, address), (_reporter, health)) =
+        (server::listen().await, tonic_health::server::health_reporter());
+    let layer = presets::server()
+        .protocol(Grpc::server())
+        .concurrency(|it| it.max(1).unwrap().max_queue(0));
+    let hanging = layer.layer(Echo::new(|_| Step::hang()).backend());
+    let in_flight = hanging
+        .clone()
+        .call(http::Request::post(UNARY).body(Body::new(String::from("\0\0\0\0\0"))).unwrap());
+    let incoming = tonic::transport::server::TcpIncoming::from(listener);
+    tokio::spawn(
+        tonic::transport::Server::builder()
+            .layer(layer.clone())
+            .add_service(health)
+            .serve_with_incoming(incoming),
+    );
+    let channel = connect(&format!("http://{address}"));
+
+    let status = echo(&channel, Kind::Unary, "hi").await.unwrap_err();
+    assert_eq!(status.code(), Code::Unavailable);
+    assert_eq!(status.metadata().get("grpc-retry-pushback-ms").unwrap(), "1000");
+    assert_ne!(code_of(&channel, "/grpc.health.v1.Health/Check").await, Code::Unavailable);
+
+    // No method is marked as idempotent.
+    let (client, handle) =
+        (presets::client().protocol(Grpc::client()).layer(channel), layer.handle());
+    let make_room = async {
+        while handle.limits()[0].shed(Priority::Normal) < 2 {
+            tokio::time::sleep(ms(1)).await;
+        }
+        drop(in_flight);
+    };
+    assert_eq!(tokio::join!(code_of(&client, UNARY), make_room).0, Code::Unimplemented);
 }

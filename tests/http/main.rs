@@ -24,6 +24,7 @@ mod middleware;
 mod models;
 mod openai;
 mod outcomes;
+mod overload;
 mod overrides;
 mod random_writes;
 mod redirects;

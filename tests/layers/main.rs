@@ -9,6 +9,7 @@ mod breaker_trip;
 mod budget;
 mod budget_funding;
 mod closures;
+mod concurrency;
 mod config;
 mod cooldown;
 mod deadline;

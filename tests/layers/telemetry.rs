@@ -3,8 +3,8 @@ use support::{log::Log, *};
 use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceExt};
 use tower_keel::{
-    CircuitBreaker, CircuitBreakerLayer, CooldownLayer, HedgeLayer, RetryBudget, RetryBudgetLayer,
-    RetryLayer, Verdict,
+    CircuitBreaker, CircuitBreakerLayer, ConcurrencyLayer, CooldownLayer, HedgeLayer, Priority,
+    RetryBudget, RetryBudgetLayer, RetryLayer, Verdict,
 };
 use tower_keel_sim::{MemoryStore, Scripted};
 use tracing::Instrument;
@@ -313,4 +313,32 @@ async fn a_fleet_tells_its_size_the_age_of_its_view_and_its_errors() {
     assert!(value(size) == Some(3.0) && value(age) < Some(3.5));
     drop(processes);
     assert_eq!((value(size), value(age)), (Some(0.0), Some(0.0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_on_concurrency_shows_its_calls_by_priority() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let layer = ConcurrencyLayer::new(as_told()).max(1).unwrap().max_queue(1);
+    let service = layer.layer(puppet());
+    let calls =
+        [Priority::Normal, Priority::High, Priority::Low].map(|it| it.scope(send(&service, HANG)));
+    let mut calls = Box::pin(futures_util::future::join_all(calls));
+    assert!(timeout(secs(1), &mut calls).await.is_err());
+
+    let above_zero =
+        || Vec::from_iter(samples(&recorder).into_iter().filter(|it| !it.ends_with(" 0")));
+    let shed = "keel_concurrency_shed_total{layer=default,priority=low} 1";
+    assert_eq!(
+        above_zero(),
+        [
+            "keel_concurrency_in_flight{layer=default,priority=normal} 1",
+            "keel_concurrency_limit{layer=default} 1",
+            "keel_concurrency_queue{layer=default,priority=high} 1",
+            shed,
+        ]
+    );
+    drop(calls);
+    drop((service, layer));
+    assert_eq!(above_zero(), [shed]);
 }

@@ -8,6 +8,8 @@ mod jitter;
 mod keys;
 mod members;
 mod outages;
+mod overload;
+mod priorities;
 mod replicas;
 mod simulator;
 mod slow_calls;

@@ -35,6 +35,11 @@ fn the_client_preset() {
 }
 
 #[test]
+fn the_client_preset_in_front_of_the_server_preset() {
+    harms_only(&[], Worlds::guarded(presets::client, presets::server));
+}
+
+#[test]
 fn the_llm_preset() {
     harms_only(&[113, 130], Worlds::new(presets::llm).for_llm_apis());
 }

@@ -150,6 +150,8 @@ mod manual {
     struct Http;
     #[doc = include_str!("../../docs/rate-limits.md")]
     struct RateLimits;
+    #[doc = include_str!("../../docs/overload.md")]
+    struct Overload;
     #[doc = include_str!("../../docs/failover.md")]
     struct Failover;
     #[doc = include_str!("../../docs/fleets.md")]

@@ -125,9 +125,8 @@ impl State {
 
     /// A call that was queued at `since` has lost its caller, or has run out of time.
     pub(super) fn note_left(&mut self, priority: Priority, since: Instant, now: Instant) {
-        if now - since >= self.short_wait() && self.impatience.note_left(priority, now - since, now)
-        {
-            self.queue.wake_all(now);
+        if now - since >= self.short_wait() {
+            self.impatience.note_left(priority, now - since, now);
         }
     }
 }

@@ -41,6 +41,7 @@ pub(super) struct Wait {
     since: Instant,
     /// It has one while it counts as waiting.
     ticket: Option<Ticket>,
+    has_stayed: bool,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -57,7 +58,16 @@ impl Wait {
         priority: Priority,
         bounds: Bounds,
     ) -> Self {
-        Self { limiter, kind, priority, bounds, since: Instant::now(), ticket: None, timer: None }
+        Self {
+            limiter,
+            kind,
+            priority,
+            bounds,
+            since: Instant::now(),
+            ticket: None,
+            has_stayed: false,
+            timer: None,
+        }
     }
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejected>> {
@@ -88,11 +98,11 @@ impl Wait {
 
     fn decide(&mut self, state: &mut State, waker: &Waker, now: Instant) -> Next {
         let (is_new, priority) = (self.ticket.is_none(), self.priority);
-        let is_impatient = state.impatience.holds_for(priority, now);
+
         let ticket = *self.ticket.get_or_insert_with(|| {
             let latest = after(self.since, self.bounds.max_wait);
             state.waiting[priority as usize] += 1;
-            state.queue.newest_first = is_impatient;
+            state.queue.newest_first = state.impatience.puts_newest_first(priority, now);
             state.queue.issue(
                 priority,
                 self.since,
@@ -100,8 +110,15 @@ impl Wait {
                 scope::deadline().map_or(latest, |it| it.min(latest)),
             )
         });
-        // With newer calls going first, one that has not got in soon won't.
-        let is_shedding = is_impatient && state.queue.gate.adaptive.limit().is_some();
+        let stays_at = state.impatience.stays_at(priority, self.since).filter(|_| !self.has_stayed);
+        if stays_at.is_some_and(|at| at <= now) {
+            self.has_stayed = true;
+            state.impatience.note_stayed(priority);
+        }
+        // A bulkhead that is full says nothing of the server.
+        let is_shedding = !self.has_stayed
+            && state.impatience.sheds(priority, now)
+            && state.queue.gate.adaptive.limit().is_some();
         let wait = if is_shedding { state.short_wait() } else { Duration::MAX };
         let latest = ticket.latest.min(after(self.since, wait));
 
@@ -121,13 +138,15 @@ impl Wait {
         }
         let next_look = after(now, SECOND.max(now - self.since)).min(latest);
         state.queue.wait(&ticket, waker, (self.since, now), now);
-        let next_change = state
-            .queue
-            .gate
-            .adaptive
-            .next_change()
-            .filter(|at| *at > now && state.queue.is_first(&ticket));
-        Next::Sleep(next_change.map_or(next_look, |at| at.min(next_look)))
+        let next_change =
+            state.queue.gate.adaptive.next_change().filter(|_| state.queue.is_first(&ticket));
+        Next::Sleep(
+            [next_change, stays_at]
+                .into_iter()
+                .flatten()
+                .filter(|at| *at > now)
+                .fold(next_look, Instant::min),
+        )
     }
 
     fn leave(&mut self, state: &mut State, now: Instant) {

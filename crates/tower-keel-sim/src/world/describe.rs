@@ -76,7 +76,8 @@ impl Display for Trouble {
             Ailment::Brownout(failure, share) => write!(f, "({} {failure:?}) ", percent(share)),
             Ailment::Slowness(factor) => write!(f, "({factor:.0} times) "),
             Ailment::Overload(capacity) => {
-                write!(f, "({capacity:.2} a second in order, and a pause) ")
+                let pause = if self.during.is_empty() { "" } else { ", and a pause" };
+                write!(f, "({capacity:.2} a second in order{pause}) ")
             }
             Ailment::Limit(RateLimit { allowed, period, bucket, is_shared, .. }) => {
                 let shape = bucket.map_or("a window".into(), |size| format!("a bucket of {size}"));

@@ -65,6 +65,26 @@ impl World {
         world
     }
 
+    /// With one server, which may be overloaded. By its own dice, so that the rest of the world stays as it is.
+    pub(super) fn overloaded_by_chance(mut self) -> Self {
+        let dice = Dice(Random::new(Some(!self.seed)));
+        self.classes.iter_mut().for_each(|class| class.host = 0);
+        let batch_rate = self.batch.map_or(0.0, |batch| batch.workers as f64 / self.latency);
+        let rate = self.arrivals.map_or(batch_rate, |it| it.per_second);
+        if dice.chance(1.0 / 3.0) {
+            // No wait is so long that a client's timeout would lose what a bare one gets.
+            let calls = (self.batch_size() + self.arrival_times().len()) as f64;
+            let ailment = Ailment::Overload((rate / dice.between(1.1, 10.0)).max(calls / 300.0));
+            self.troubles = vec![Trouble {
+                ailment,
+                hits: Victims::Everyone,
+                says: Says::Nothing,
+                during: 0.0..0.0,
+            }];
+        }
+        self
+    }
+
     /// One member has none, the first of the others has one, and the rest may.
     fn own_troubles(&self, dice: &Dice) -> Vec<Trouble> {
         let healthy = dice.one_of(&[0, 1, self.members - 1, self.members - 1]);

@@ -9,10 +9,12 @@ mod draw;
 mod members;
 mod model;
 mod oracles;
+mod remote;
 mod run;
 mod server;
 mod shrink;
 
 pub use oracles::{Harm, Oracle};
+pub use remote::Remote;
 pub use server::Server;
 pub use survey::Survey;

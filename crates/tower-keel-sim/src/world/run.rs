@@ -89,7 +89,7 @@ impl World {
         })
     }
 
-    fn arrival_times(&self) -> Vec<f64> {
+    pub(super) fn arrival_times(&self) -> Vec<f64> {
         let Some(Arrivals { per_second, lasting, burst }) = self.arrivals else {
             return Vec::new();
         };

@@ -6,11 +6,12 @@ use std::{
 };
 
 use http::{Request, Response};
+use tower_keel_core::BoxError;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    Harm, Oracle, Server,
+    Harm, Oracle, Remote, Server,
     model::World,
     oracles::Runs,
     run::{Client, bare, client_of},
@@ -36,6 +37,7 @@ use super::{
 pub struct Worlds<'a> {
     client: Box<dyn Fn(Vec<Server>) -> Client + Sync + 'a>,
     has_members: bool,
+    has_overloads: bool,
     is_for_llm_apis: bool,
 }
 
@@ -50,6 +52,28 @@ impl<'a> Worlds<'a> {
             has_members: false,
             ..Self::failover(move |servers| stack().layer(servers[0].clone()))
         }
+    }
+
+    /// For a `client`'s stack that calls a server behind a `guard`. A third of these servers get 1.1 to 10 times as
+    /// many calls as they can do.
+    ///
+    /// ```
+    /// use tower_keel::presets;
+    ///
+    /// println!("{}", tower_keel_sim::Worlds::guarded(presets::client, presets::server).run(0..5));
+    /// ```
+    pub fn guarded<L, G, S, B>(
+        client: impl Fn() -> L + Sync + 'a,
+        guard: impl Fn() -> G + Sync + 'a,
+    ) -> Self
+    where
+        G: Layer<Server, Service: Service<Request<String>, Error = BoxError>>,
+        L: Layer<Remote<G::Service>, Service = S>,
+        S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
+    {
+        let stacks =
+            move |servers: Vec<Server>| client().layer(Remote(guard().layer(servers[0].clone())));
+        Self { has_members: false, has_overloads: true, ..Self::failover(stacks) }
     }
 
     /// For the `client` that is made of two to four members.
@@ -69,6 +93,7 @@ impl<'a> Worlds<'a> {
         Self {
             client: Box::new(move |servers| client_of(client(servers))),
             has_members: true,
+            has_overloads: false,
             is_for_llm_apis: false,
         }
     }
@@ -87,7 +112,7 @@ impl<'a> Worlds<'a> {
     pub fn run(&self, seeds: impl IntoIterator<Item = u64>) -> Survey {
         let mut survey = Survey::default();
         for seed in seeds {
-            let world = World::draw(seed, self.has_members);
+            let world = self.draw(seed);
             let harms = self.judge(&world);
             let trouble = match &world.troubles[..] {
                 [] => "none",
@@ -107,9 +132,13 @@ impl<'a> Worlds<'a> {
     pub fn explain(&self, harm: &Harm) -> String {
         let find =
             |world: &World| self.judge(world).into_iter().find(|it| it.oracle() == harm.oracle());
-        let world =
-            World::draw(harm.seed(), self.has_members).shrink(|world| find(world).is_some());
+        let world = self.draw(harm.seed()).shrink(|world| find(world).is_some());
         format!("{}\n{world}", find(&world).as_ref().unwrap_or(harm))
+    }
+
+    fn draw(&self, seed: u64) -> World {
+        let world = World::draw(seed, self.has_members);
+        if self.has_overloads { world.overloaded_by_chance() } else { world }
     }
 
     fn judge(&self, world: &World) -> Vec<Harm> {

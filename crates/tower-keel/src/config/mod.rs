@@ -9,6 +9,7 @@
 //! [failover]: crate::Failover
 //! [fleet]: crate::Fleet
 //! [labels]: crate::CircuitBreakerBuilder::label_keys
+//! [overload]: crate::presets::server
 //! [rate limits]: crate::CooldownLayer::learn_rate
 //! [recovery]: crate::CircuitBreaker
 //! [resuming]: crate::http::ResumeLayer

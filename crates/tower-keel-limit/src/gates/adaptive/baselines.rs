@@ -103,14 +103,9 @@ impl Baselines {
         deviation
     }
 
-    /// Whether a call should have been answered after this `time`.
-    pub(super) fn is_overdue(&self, kind: Kind, time: Duration) -> bool {
-        log_of(time) > self.kinds.get(&kind).map_or(log_of(Duration::ZERO), |it| it.log)
-    }
-
-    /// Whether this `time` is too long to be one of its kind, as that of a long poll on the route of quick calls is.
-    pub(super) fn is_far_over(&self, kind: Kind, time: Duration) -> bool {
-        self.kinds.get(&kind).is_some_and(|it| log_of(time) - it.log > 32_f64.ln())
+    /// The slowdown of a call that has taken this `time`, if its kind has a baseline.
+    pub(super) fn slowdown(&self, kind: Kind, time: Duration) -> Option<f64> {
+        self.kinds.get(&kind).map(|it| (log_of(time) - it.log).exp())
     }
 
     /// The round was calm.

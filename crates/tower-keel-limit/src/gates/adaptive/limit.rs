@@ -6,8 +6,14 @@ use tower_keel_core::internal::time::{Instant, after};
 
 use super::{TARGET, round::Reading};
 
-/// Where nearly all calls are lost, it begins again from here.
-pub(super) const RESTART: usize = 4;
+/// A *collapse* is where most of the server's time goes to calls that are lost. The limit then begins again from at
+/// least this, and takes slowness for the work of those calls, for so many times their callers' patience.
+const RESTART: usize = 4;
+const PATIENCES_TO_DRAIN: u32 = 5;
+/// Once the load is down to `HALVED` of a peak, the slowdown must be down to `EASED` of it, or the throughput `KEPT`.
+const HALVED: f64 = 0.6;
+const EASED: f64 = 0.75;
+const KEPT: f64 = 0.8;
 const LOWEST_TARGET: f64 = 1.3;
 /// The load is cut to a third after this many rounds, to see whether the baselines are too high.
 const ROUNDS_BETWEEN_CHECKS: u64 = 32;
@@ -20,7 +26,7 @@ pub(super) struct Limit {
     settling: usize,
     /// Where the load was last cut from.
     peak: Option<Point>,
-    /// Fewer calls have been seen to be faster, and not only than was foreseen. Or callers have been lost.
+    /// A cut from a measured peak has helped, or there was a collapse. Until then it is on trial.
     is_proved: bool,
     rounds: u64,
     cuts_in_a_row: u32,
@@ -85,14 +91,16 @@ impl Limit {
 
     /// The work of the lost calls may be going on, and must be given time to drain.
     pub(super) fn after_collapse(
-        size: usize,
-        usual_load: f64,
+        size: f64,
         running: usize,
         patience: Duration,
         now: Instant,
     ) -> Self {
-        let size = (size as f64 / 2.0).min(2.0 * usual_load).max(RESTART as f64);
-        Self { drained_at: after(now, patience.saturating_mul(5)), ..Self::new(size, running, now) }
+        let size = size.max(RESTART as f64);
+        Self {
+            drained_at: after(now, patience.saturating_mul(PATIENCES_TO_DRAIN)),
+            ..Self::new(size, running, now)
+        }
     }
 
     pub(super) fn calls(&self) -> usize {
@@ -103,12 +111,17 @@ impl Limit {
     pub(super) fn telling_slowdown(&self) -> f64 {
         self.peak
             .filter(|_| !self.is_proved)
-            .map_or(f64::INFINITY, |peak| (0.75 * peak.slowdown).max(TARGET))
+            .map_or(f64::INFINITY, |peak| (EASED * peak.slowdown).max(TARGET))
     }
 
     /// Other calls are counted from now on.
     pub(super) fn forget_peak(&mut self) {
         self.peak = None;
+    }
+
+    /// The calls that were in flight at one collapse don't make another.
+    pub(super) fn can_collapse(&self) -> bool {
+        self.calls() > RESTART && (self.settling == 0 || self.drained_at < self.last_end)
     }
 
     pub(super) fn stuck_at(&self, term: Duration) -> Instant {
@@ -118,12 +131,12 @@ impl Limit {
     /// False once no call has waited for a `term`.
     pub(super) fn is_needed(
         &mut self,
-        has_waiters: bool,
+        is_holding: bool,
         running: usize,
         term: Duration,
         now: Instant,
     ) -> bool {
-        if has_waiters {
+        if is_holding {
             (self.last_waiter, self.has_held_in_round) = (now, true);
             // Calls that don't end even when left to themselves are waiting for something else.
             if now >= self.stuck_at(term) {
@@ -142,7 +155,7 @@ impl Limit {
     }
 
     pub(super) fn steer(&mut self, reading: &Reading, running: usize, now: Instant) -> Finding {
-        if reading.slowdown > TARGET && now < self.drained_at && self.calls() <= RESTART {
+        if reading.slowdown > TARGET && now < self.drained_at {
             return Finding::Nothing;
         }
         let (load, Reading { slowdown, throughput, .. }) = (reading.load.min(self.size), *reading);
@@ -150,9 +163,9 @@ impl Limit {
         self.patience = None;
         self.rounds += 1;
 
-        let halved_from = self.peak.take_if(|peak| load < 0.6 * peak.load);
+        let halved_from = self.peak.take_if(|peak| load < HALVED * peak.load);
         let has_eased = halved_from
-            .map(|peak| slowdown < 0.75 * peak.slowdown || throughput > 0.8 * peak.throughput);
+            .map(|peak| slowdown < EASED * peak.slowdown || throughput > KEPT * peak.throughput);
         self.is_proved |= has_eased == Some(true) && self.rounds > 1;
         let (change, finding) =
             if has_eased == Some(false) || self.calls() == 1 && reading.is_slow() {

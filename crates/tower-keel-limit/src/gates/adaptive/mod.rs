@@ -22,7 +22,7 @@ use self::{
     baselines::Baselines,
     leases::{Lease, Leases},
     limit::{Finding, Limit},
-    round::Round,
+    round::{Reading, Round},
     watch::Watch,
 };
 
@@ -30,12 +30,21 @@ use self::{
 const TARGET: f64 = 2.0;
 /// Up to this slowdown, times are calm.
 const SLOW: f64 = 1.5;
-/// A call that takes this many times the usual latency is taken to be idle. It gets `SHORTEST_LEASE` at least, and a
-/// few times that where some calls are much slower than most.
-const LEASE_LATENCIES: f64 = 8.0;
-const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+/// No error in a baseline explains more than this.
+const VERY_SLOW: f64 = 4.0;
+/// A failure that is this slow may be a timeout.
+const TIMED_OUT: f64 = 8.0;
+/// A success that is this slow is no call of its kind, but a long poll on the same route.
+const OUT_OF_KIND: f64 = 32.0;
+/// A call that is in flight for a *term* is taken to be idle. That is this many times the usual latency. It is
+/// `SHORTEST_TERM` at least, and a few times that where some calls are much slower than most.
+const TERM_LATENCIES: f64 = 8.0;
+const SHORTEST_TERM: Duration = Duration::from_secs(1);
 /// Callers who leave later than this, and than a term, are taken to have ended a long poll. It is also the first term.
 const LONG_POLL: Duration = Duration::from_secs(10);
+
+/// A caller who leaves sooner has not waited for anything.
+const AT_ONCE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct Adaptive {
@@ -47,8 +56,10 @@ pub(crate) struct Adaptive {
     /// The typical one of late.
     latency: Option<Duration>,
     term: Duration,
-    /// What there is even with no crowding.
+    /// The [`Reading::waste`] that there is even with no crowding.
     usual_waste: f64,
+    /// How many calls the server has lately been seen to work on at once.
+    useful_load: f64,
 }
 
 /// A call in flight.
@@ -81,6 +92,7 @@ impl Adaptive {
             latency: None,
             term: LONG_POLL,
             usual_waste: 0.0,
+            useful_load: 0.0,
         }
     }
 
@@ -101,24 +113,24 @@ impl Adaptive {
         self.latency.unwrap_or_default()
     }
 
-    /// How long a call counts against the limit at least. It is also the time for "a while".
     pub(crate) fn term(&self) -> Duration {
         self.term
     }
 
     /// When there may be room though no call has ended.
     pub(crate) fn next_change(&self) -> Option<Instant> {
-        Some(self.limit.as_ref()?.stuck_at(self.term()).min(self.leases.next_expiry(self.term())))
+        Some(self.limit.as_ref()?.stuck_at(self.term).min(self.leases.next_expiry(self.term)))
     }
 
     /// Takes note of the time, and of whether any call waits.
     pub(crate) fn advance(&mut self, has_waiters: bool, now: Instant) {
-        let term = self.term();
-        self.leases.expire(term, now);
-        let running = self.leases.running();
+        self.leases.expire(self.term, now);
+        let (running, is_holding) = (self.leases.running(), has_waiters && !self.has_room());
         if let Some(limit) = &mut self.limit {
-            if !limit.is_needed(has_waiters, running, term, now) {
-                self.lift(now);
+            if !limit.is_needed(is_holding, running, self.term, now) {
+                self.limit = None;
+                self.watch.end_spell();
+                self.new_round(now);
             }
         } else if let Some(latency) = self.latency {
             self.limit = self.watch.look_for_stall(&self.round, running, latency, now);
@@ -142,16 +154,15 @@ impl Adaptive {
             return self.baselines.hear_bystander(call.kind, latency, ending == Ending::Abandoned);
         };
         let was_running = self.leases.give_back(lease);
+        // Only such a call says anything of the server.
         let is_timely = was_running || latency < LONG_POLL;
         let is_settling = self.limit.as_mut().is_some_and(|it| it.is_settling(is_timely, now));
+        let slowdown = || self.baselines.slowdown(call.kind, latency);
         match ending {
             Ending::Succeeded if is_settling => return self.new_round(now),
-            Ending::Succeeded if !is_timely && self.baselines.is_far_over(call.kind, latency) => {
-                return;
-            }
-            Ending::Succeeded => {
-                let time_running =
-                    if is_timely { latency.min(self.term()) } else { Duration::ZERO };
+
+            Ending::Succeeded if is_timely || slowdown().is_none_or(|it| it < OUT_OF_KIND) => {
+                let time_running = if is_timely { latency.min(self.term) } else { Duration::ZERO };
                 let deviation = self.baselines.measure(call.kind, latency);
                 self.round.add_success(deviation, latency, time_running);
                 if self.latency.is_none() {
@@ -159,10 +170,14 @@ impl Adaptive {
                 }
                 self.watch.note_success();
             }
-            Ending::Failed | Ending::Abandoned
-                if is_timely && self.baselines.is_overdue(call.kind, latency) =>
+            Ending::Abandoned
+                if is_timely && slowdown().map_or(latency >= AT_ONCE, |it| it > 1.0) =>
             {
-                self.round.add_loss(latency);
+                self.round.add_loss(latency)
+            }
+
+            Ending::Failed if is_timely && slowdown().is_some_and(|it| it > TIMED_OUT) => {
+                self.round.add_loss(latency)
             }
             _ => return,
         }
@@ -174,71 +189,60 @@ impl Adaptive {
 
     /// Acts on the round, if that says enough.
     fn review(&mut self, now: Instant) {
-        let running = self.leases.running();
-        let size = self.limit().unwrap_or(usize::MAX);
-        if size > limit::RESTART
-            && let Some(patience) = self.round.collapse(self.usual_waste)
+        let (running, limit) = (self.leases.running(), self.limit.as_ref());
+        let telling = limit.map(Limit::telling_slowdown);
+        if limit.is_none_or(Limit::can_collapse)
+            && let Some(patience) = self.round.collapse(self.usual_waste, running)
         {
-            self.limit = Some(Limit::after_collapse(
-                size.min(running),
-                self.watch.usual_load(),
-                running,
-                patience,
-                now,
-            ));
-        } else if let Some(reading) = self.round.reading(
-            self.limit.as_ref().map(Limit::telling_slowdown),
-            self.usual_waste,
-            now,
-        ) {
-            self.set_latency(reading.latency, reading.span);
-            self.usual_waste = self.usual_waste.min(2.0 * reading.waste);
-            let has_new_bystanders = self.baselines.find_bystanders();
-            match self.limit.as_mut().map(|limit| limit.steer(&reading, running, now)) {
-                Some(Finding::Nothing) => {}
-                Some(Finding::Faster) => self.baselines.move_by(reading.slowdown, reading.doubt),
-                Some(Finding::NoCrowding { is_limit_needed }) => {
-                    self.baselines.move_by(reading.slowdown, 1.0);
-                    self.usual_waste = reading.waste;
-                    self.watch = Watch::default();
-                    if !is_limit_needed {
-                        self.lift(now);
-                    }
-                }
-                None if reading.is_slow() => {
-                    self.limit = self.watch.note_slow(&self.round, &reading, running, now);
-                    if self.limit.is_none() && reading.slowdown < 2.0 * TARGET {
-                        self.baselines.learn_young();
-                    }
-                }
-                None => {
-                    self.watch.note_calm(&reading);
-                    self.baselines.learn();
-                }
-            }
-            if has_new_bystanders {
-                self.limit.iter_mut().for_each(Limit::forget_peak);
-            }
+            let half = limit.map_or(running, |it| it.calls().min(running)) as f64 / 2.0;
+            self.limit =
+                Some(Limit::after_collapse(half.min(self.useful_load), running, patience, now));
+        } else if let Some(reading) = self.round.reading(telling, self.usual_waste, now) {
+            self.follow(&reading, running, now);
         } else {
             return;
         }
         self.new_round(now);
     }
 
+    fn follow(&mut self, reading: &Reading, running: usize, now: Instant) {
+        self.set_latency(reading.latency, reading.span);
+        let useful_load = reading.load.min(running as f64) / reading.slowdown.max(1.0);
+        self.useful_load = useful_load.max(0.9 * self.useful_load);
+        self.usual_waste = self.usual_waste.min(2.0 * reading.waste);
+        let has_new_bystanders = self.baselines.find_bystanders();
+        match self.limit.as_mut().map(|limit| limit.steer(reading, running, now)) {
+            Some(Finding::Nothing) => {}
+            Some(Finding::Faster) => self.baselines.move_by(reading.slowdown, reading.doubt),
+            Some(Finding::NoCrowding { is_limit_needed }) => {
+                self.baselines.move_by(reading.slowdown, 1.0);
+                (self.usual_waste, self.watch) = (reading.waste, Watch::default());
+                self.limit.take_if(|_| !is_limit_needed);
+            }
+            None if reading.is_slow() => {
+                self.limit = self.watch.note_slow(&self.round, reading, running, now);
+                if self.limit.is_none() && reading.slowdown < VERY_SLOW {
+                    self.baselines.learn_young();
+                }
+            }
+            None => {
+                self.watch.note_calm(&self.round, reading, now);
+                self.baselines.learn();
+            }
+        }
+        if has_new_bystanders {
+            self.limit.iter_mut().for_each(Limit::forget_peak);
+        }
+    }
+
     fn set_latency(&mut self, latency: Duration, span: Duration) {
         self.latency = Some(latency);
-        self.term = scale(latency, LEASE_LATENCIES)
-            .max(scale(span, 4.0).clamp(SHORTEST_LEASE, 4 * SHORTEST_LEASE));
+        self.term = scale(latency, TERM_LATENCIES)
+            .max(scale(span, 4.0).clamp(SHORTEST_TERM, 4 * SHORTEST_TERM));
     }
 
     fn new_round(&mut self, now: Instant) {
         self.baselines.end_round();
         self.round.restart(now);
-    }
-
-    fn lift(&mut self, now: Instant) {
-        self.limit = None;
-        self.watch.end_spell();
-        self.new_round(now);
     }
 }

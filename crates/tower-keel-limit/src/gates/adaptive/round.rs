@@ -35,6 +35,7 @@ pub(super) struct Reading {
     /// This and the latency are geometric means, which a few very long calls hardly move.
     pub(super) slowdown: f64,
     pub(super) latency: Duration,
+    /// That of the calls which the server spends its time on.
     pub(super) span: Duration,
     /// The slowdown may be off by this factor.
     pub(super) doubt: f64,
@@ -42,7 +43,6 @@ pub(super) struct Reading {
     pub(super) load: f64,
     /// Successes a second.
     pub(super) throughput: f64,
-
     /// The time of the lost calls, over that of the successes.
     pub(super) waste: f64,
 }
@@ -108,19 +108,16 @@ impl Round {
     }
 
     /// How long the lost calls took, if they are many and show that the server is crowded.
-    pub(super) fn collapse(&self, usual_waste: f64) -> Option<Duration> {
-        (self.losses >= FEWEST_CALLS && self.is_wasteful(usual_waste))
+    pub(super) fn collapse(&self, usual_waste: f64, running: usize) -> Option<Duration> {
+        (self.losses >= FEWEST_CALLS.max(running as f64 / 8.0) && self.is_wasteful(usual_waste))
             .then(|| self.time_lost.div_f64(self.losses))
     }
 
     /// Most of the time goes to calls that are lost. If the others were fast, only some calls would be in trouble.
     fn is_wasteful(&self, usual_waste: f64) -> bool {
-        let time_of_a_loss = self.time_lost.as_secs_f64() / self.losses;
-        let only_just_succeed = 4.0 * (self.log_latencies / self.successes).exp() > time_of_a_loss;
         self.waste() > (3.0 * usual_waste).max(1.0)
             && (self.losses > 8.0 * self.successes
-                || self.deviations > self.successes * TARGET.ln()
-                || only_just_succeed)
+                || self.deviations > self.successes * TARGET.ln())
     }
 
     fn waste(&self) -> f64 {
@@ -144,16 +141,13 @@ impl Round {
         let is_clear =
             mean + 2.0 * error < TARGET.ln() || mean - 2.0 * error > telling.unwrap_or(SLOW).ln();
         // Quick calls come in bursts between slow ones, so a limit is judged over the time that those take.
-        let span = if telling.is_some() {
-            self.span().unwrap_or(0.0).max(self.last_span)
-        } else {
-            latency
-        };
-        let is_over = seconds >= span && (is_clear || error < PRECISE || calls >= MOST_CALLS);
+        let span = self.span().unwrap_or(0.0).max(self.last_span);
+        let shortest = if telling.is_some() { span } else { 0.0 }.max(latency);
+        let is_over = seconds >= shortest && (is_clear || error < PRECISE || calls >= MOST_CALLS);
         is_over.then(|| Reading {
             slowdown: mean.exp(),
             latency: Duration::from_secs_f64(latency),
-            span: Duration::from_secs_f64(self.span().unwrap_or(0.0).max(self.last_span)),
+            span: Duration::from_secs_f64(span),
             doubt: (3.0 * error).exp(),
             load: self.time_running.as_secs_f64() / seconds,
             throughput: calls / seconds,

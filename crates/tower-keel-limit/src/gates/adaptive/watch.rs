@@ -5,12 +5,15 @@ use std::time::Duration;
 use tower_keel_core::internal::time::{Instant, scale};
 
 use super::{
+    VERY_SLOW,
     limit::Limit,
     round::{Reading, Round},
 };
 
 /// So few calls more than usual are no pile.
 const SLACK: usize = 16;
+
+const STEADY_ROUNDS: u8 = 3;
 
 #[derive(Debug, Default)]
 pub(super) struct Watch {
@@ -19,6 +22,8 @@ pub(super) struct Watch {
     /// Set while the rounds are slow.
     spell: Option<Spell>,
     stall: Stall,
+    /// The calm rounds in which calls ended as fast as they came. Before those, only the quickest have been seen.
+    steady_rounds: u8,
 }
 
 /// How things stood when a slow spell began, or when throughput last rose in it.
@@ -45,24 +50,26 @@ impl Reading {
 }
 
 impl Watch {
-    pub(super) fn usual_load(&self) -> f64 {
-        self.usual.map_or(0.0, |it| it.load)
-    }
-
     pub(super) fn note_success(&mut self) {
         if let Stall::Since(_, successes) = &mut self.stall {
             *successes += 1.0;
         }
     }
 
-    pub(super) fn note_calm(&mut self, reading: &Reading) {
+    pub(super) fn note_calm(&mut self, round: &Round, reading: &Reading, now: Instant) {
+        let steady_rounds =
+            self.steady_rounds.saturating_add(u8::from(!round.shows_surge(0.0, now)));
         let (old, blend) =
             (self.usual.unwrap_or(*reading), |old: f64, new: f64| old + (new - old) / 8.0);
         let (load, throughput) = (
             blend(old.load, reading.load),
             1.0 / blend(1.0 / old.throughput, 1.0 / reading.throughput),
         );
-        *self = Self { usual: Some(Reading { load, throughput, ..*reading }), ..Self::default() };
+        *self = Self {
+            usual: Some(Reading { load, throughput, ..*reading }),
+            steady_rounds,
+            ..Self::default()
+        };
     }
 
     pub(super) fn end_spell(&mut self) {
@@ -88,7 +95,9 @@ impl Watch {
         (self.spell, self.stall) = (spell.or(Some(present)), Stall::None);
         let usual = self.usual.map_or(reading.throughput, |it| it.throughput);
         let throughput = if is_surge { usual } else { usual.max(reading.throughput) };
-        (is_surge || has_tripled).then(|| Limit::on_trial(reading, throughput, running, None, now))
+        ((is_surge || has_tripled)
+            && (self.steady_rounds >= STEADY_ROUNDS || reading.slowdown > VERY_SLOW))
+            .then(|| Limit::on_trial(reading, throughput, running, None, now))
     }
 
     /// Where calls share a processor, few end once there are very many, and so no round does.
@@ -99,7 +108,7 @@ impl Watch {
         latency: Duration,
         now: Instant,
     ) -> Option<Limit> {
-        let usual = self.usual.as_ref()?;
+        let usual = self.usual.as_ref().filter(|_| self.steady_rounds >= STEADY_ROUNDS)?;
         let has_piled_up = usual.has_piled_up(running);
         match self.stall {
             Stall::Since(..) if !has_piled_up => self.stall = Stall::None,
@@ -110,7 +119,7 @@ impl Watch {
             {
                 self.stall = Stall::Tried;
                 // Left to themselves, that many calls would all be done by then.
-                let each = (1.0 / usual.throughput).min(usual.load / usual.throughput);
+                let each = usual.load.min(1.0) / usual.throughput;
                 let patience = scale(Duration::from_secs(1), 1.25 * running as f64 * each);
                 return Some(Limit::on_trial(
                     usual,
@@ -120,7 +129,6 @@ impl Watch {
                     now,
                 ));
             }
-
             Stall::None if has_piled_up => self.stall = Stall::Since(now, 0.0),
             _ => {}
         }
