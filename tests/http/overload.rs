@@ -9,7 +9,7 @@ use axum::{
     response::Response,
     routing::{any, get},
 };
-use futures_util::stream;
+use futures_util::{future::join_all, stream};
 use http::{Method, StatusCode};
 use support::{server::*, *};
 use tokio::{sync::Notify, time::sleep};
@@ -46,7 +46,7 @@ fn post(url: &str) -> reqwest::Request {
 
 #[tokio::test]
 async fn a_stream_holds_the_one_permit_of_all_routes_and_connections_until_it_is_dropped() {
-    let layer = tight().exempt("/health/");
+    let layer = tight().exempt("/health/").exempt("users/{id}/ping").exempt("/");
     let (handle, url) = (layer.handle(), serve(routes().layer(layer)).await);
     let get = async |path| {
         send(&own_client(), reqwest_request(Method::GET, &format!("{url}{path}"))).await.unwrap()
@@ -57,16 +57,32 @@ async fn a_stream_holds_the_one_permit_of_all_routes_and_connections_until_it_is
     assert_eq!(shed.status(), 503);
     assert_eq!(shed.headers()["retry-after"], "1");
     assert_eq!(shed.headers()["x-not-processed"], "overloaded");
-    for (path, status) in [("/health", 200), ("/health/db", 200), ("/healthy", 503)] {
+    for (path, status) in [
+        ("/health", 200),
+        ("/health/db", 200),
+        ("/healthy", 503),
+        ("/users/7/ping", 200),
+        ("/users/7", 503),
+        ("/", 200),
+    ] {
         assert_eq!(get(path).await.status(), status, "{path}");
     }
-    assert_eq!(handle.limits()[0].shed(Priority::Normal), 2);
+    assert_eq!(handle.limits()[0].shed(Priority::Normal), 3);
 
     drop(stream);
     while handle.limits()[0].in_flight(Priority::Normal) > 0 {
         sleep(ms(1)).await;
     }
     assert_eq!(get("/other").await.status(), 200);
+}
+
+#[tokio::test]
+async fn small_answers_that_are_kept_unread_hold_no_permit() {
+    let url = serve(routes()).await;
+    let client =
+        ConcurrencyLayer::new(Http::client()).max(1).unwrap().max_wait(secs(5)).layer(own_client());
+    let answers = join_all((0..3).map(|_| send(&client, post(&url)))).await;
+    assert!(answers.iter().all(Result::is_ok));
 }
 
 #[tokio::test]

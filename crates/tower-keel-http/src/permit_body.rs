@@ -10,9 +10,12 @@ use tower_keel_core::internal::protocol::{CarriedPermit, Carry};
 
 use crate::{Http, shed};
 
+/// A body of a known length up to this fits a socket's buffer, so its sender is done whether or not it is read.
+const SMALL: u64 = 64 * 1024;
+
 pin_project_lite::pin_project! {
     /// The body of a response that has passed a `ConcurrencyLayer`. It holds the call's permit until it ends or
-    /// is dropped.
+    /// is dropped, unless it is known to be 64 KiB at most.
     #[derive(Default)]
     pub struct PermitBody<B> {
         #[pin]
@@ -24,7 +27,9 @@ pin_project_lite::pin_project! {
 impl<B: Body> PermitBody<B> {
     #[doc(hidden)]
     pub fn new(body: B, permit: impl FnOnce() -> Option<CarriedPermit>) -> Self {
-        Self { permit: (!body.is_end_stream()).then(permit).flatten(), body }
+        let is_done =
+            body.is_end_stream() || body.size_hint().upper().is_some_and(|it| it <= SMALL);
+        Self { permit: (!is_done).then(permit).flatten(), body }
     }
 
     /// The body itself. This gives the permit back.

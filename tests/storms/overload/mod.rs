@@ -138,6 +138,7 @@ fn on_shared_cores_where_calls_stop_ending_or_only_the_quick_ones_do() {
 #[test]
 fn calls_of_high_priority_succeed() {
     reaches("high priority", 0.99, Build::a_fifth_high, success_of_the_first);
+    reaches("high priority beside a batch", 0.9, Build::beside_a_batch, success_of_the_first);
 }
 
 #[test]

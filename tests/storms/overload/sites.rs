@@ -110,6 +110,18 @@ impl Build {
         self.after_calm(&[high, self.stream(2.4, ONSET..END)])
     }
 
+    /// Calls of high priority, and then a batch whose workers all begin at once.
+    pub fn beside_a_batch(self) -> Overloaded {
+        let high = Stream { priority: Priority::High, ..self.stream(0.05, 0.0..END) };
+        let batch = Stream {
+            priority: Priority::Low,
+            arrivals: Arrivals::Callers(600),
+            patience: PATIENT,
+            ..self.stream(1.0, ONSET..END)
+        };
+        (self.site([high, batch]), self.capacity() * (END - ONSET))
+    }
+
     /// At three times the capacity, with a poll of 30 s for every ten calls. Those are last in the tallies.
     pub fn with_long_polls(self, path: &'static str) -> Overloaded {
         let (mut site, capacity) = self.overloaded(3.0);

@@ -53,9 +53,11 @@ pub(super) struct Rules {
 
 impl Rules {
     pub(super) fn exempts(&self, path: &str) -> bool {
-        let mut rests =
-            self.exempt.iter().filter_map(|start| Some((start, path.strip_prefix(&**start)?)));
-        rests.any(|(start, rest)| rest.is_empty() || rest.starts_with('/') && &**start != "/")
+        self.exempt.iter().any(|route| {
+            let mut segments = path.split('/').skip(1);
+            let fits = |part: &str, segment| part == segment || part.starts_with(['{', ':', '*']);
+            route.split('/').all(|part| segments.next().is_some_and(|segment| fits(part, segment)))
+        })
     }
 }
 
@@ -106,10 +108,10 @@ impl<P, K> ConcurrencyLayer<P, K> {
         self.rule(|it| it.bounds.max_queue = calls)
     }
 
-    /// Never counts, holds or sheds requests for this `path`, such as `/health`, or for those beneath it. `/` stands
-    /// only for itself.
+    /// Never counts, holds or sheds requests for this `path`, such as `/health`, or for those beneath it. A part like
+    /// `{id}` or `*` stands for any.
     pub fn exempt(self, path: &str) -> Self {
-        self.rule(|it| it.exempt.push(format!("/{}", path.trim_matches('/')).into()))
+        self.rule(|it| it.exempt.push(path.trim_matches('/').into()))
     }
 
     /// Trusts the header of this `name`, whose value `high`, `normal` or `low` is then the priority of a request that

@@ -93,7 +93,8 @@ impl State {
 
     fn advance(&mut self, now: Instant) {
         let has_waiters = self.queue.len() > 0;
-        let adaptive = &mut self.queue.gate.adaptive;
+        let Permits { adaptive, in_flight, .. } = &mut self.queue.gate;
+        adaptive.has_ranks = in_flight.iter().filter(|calls| **calls > 0).count() > 1;
         adaptive.advance(has_waiters, now);
         if has_waiters {
             self.last_waiter = now;

@@ -184,10 +184,9 @@ fn size(value: &Value) -> Result<usize> {
 
 fn paths(value: &Value) -> Result<Paths> {
     let path = |it: &Value| {
-        Some(it.as_str()?.trim().to_owned())
-            .filter(|it| it.starts_with('/') && !it.contains(['*', '{', '?']))
+        Some(it.as_str()?.trim().to_owned()).filter(|it| it.starts_with('/') && !it.contains('?'))
     };
-    list(value, path).map(Paths).ok_or(r#"a list of plain paths, such as ["/health"]"#)
+    list(value, path).map(Paths).ok_or(r#"a list of paths, such as ["/health"]"#)
 }
 
 fn preset(value: &Value) -> Result<Preset> {
@@ -198,7 +197,8 @@ fn preset(value: &Value) -> Result<Preset> {
         #[cfg(feature = "http")]
         ("server", Preset::Server),
     ];
-    choice(value, presets).ok_or("default, or llm or server with the feature `http`")
+    choice(value, presets)
+        .ok_or("default, llm or server, of which the last two need the feature `http`")
 }
 
 fn retry_preset(value: &Value) -> Result<RetryPreset> {

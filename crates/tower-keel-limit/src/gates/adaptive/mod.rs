@@ -60,6 +60,8 @@ pub(crate) struct Adaptive {
     usual_waste: f64,
     /// How many calls the server has lately been seen to work on at once.
     useful_load: f64,
+    /// The calls in flight differ in priority.
+    pub(crate) has_ranks: bool,
 }
 
 /// A call in flight.
@@ -93,6 +95,7 @@ impl Adaptive {
             term: LONG_POLL,
             usual_waste: 0.0,
             useful_load: 0.0,
+            has_ranks: false,
         }
     }
 
@@ -220,13 +223,14 @@ impl Adaptive {
                 self.limit.take_if(|_| !is_limit_needed);
             }
             None if reading.is_slow() => {
-                self.limit = self.watch.note_slow(&self.round, reading, running, now);
+                self.limit =
+                    self.watch.note_slow(&self.round, reading, running, self.has_ranks, now);
                 if self.limit.is_none() && reading.slowdown < VERY_SLOW {
                     self.baselines.learn_young();
                 }
             }
             None => {
-                self.watch.note_calm(&self.round, reading, now);
+                self.watch.note_calm(&self.round, reading, running, now);
                 self.baselines.learn();
             }
         }

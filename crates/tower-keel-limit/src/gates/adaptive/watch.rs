@@ -24,6 +24,8 @@ pub(super) struct Watch {
     stall: Stall,
     /// The calm rounds in which calls ended as fast as they came. Before those, only the quickest have been seen.
     steady_rounds: u8,
+    /// The present pile came in a surge. That of a batch comes at once, and then grows no further.
+    has_surged: bool,
 }
 
 /// How things stood when a slow spell began, or when throughput last rose in it.
@@ -56,7 +58,17 @@ impl Watch {
         }
     }
 
-    pub(super) fn note_calm(&mut self, round: &Round, reading: &Reading, now: Instant) {
+    fn has_surged(&self, round: &Round, usual: &Reading, running: usize, now: Instant) -> bool {
+        usual.has_piled_up(running) && (self.has_surged || round.shows_surge(usual.throughput, now))
+    }
+
+    pub(super) fn note_calm(
+        &mut self,
+        round: &Round,
+        reading: &Reading,
+        running: usize,
+        now: Instant,
+    ) {
         let steady_rounds =
             self.steady_rounds.saturating_add(u8::from(!round.shows_surge(0.0, now)));
         let (old, blend) =
@@ -68,6 +80,7 @@ impl Watch {
         *self = Self {
             usual: Some(Reading { load, throughput, ..*reading }),
             steady_rounds,
+            has_surged: self.has_surged(round, &old, running, now),
             ..Self::default()
         };
     }
@@ -83,14 +96,16 @@ impl Watch {
         round: &Round,
         reading: &Reading,
         running: usize,
+        has_ranks: bool,
         now: Instant,
     ) -> Option<Limit> {
         let present = Spell { running, throughput: reading.throughput };
         let spell = self.spell.filter(|it| present.throughput < 1.5 * it.throughput);
         // More calls than before, and more than are done, need no second look.
-        let is_surge = self.usual.is_some_and(|usual| {
-            round.shows_surge(usual.throughput, now) && usual.has_piled_up(running)
-        });
+        self.has_surged = self.usual.is_some_and(|it| self.has_surged(round, &it, running, now));
+        let is_growing = self.usual.is_some_and(|it| round.shows_surge(it.throughput, now));
+        // A pile that stays as it is harms only callers who can't wait, and those who should go first.
+        let is_surge = self.has_surged && (is_growing || has_ranks || reading.waste > 0.0);
         let has_tripled = spell.is_some_and(|it| running > SLACK + 3 * it.running);
         (self.spell, self.stall) = (spell.or(Some(present)), Stall::None);
         let usual = self.usual.map_or(reading.throughput, |it| it.throughput);
