@@ -8,15 +8,11 @@
 mod load;
 mod plot;
 
-use std::{
-    hint::black_box,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{hint::black_box, path::PathBuf, time::Duration};
 
 use axum::{Router, error_handling::HandleErrorLayer, http::StatusCode, routing::get};
 use clap::Parser;
-use tokio::{net::TcpListener, runtime, task::spawn_blocking};
+use tokio::{net::TcpListener, runtime, task::spawn_blocking, time::Instant};
 use tower::{BoxError, ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 use tower_keel::presets;
 

@@ -153,7 +153,6 @@ fn window(value: &Value) -> Result<Window> {
 }
 
 /// One value, or a list of them.
-#[cfg(any(feature = "http", feature = "grpc"))]
 fn list<T>(value: &Value, read: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(read).collect()
 }
