@@ -81,5 +81,6 @@ async fn the_server_preset_sheds_with_a_pushback_that_our_client_follows_and_spa
         }
         drop(in_flight);
     };
+    let make_room = tokio::time::timeout(secs(10), make_room);
     assert_eq!(tokio::join!(code_of(&client, UNARY), make_room).0, Code::Unimplemented);
 }

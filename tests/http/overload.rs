@@ -12,7 +12,10 @@ use axum::{
 use futures_util::{future::join_all, stream};
 use http::{Method, StatusCode};
 use support::{server::*, *};
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tower::{Layer, ServiceExt};
 use tower_keel::{
     CircuitBreaker, CircuitBreakerLayer, CircuitState, ConcurrencyLayer, Priority, RetryPolicy,
@@ -108,7 +111,7 @@ async fn a_post_that_was_shed_is_repeated_and_runs_once_and_no_breaker_minds() {
     let policy = RetryPolicy::builder().on_retry(move |_| notify.notify_one()).build().unwrap();
     let client = presets::client().policy(policy).breaker(strict()).layer(own_client());
     let make_room = async {
-        retried.notified().await;
+        timeout(secs(10), retried.notified()).await.expect("it is retried");
         drop(stream);
     };
     let (paid, ()) = tokio::join!(send(&client, post(&format!("{url}/pay"))), make_room);
