@@ -208,7 +208,7 @@ fn an_error_names_the_key_and_what_is_allowed() {
         ("[hosts.'*.a.test']", "with no scheme or wildcard"),
         ("[routes.'/a/{id}.json']", "/users/{id}/report"),
         ("[routes.'/a/{x}']\n[routes.'/a/{y}']", "listed only once"),
-        ("preset = 'gpt'", "`preset` is \"gpt\", but must be default, or llm"),
+        ("preset = 'gpt'", "`preset` is \"gpt\", but must be default, llm or server"),
         (
             "http.retry_statuses = [503, 99]",
             "`http.retry_statuses` is [503,99], but must be a list of statuses",

@@ -57,6 +57,7 @@ async fn a_presets_handle_lists_serialises_forces_and_resets() {
         "circuits": [{ "name": "llm", "key": "http://a", "state": "closed" }, { "name": "llm", "key": "https://b", "state": "open" }],
         "budgets": [{ "name": "llm", "key": "http://a", "balance": 2 }, { "name": "llm", "key": "https://b", "balance": 2 }],
         "pauses": [idle("http://a"), { "name": "default", "key": "https://b", "pause_seconds": 90.0, "rate": null, "waiting": 0 }],
+        "limits": [],
     });
     assert_eq!(serde_json::to_value(handle.snapshot()).unwrap(), expected);
     assert_eq!(heard.all(), [r#"llm Some("https://b") open"#]);
