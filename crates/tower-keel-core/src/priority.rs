@@ -17,10 +17,9 @@ use crate::internal::scope;
 /// use tower_keel::Priority;
 ///
 /// # async fn summarise_the_archive() {}
-/// # async fn example() -> Result<(), http::Error> {
-/// let urgent = http::Request::get("/chat").extension(Priority::High).body(())?;
+/// # async fn example() {
 /// Priority::Low.scope(summarise_the_archive()).await;
-/// # Ok(()) }
+/// # }
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
