@@ -34,7 +34,7 @@ impl CooldownHandle {
     /// The keys that have had a call and are not forgotten, sorted by name.
     pub fn keys(&self) -> Vec<CooldownKey> {
         let key = |limiter: Arc<Limiter>| CooldownKey { name: shown(&limiter.source()), limiter };
-        let mut keys: Vec<_> = self.0.all().map(key).collect();
+        let mut keys: Vec<_> = self.0.table.used().map(key).collect();
         keys.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         keys
     }

@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc};
 
 use tower_keel_core::internal::{
     key::Key,
-    keyed::Keyed,
-    sync::{AtomicBool, Mutex, Ordering::Relaxed, lock},
+    sync::{Mutex, Ordering::Relaxed, lock},
 };
 
 use crate::{
     limiter::{Limiter, Settings},
     neighbours::Backends,
+    table::Table,
 };
 
 /// Among this many keys, a new one may be of a kind that never repeats, such as a token that is signed for one call.
@@ -20,9 +20,7 @@ const REPEATED: u64 = 16;
 
 pub(crate) struct Limiters {
     settings: Mutex<Arc<Settings>>,
-    unkeyed: Arc<Limiter>,
-    is_unkeyed_used: AtomicBool,
-    pub(crate) keyed: Keyed<Limiter>,
+    pub(crate) table: Table<Limiter>,
     pub(crate) backends: Backends<Limiter>,
 }
 
@@ -30,9 +28,7 @@ impl Limiters {
     pub(crate) fn new(settings: Settings, max_keys: usize) -> Arc<Self> {
         let settings = Arc::new(settings);
         Arc::new(Self {
-            unkeyed: Arc::new(Limiter::new(None, &settings)),
-            is_unkeyed_used: AtomicBool::new(false),
-            keyed: Keyed::new(max_keys),
+            table: Table::new(Limiter::new(None, &settings), max_keys),
             backends: Backends::new(),
             settings: Mutex::new(settings),
         })
@@ -43,24 +39,18 @@ impl Limiters {
     }
 
     pub(crate) fn reconfigure(&self, like: &Self) {
-        self.keyed.set_limit(like.keyed.limit());
+        self.table.keyed.set_limit(like.table.keyed.limit());
         let settings = like.settings();
         if settings != self.settings() {
             // Set first, so that a key made meanwhile either starts with them or is listed below.
             *lock(&self.settings) = Arc::clone(&settings);
-            self.keyed.all().iter().chain([&self.unkeyed]).for_each(|it| it.reconfigure(&settings));
+            self.table.for_each(|it| it.reconfigure(&settings));
         }
     }
 
     #[inline]
     pub(crate) fn get(&self, key: Option<Key>) -> Arc<Limiter> {
-        let Some(key) = key else {
-            if !self.is_unkeyed_used.load(Relaxed) {
-                self.is_unkeyed_used.store(true, Relaxed);
-            }
-            return Arc::clone(&self.unkeyed);
-        };
-        self.keyed.get_or_create(key.as_str(), || Limiter::new(Some(&key), &self.settings()))
+        self.table.get(key, |key| Limiter::new(Some(key), &self.settings()))
     }
 
     /// Whether an attempt is to go by its host's state, since nothing could be learned of its own key's `limiter`.
@@ -68,14 +58,8 @@ impl Limiters {
     pub(crate) fn is_too_new(&self, limiter: &Limiter) -> bool {
         limiter.uses.load(Relaxed) < REPEATED
             && limiter.uses.fetch_add(1, Relaxed) < REPEATED
-            && self.keyed.count() > MANY_KEYS
+            && self.table.keyed.count() > MANY_KEYS
             && self.settings().rate.is_none()
-    }
-
-    /// Those that have had a call.
-    pub(crate) fn all(&self) -> impl Iterator<Item = Arc<Limiter>> {
-        let unkeyed = self.is_unkeyed_used.load(Relaxed).then(|| Arc::clone(&self.unkeyed));
-        self.keyed.all().into_iter().chain(unkeyed)
     }
 }
 

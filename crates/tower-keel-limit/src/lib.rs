@@ -40,6 +40,7 @@ mod queue;
 mod rate;
 mod refusals;
 mod share;
+mod table;
 mod wait;
 
 pub use concurrency::layer::ConcurrencyLayer;

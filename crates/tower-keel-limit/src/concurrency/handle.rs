@@ -27,7 +27,7 @@ impl ConcurrencyHandle {
 
     /// The keys that have had a call and are not forgotten, sorted by name. A server has one, by default.
     pub fn keys(&self) -> Vec<ConcurrencyKey> {
-        let mut keys: Vec<_> = self.0.all().map(ConcurrencyKey).collect();
+        let mut keys: Vec<_> = self.0.table.used().map(ConcurrencyKey).collect();
         keys.sort_unstable_by(|a, b| a.name().cmp(&b.name()));
         keys
     }

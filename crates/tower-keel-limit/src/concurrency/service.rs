@@ -8,7 +8,7 @@ use tower_keel_core::{
     Priority,
     internal::{
         group::Kind,
-        key::{Key, KeyOf},
+        key::KeyOf,
         protocol::Carry,
         scope::{self, Caller},
     },
@@ -23,6 +23,7 @@ use super::{
     permit::Permit,
     wait::Wait,
 };
+use crate::table::backend_of;
 
 /// The service that a [`ConcurrencyLayer`] makes.
 #[derive(Clone, Debug)]
@@ -68,9 +69,7 @@ where
         };
 
         if !rules.exempts(protocol.path(&request)) {
-            let host = || protocol.host(&request).map(Key::of_host);
-            let limiter =
-                limiters.get(if key.follows_backend() { host() } else { key.key_of(&request) });
+            let limiter = limiters.get(backend_of(protocol, key, &request));
             let kind = Kind::of(protocol, &request);
             let started = limiter.step(|state, now| {
                 state.has_room_for(kind).then(|| state.start(kind, priority, now))

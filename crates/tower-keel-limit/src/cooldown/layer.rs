@@ -185,7 +185,7 @@ impl<P, K> CooldownLayer<P, K> {
     fn set_up(self, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::clone(&self.limiters.settings());
         change(&mut settings);
-        Self { limiters: Limiters::new(settings, self.limiters.keyed.limit()), ..self }
+        Self { limiters: Limiters::new(settings, self.limiters.table.keyed.limit()), ..self }
     }
 
     fn map_key<New>(self, map: impl FnOnce(K) -> New) -> CooldownLayer<P, New> {
@@ -219,7 +219,7 @@ impl<P, K> CooldownLayer<P, K> {
 
     /// Drops the state of a failover's member that has left.
     pub fn forget(&self, member: &str) {
-        self.limiters.keyed.remove_if(|it| it.source().member() == Some(member));
+        self.limiters.table.keyed.remove_if(|it| it.source().member() == Some(member));
     }
 }
 

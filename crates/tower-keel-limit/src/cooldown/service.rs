@@ -19,7 +19,7 @@ use tower_keel_core::{
 use tower_service::Service;
 
 use super::future::{Held, ResponseFuture};
-use crate::{answers::Sent, keys::Limiters, limiter::MustQueue, wait::Wait};
+use crate::{answers::Sent, keys::Limiters, limiter::MustQueue, table::backend_of, wait::Wait};
 
 /// The service that a [`CooldownLayer`](crate::CooldownLayer) makes.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl<S, P, K> Cooldown<S, P, K> {
         P: Target<Req>,
         K: KeyOf<Req>,
     {
-        let (key, member) = (self.backend_of(request), self.key.member());
+        let (key, member) = (backend_of(&self.protocol, &self.key, request), self.key.member());
         if !(self.per_model && P::HAS_HOSTS) {
             return key;
         }
@@ -59,16 +59,6 @@ impl<S, P, K> Cooldown<S, P, K> {
                 _ = write!(text, "?{digest:016x}");
             }
         }))
-    }
-
-    #[inline]
-    fn backend_of<Req>(&self, request: &Req) -> Option<Key>
-    where
-        P: Target<Req>,
-        K: KeyOf<Req>,
-    {
-        let host = || self.protocol.host(request).map(Key::of_host);
-        if self.key.follows_backend() { host() } else { self.key.key_of(request) }
     }
 }
 
@@ -112,9 +102,11 @@ where
                 let service = mem::replace(&mut self.inner, unready);
                 if is_per_model {
                     let backend = || {
-                        self.limiters
-                            .backends
-                            .get(self.backend_of(&request).as_ref().map_or("", Key::as_str))
+                        self.limiters.backends.get(
+                            backend_of(&self.protocol, &self.key, &request)
+                                .as_ref()
+                                .map_or("", Key::as_str),
+                        )
                     };
                     limiter.backend.get_or_init(backend);
                 }
