@@ -132,6 +132,19 @@ async fn a_handler_that_hands_on_another_servers_mark_is_not_repeated() {
     assert_eq!((answer.status().as_u16(), payments.count()), (503, 1));
 }
 
+#[tokio::test]
+async fn nor_is_one_that_hands_on_the_mark_of_a_service_in_its_own_process() {
+    let (payments, receipts) = (Notes::default(), routes().layer(tight()));
+    let (notes, _stream) = (payments.clone(), ask(&receipts, "/stream").await);
+    let pay = async move || {
+        notes.add(());
+        ask(&receipts, "/").await
+    };
+    let url = serve(Router::new().fallback(pay).layer(presets::server())).await;
+    let answer = send(&presets::client().layer(own_client()), post(&url)).await.unwrap();
+    assert_eq!((answer.status().as_u16(), payments.count()), (503, 1));
+}
+
 #[tokio::test(start_paused = true)]
 async fn at_the_deadline_a_handler_times_out_and_a_waiter_is_shed() {
     let app =

@@ -1,9 +1,7 @@
 //! The mark by which a server says that it has shed a request without starting on it.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use tower_keel_core::{
-    Health, RejectReason, Rejected, Retryable, Verdict, internal::protocol::Reach,
-};
+use tower_keel_core::{Health, RejectReason, Retryable, Verdict, internal::protocol::Reach};
 
 use crate::message::HttpResponse;
 
@@ -22,13 +20,10 @@ pub fn is_marked(headers: &HeaderMap) -> bool {
     headers.get(NOT_PROCESSED).is_some_and(|value| value == OVERLOADED)
 }
 
-/// Takes another server's mark off `response`, and tells whether it had one. Handed on by a handler that has done
-/// other work, the mark would have that repeated.
+/// Takes any mark off `response`, and tells whether it had one. Handed on by a handler that has done other work, the
+/// mark would have that repeated. That also goes for one from this process, which may be of another request.
 pub fn unmark(response: &mut impl HttpResponse) -> bool {
-    let head = response.head();
-    is_marked(head.headers)
-        && head.extensions.get::<Rejected>().is_none()
-        && response.headers_mut().remove(NOT_PROCESSED).is_some()
+    is_marked(response.head().headers) && response.headers_mut().remove(NOT_PROCESSED).is_some()
 }
 
 /// The verdict on a marked answer, from the `usual` one. The server is doing all that it can, so an open circuit
