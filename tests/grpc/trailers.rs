@@ -23,6 +23,8 @@ enum Beat {
     Send(&'static [u8]),
     Wait(Duration),
     End(Code),
+    /// Trailers with no status.
+    Unsaid,
     Lost,
 }
 use Beat::*;
@@ -43,6 +45,7 @@ fn late(scripts: &[&[Beat]]) -> (Backend, Notes<()>) {
                     Send(data) => return Some(Ok(Frame::data(Bytes::from_static(data)))),
                     Wait(time) => sleep(time).await,
                     End(code) => Status::new(code, "late").add_header(&mut trailers).unwrap(),
+                    Unsaid => _ = trailers.insert("x-served-by", "proxy".parse().unwrap()),
                     Lost => {
                         return Some(Err(std::io::Error::from(
                             std::io::ErrorKind::ConnectionReset,
@@ -94,6 +97,7 @@ async fn what_each_ending_counts_as() {
         (&[End(Code::DeadlineExceeded)], true),
         (&[Send(HI), End(Code::Internal)], true),
         (&[Send(HI), Lost], true),
+        (&[Send(HI), Unsaid], true),
         (&[Send(HI)], true),
     ] {
         let breaker = CircuitBreaker::classic(1, secs(60), 1).unwrap();
@@ -176,6 +180,19 @@ async fn only_the_methods_named_are_awaited_over_a_socket() {
             (status.code(), status.message(), seen.count()),
             (Code::Unavailable, "late", attempts)
         );
+    }
+}
+
+#[tokio::test]
+async fn trailers_with_no_status_are_a_failure_over_a_socket() {
+    for (script, attempts) in [(&[Send(HI), Unsaid][..], 1), (&[Wait(ms(1)), Unsaid], 4)] {
+        let ((backend, seen), stats) = (late(&[script]), RetryStats::new());
+        let retry = RetryLayer::new(Grpc::client().retry_codes([Code::Unknown]))
+            .policy(quick().stats(stats.clone()).build().unwrap());
+        let channel =
+            (retry, AwaitMessageLayer::new([UNARY]).unwrap()).layer(serve_grpc(backend).await);
+        assert_eq!(code_of(&channel, UNARY).await, Code::Unknown);
+        assert_eq!((stats.successes(), stats.failures(), seen.count()), (0, 1, attempts));
     }
 }
 

@@ -109,10 +109,9 @@ pub(crate) fn is_committed<B>(response: &Response<B>) -> bool {
 }
 
 pub(crate) fn judge_trailers(trailers: &HeaderMap) -> Verdict {
-    judge_status(
-        trailers.get(STATUS).map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())),
-        trailers,
-    )
+    trailers
+        .get(STATUS)
+        .map_or_else(no_status, |code| judge_status(Code::from_bytes(code.as_bytes()), trailers))
 }
 
 /// tonic calls a lost connection `UNKNOWN`, so the cause of the `status` goes first.
