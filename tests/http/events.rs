@@ -80,7 +80,7 @@ const OVERLOADED: &str =
 const WORD: &str = "event: content_block_delta\ndata: {\"delta\":{\"text\":\"h\u{e9}\"}}\n\n";
 
 /// Each vendor's way to fail before any output, and the cause that it is given.
-const FAILURES: [(&str, &str); 12] = [
+const FAILURES: [(&str, &str); 13] = [
     (
         "\u{feff}event: ping\r\ndata: {}\r\n\r\nevent: error\r\ndata: {\"error\":{\"type\":\"api_error\"}}\r\n\r\n",
         "stream error 500",
@@ -116,15 +116,15 @@ const FAILURES: [(&str, &str); 12] = [
     ),
     ("data: {\"error\":{\"code\":\"insufficient_quota\"}}\n\n", "quota exhausted"),
     ("data: {\"error\":{\"type\":\"invalid_request_error\"}}\n\n", "stream error 400"),
-    ("event: error\ndata: no JSON\n\n", "stream error 400"),
+    ("event: error\ndata: no JSON\n\n", "stream error 500"),
+    ("data: {\"choices\":[]}\n\ndata: [DONE]\n\n", "empty stream"),
 ];
 
 /// Streams whose output has begun, whatever follows.
-const ANSWERS: [&str; 4] = [
+const ANSWERS: [&str; 3] = [
     WORD,
     "data: {\"error\":null,\"choices\":[{\"delta\":{\"content\":\"error\"}}]}\n\n",
     "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"tool_calls\":[{}]}}]}\n\n",
-    "data: [DONE]\n\n",
 ];
 
 fn run<T>(future: impl Future<Output = T>) -> T {

@@ -1,6 +1,7 @@
 //! HTTP over real loopback sockets.
 
 mod accounts;
+mod answers;
 mod bodies;
 mod buffering;
 mod client;

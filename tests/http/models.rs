@@ -47,6 +47,8 @@ async fn holds(first: Call<'_>, second: Call<'_>) -> bool {
     let llm = || presets::llm().policy(quick().build().unwrap());
     let is_held = is_held!(llm().layer(reqwest_client()), of_reqwest);
     assert_eq!(is_held!(llm().layer(provider()), plain), is_held);
+    let full = |call| plain(call).map(http_body_util::Full::<bytes::Bytes>::from);
+    assert_eq!(is_held!(llm().layer(provider()), full), is_held);
     assert_eq!(is_held!(config.to_layer(Http::llm()).layer(provider()), plain), is_held);
     is_held
 }

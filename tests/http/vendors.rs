@@ -35,12 +35,17 @@ async fn llm_attempts(code: u16, headers: Headers, body: &str) -> usize {
 #[tokio::test]
 async fn the_llm_preset_retries_the_statuses_that_the_official_sdks_do() {
     assert_eq!(llm_attempts(408, &[], "").await, 2, "a timeout");
-    for code in [409, 429, 500, 501, 505, 507, 520, 525, 529, 599] {
+    for code in [409, 429, 498, 500, 501, 505, 507, 520, 525, 529, 599] {
         assert_eq!(llm_attempts(code, &[], "").await, 4, "{code}");
     }
     for code in [400, 401, 402, 403, 404, 413, 422] {
         assert_eq!(llm_attempts(code, &[], "").await, 1, "{code}");
     }
+
+    let upstream = Upstream::statuses(&[498]).await;
+    let plain = retry(Http::client()).layer(reqwest_client());
+    plain.oneshot(reqwest_request(Method::GET, &upstream.url)).await.unwrap();
+    assert_eq!(upstream.seen.count(), 1, "to other servers, 498 is an invalid token");
 
     let upstream = Upstream::statuses(&[507]).await;
     let chosen = retry(Http::llm().retry_statuses([status(503)])).layer(reqwest_client());
@@ -69,6 +74,8 @@ fn spent_quotas() -> Vec<String> {
     let daily = gemini_quota("GenerateRequestsPerDayPerProjectPerModel-FreeTier");
     let others = [
         r#"{"error": {"type": "insufficient\u005fquota", "code": null}}"#.to_owned(),
+        r#"{"error": {"type": "usage_limit_reached", "resets_in_seconds": 7140}}"#.to_owned(),
+        r#"{"type": "error", "error": {"type": "billing_error"}}"#.to_owned(),
         r#"{"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}"#.to_owned(),
         format!("[{daily}]"),
         daily,
@@ -90,6 +97,9 @@ async fn a_spent_quota_ends_the_call_unless_a_wait_is_stated() {
     let wait = r#"[{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "0.002s"},"#;
     let daily_with_wait = gemini_quota("RequestsPerDay").replacen('[', wait, 1);
     assert_eq!(llm_attempts(429, &[], &daily_with_wait).await, 4);
+    let only_daily = daily_with_wait.replace("PerMinute", "PerDay");
+    assert_eq!(llm_attempts(429, &[], &only_daily).await, 1);
+    assert_eq!(llm_attempts(429, &[("retry-after-ms", "2")], &only_daily).await, 1);
 
     assert_eq!(llm_attempts(402, &[], "").await, 1);
     assert_eq!(llm_attempts(402, &[("retry-after", "0.002")], "").await, 4);
@@ -103,6 +113,7 @@ async fn a_quotas_marker_counts_only_in_its_own_field() {
         r#"{"error": "insufficient_quota"}"#,
         "<html>insufficient_quota</html>",
         &gemini_quota("GenerateRequestsPerMinutePerProjectPerModel"),
+        r#"{"error": {"details": [{"@type": "/google.rpc.QuotaFailure", "violations": []}]}}"#,
         "[]",
     ] {
         assert_eq!(llm_attempts(429, &[], body).await, 4, "{body}");

@@ -15,14 +15,14 @@ use tower_keel_core::{
 
 use crate::{
     Http, ResponseHead,
-    buffer::StreamError,
+    buffer::HiddenFailure,
     endpoint::OwnAccount,
     hint,
     message::HttpResponse,
     protocol::{Dialect, Role, Settings},
     redirects::{self, Hops, Unsent},
     shed, transport,
-    vendor::{self, ErrorBody, Trouble},
+    vendor::{self, ErrorBody, Quota, Trouble},
 };
 
 impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> for Http<S, B> {
@@ -32,7 +32,7 @@ impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> f
             Ok(response) => match response.head().status.as_u16() {
                 status @ ..400
                     if !self.settings().revises_successes
-                        && stream_error(&response.head()).is_none() =>
+                        && self.settings().hidden_failure(&response.head()).is_none() =>
                 {
                     Verdict::success().with_cause(status_cause(status))
                 }
@@ -133,9 +133,14 @@ impl Settings {
 
     fn judge_response(&self, response: &ResponseHead<'_>) -> Verdict {
         let ResponseHead { mut status, headers, extensions } = *response;
-        let (verdict, stated_wait) = if let Some(error) = stream_error(response) {
-            status = error.status;
-            self.judge_stream_error(error, ResponseHead { status, ..*response })
+        let (verdict, stated_wait) = if let Some((cause, like, body)) =
+            self.hidden_failure(response)
+        {
+            status = like;
+            let (verdict, wait) = self.judge_failure(ResponseHead { status, ..*response }, || body);
+            // Whatever the error says, the server had taken the request.
+            let verdict = verdict.of_last_step();
+            (if verdict.rest().is_none() { verdict.with_cause(cause) } else { verdict }, wait)
         } else if status.as_u16() < 400 {
             (self.judge_status(status), None)
         } else if let Some(rejected) = extensions.get::<Rejected>() {
@@ -161,19 +166,23 @@ impl Settings {
         }
     }
 
-    fn judge_stream_error(
+    /// The cause of a failure that came after a successful head, and the status and the body that it stands for.
+    #[inline]
+    fn hidden_failure(
         &self,
-        error: &StreamError,
-        head: ResponseHead<'_>,
-    ) -> (Verdict, Option<Duration>) {
-        let (mut verdict, wait) = self.judge_failure(head, || error.body);
-        // Whatever the error says, the server had taken the request.
-        verdict = verdict.of_last_step();
-        if verdict.rest().is_none() {
-            verdict =
-                verdict.with_cause(Cause::new("stream error").with_code(error.status.as_u16()));
+        response: &ResponseHead<'_>,
+    ) -> Option<(Cause, StatusCode, ErrorBody)> {
+        let of = |name, status: StatusCode, body| {
+            Some((Cause::new(name).with_code(status.as_u16()), status, body))
+        };
+        match *response.extensions.get()? {
+            HiddenFailure::Event(status, body) => of("stream error", status, body),
+            HiddenFailure::Body(status, body) => of("body error", status, body),
+            // Another API's stream may have had nothing to say.
+            HiddenFailure::Empty => (self.dialect == Dialect::Llm).then(|| {
+                (Cause::new("empty stream"), StatusCode::BAD_GATEWAY, ErrorBody::default())
+            }),
         }
-        (verdict, wait)
     }
 
     /// Also returns the wait that an LLM API states, since that may be in the body.
@@ -191,11 +200,9 @@ impl Settings {
             let is_too_large = status == StatusCode::PAYLOAD_TOO_LARGE;
             trouble = body.trouble.or(trouble).or(is_too_large.then_some(Trouble::TooLong));
             stated_wait = hint::stated_wait(headers).or(body.wait);
-            if status == vendor::OUT_OF_CREDITS
-                || (status == StatusCode::TOO_MANY_REQUESTS && body.quota_is_spent)
-            {
-                // Some vendors mark a limit of a minute in the same way, and then state the wait.
-                if stated_wait.is_none() {
+            let quota = body.quota.filter(|_| status.is_client_error());
+            if status == vendor::OUT_OF_CREDITS || quota.is_some() {
+                if stated_wait.is_none() || quota == Some(Quota::Spent) {
                     return (Verdict::quota_spent(), None);
                 }
                 is_rate_limit = true;
@@ -233,6 +240,9 @@ impl Settings {
             // Timeout layers such as tower-http's send 408 for a handler that was running.
             408 | 500 | 504 => Verdict::transient(),
             502 | 503 => Verdict::transient().unavailable(),
+            vendor::LLM_OUT_OF_CAPACITY if self.dialect == Dialect::Llm => {
+                Verdict::transient().unavailable()
+            }
             425 => Verdict::unsent().with_health(Health::Unknown),
             429 => Verdict::throttled(),
             409 => Verdict::permanent().with_reach(Reach::Conflict),
@@ -283,11 +293,6 @@ impl Settings {
         }
         self.error_judges.iter().fold(verdict, |verdict, judge| judge(error, verdict))
     }
-}
-
-#[inline]
-fn stream_error<'a>(response: &ResponseHead<'a>) -> Option<&'a StreamError> {
-    response.extensions.get()
 }
 
 const fn status_cause(status: u16) -> Cause {

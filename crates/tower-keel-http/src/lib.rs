@@ -45,6 +45,7 @@ mod message;
 mod numbering;
 mod options;
 mod permit_body;
+mod prompt;
 mod protocol;
 mod redirects;
 mod reject;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use http::{Extensions, HeaderMap, Method, StatusCode};
+use http::{Extensions, HeaderMap, HeaderValue, Method, StatusCode, header::ACCEPT_ENCODING};
 use tower_keel_core::Summary;
 
 use crate::buffer::BufferedBytes;
@@ -53,6 +53,8 @@ pub trait HttpRequest {
 
     fn path(&self) -> &str;
 
+    fn headers(&self) -> &HeaderMap;
+
     fn headers_mut(&mut self) -> &mut HeaderMap;
 
     fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R;
@@ -67,12 +69,24 @@ impl<B> HttpRequest for http::Request<B> {
         self.uri().path()
     }
 
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
+    }
+
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
     }
 
     fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R {
         action(self.extensions_mut())
+    }
+}
+
+/// Asks for an answer with no compression, unless the caller has chosen an encoding.
+pub(crate) fn ask_for_identity(headers: &mut HeaderMap) {
+    // `entry` would panic on a map that is full.
+    if let Ok(entry) = headers.try_entry(ACCEPT_ENCODING) {
+        let _ = entry.or_try_insert(HeaderValue::from_static("identity"));
     }
 }
 

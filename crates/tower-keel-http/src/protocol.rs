@@ -70,6 +70,7 @@ impl Role for Server {
 
 type ResponseJudge = dyn Fn(&ResponseHead<'_>, Verdict) -> Verdict + Send + Sync;
 type ErrorJudge = dyn Fn(&(dyn Error + 'static), Verdict) -> Verdict + Send + Sync;
+type TokenEstimate = dyn Fn(&[u8]) -> u64 + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
@@ -97,6 +98,7 @@ pub(crate) struct Settings {
     pub(crate) attempt_header: Option<HeaderName>,
     pub(crate) deadline_header: Option<HeaderName>,
     pub(crate) replay_limit: usize,
+    pub(crate) token_estimate: Option<Arc<TokenEstimate>>,
     pub(crate) response_judges: Vec<Arc<ResponseJudge>>,
     pub(crate) error_judges: Vec<Arc<ErrorJudge>>,
     /// Whether any of the above bears on a status below 400.
@@ -113,6 +115,7 @@ static DEFAULTS: Settings = Settings {
     attempt_header: None,
     deadline_header: None,
     replay_limit: 1 << 20,
+    token_estimate: None,
     response_judges: Vec::new(),
     error_judges: Vec::new(),
     revises_successes: false,
@@ -125,7 +128,8 @@ impl Http<Client> {
     }
 
     /// For LLM APIs such as OpenAI's, Anthropic's and Gemini's. Like their SDKs, it retries 408,
-    /// 409, 429 and every 5xx.
+    /// 409, 429 and every 5xx, and also Groq's 498. It asks for answers with no compression, unless a request has
+    /// an `Accept-Encoding`.
     ///
     /// A POST that generates, such as a chat or an embedding, is repeated as if it were idempotent, but only
     /// once after a timeout. One that creates something, such as a file or a batch, is an ordinary POST.
@@ -144,6 +148,18 @@ impl<B> Http<Client, B> {
     /// connection was refused is then known to be unsent, and is retried. `ReqwestClient` needs no promise.
     pub fn no_redirects(self) -> Self {
         self.with(|settings| settings.no_redirects = true)
+    }
+
+    /// Has `estimate` tell the tokens of a request to an LLM API from its body, for a cooldown's `token_rate`.
+    ///
+    /// By default it is a token for every 4 bytes, about 1,600 for an attachment, and the most that the request lets
+    /// the answer have. A body that is not in memory goes by its size alone.
+    ///
+    /// ```
+    /// let input_only = tower_keel::http::Http::llm().estimate_tokens(|body| body.len() as u64 / 3);
+    /// ```
+    pub fn estimate_tokens(self, estimate: impl Fn(&[u8]) -> u64 + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.token_estimate = Some(Arc::new(estimate)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{task::Waker, time::Duration};
 use http::{HeaderValue, Method, Request};
 use tower_keel_core::{
     Verdict,
-    internal::protocol::{Effect, Terms},
+    internal::protocol::{Effect, Expected, Terms},
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, Side},
 };
 
@@ -15,40 +15,52 @@ use crate::{
     endpoint::OwnHeaders,
     head::Head,
     ledger::Ledger,
-    message::HttpRequest,
+    message::{HttpRequest, ask_for_identity},
     numbering::attempt_number,
+    prompt::{Asked, expected_answer, guess_tokens},
     protocol::{Dialect, Repeats, Role, Settings},
     saved::{IDEMPOTENCY_KEY, Safety, SavedRequest, has_key},
-    target::{Model, host_of},
-    vendor,
+    target::host_of,
+    vendor::{self, Delivery, Prompt},
 };
 
 /// What `mark` has found out about a request.
 pub(crate) struct Marks {
     ledger: Option<Ledger>,
     is_generation: bool,
+    expected: Option<Expected>,
 }
 
 impl Settings {
-    /// Gives `request` the extensions that all its copies are to have.
+    /// Gives `request` what all its copies are to have. `read` is asked only about a POST to an LLM API, and tells
+    /// what its body asks for if that is in memory.
     #[inline]
     pub(crate) fn mark<R: HttpRequest>(
         &self,
         request: &mut R,
-        body_in_memory: impl FnOnce(&R) -> Option<&[u8]>,
+        read: impl FnOnce(&mut R) -> Option<Delivery>,
     ) -> Marks {
         self.number_attempt(request, None);
         for name in [&self.attempt_header, &self.deadline_header].into_iter().flatten() {
             request.with_extensions(|extensions| OwnHeaders::add(extensions, name));
         }
-        let is_generation = self.repeats == Repeats::AlsoGenerations
-            && request.method() == Method::POST
-            && vendor::generates(request.path(), body_in_memory(request));
+        let (mut expected, mut is_generation) = (None, false);
+        if self.dialect == Dialect::Llm {
+            let is_post = request.method() == Method::POST;
+            let delivery = if is_post { read(request) } else { Some(Delivery::default()) };
+            // Errors are told by their bodies.
+            ask_for_identity(request.headers_mut());
+            expected = Some(expected_answer(request.path(), request.headers(), delivery));
+            is_generation = self.repeats == Repeats::AlsoGenerations
+                && is_post
+                && vendor::generates(request.path())
+                && !delivery.is_some_and(|it| it.is_background);
+        }
         let needs_ledger = !request.method().is_safe()
             && (is_generation || self.generate_keys || has_key(request.headers_mut()));
         let ledger = needs_ledger
             .then(|| request.with_extensions(|it| it.get_or_insert_default::<Ledger>().clone()));
-        Marks { ledger, is_generation }
+        Marks { ledger, is_generation, expected }
     }
 
     /// Readies a request for its first attempt. `None` if there will be no other.
@@ -60,6 +72,7 @@ impl Settings {
         options: RetryOptions,
         limits: &mut CallLimits,
     ) -> Option<Safety> {
+        limits.own.expected = marks.expected;
         let safety = if request.method().is_safe() {
             limits.own.effect = Effect::Read;
             Safety::Idempotent
@@ -75,7 +88,7 @@ impl Settings {
     fn prepare_write(
         &self,
         request: &mut impl HttpRequest,
-        Marks { ledger, is_generation }: Marks,
+        Marks { ledger, is_generation, .. }: Marks,
         options: &RetryOptions,
         terms: &mut Terms,
     ) -> Safety {
@@ -121,12 +134,19 @@ impl<S: Role, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S,
     fn save(&self, request: &mut Request<B>, limits: &mut CallLimits) -> Option<Self::Saved> {
         let settings = self.settings();
         let options = request.extensions().get().cloned().unwrap_or_default();
-        let marks = settings.mark(request, |it| Bodies::in_memory(it.body()));
-        if settings.dialect == Dialect::Llm
-            && let Some(model) = Bodies::in_memory(request.body()).and_then(Model::of)
-        {
-            request.extensions_mut().insert(model);
-        }
+        let marks = settings.mark(request, |request| {
+            let (path, body) = (request.uri().path(), request.body());
+            let read = Bodies::read_whole(body, |body| {
+                let prompt = Prompt::of(body);
+                (settings.asked(path, body, &prompt), prompt.delivery())
+            });
+            let (asked, delivery) = read.unzip();
+            let tokens =
+                || guess_tokens(request.method(), path, request.headers(), Bodies::size(body));
+            let asked = asked.unwrap_or_else(|| Asked { model: None, tokens: tokens() });
+            request.extensions_mut().insert(asked);
+            delivery
+        });
         let safety = settings.prepare(request, marks, options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
         Some(SavedRequest::new(Head::of(request), request.headers(), body, safety))

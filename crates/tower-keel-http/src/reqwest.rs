@@ -28,10 +28,12 @@ use crate::{
     endpoint::{Base, InvalidRequest, Readdress},
     ledger::Ledger,
     message::{HttpRequest, HttpResponse},
+    prompt::guess_tokens,
     redirects,
     resume::{Resumable, ResumedBody},
     saved::{SavedHead, SavedRequest},
-    target::{Model, credential, path_and_model, priority_of},
+    target::{credential, path_and_model, priority_of},
+    vendor::{Prompt, delivery_of},
 };
 
 impl HttpResponse for Response {
@@ -134,8 +136,8 @@ impl Replayable for Body {
         Some(SavedReqwestBody::InMemory(bytes))
     }
 
-    fn in_memory(&self) -> Option<&[u8]> {
-        self.as_bytes()
+    fn read_whole<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        self.as_bytes().map(read)
     }
 
     fn is_intact(saved: &Self::Saved) -> bool {
@@ -181,7 +183,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
         let settings = self.settings();
-        let marks = settings.mark(request, |it| it.body()?.as_bytes());
+        let marks = settings.mark(request, |it| bytes_of(it).map(delivery_of));
         // The headers have a cheaper copy, and `try_clone` gives up on a streamed body.
         let (headers, body) = (mem::take(request.headers_mut()), request.body_mut().take());
         let (head, may_have_options) = RetryOptions::are_cloned_by(|| request.try_clone());
@@ -314,6 +316,11 @@ impl Readdress for Request {
     }
 }
 
+/// Its body, unless that is a stream.
+fn bytes_of(request: &Request) -> Option<&[u8]> {
+    request.body().map_or(Some(&[]), Body::as_bytes)
+}
+
 fn differ(asked: &Url, reached: &Url) -> bool {
     (asked.origin(), asked.path(), asked.query())
         != (reached.origin(), reached.path(), reached.query())
@@ -347,8 +354,21 @@ impl Target<Request> for Http {
     }
 
     fn kind<'r>(&self, request: &'r Request, _: Option<&'r str>) -> Option<Cow<'r, str>> {
-        let model = request.body().and_then(Body::as_bytes).and_then(Model::of);
-        Some(path_and_model(request.url().path(), model.as_ref()))
+        let model = bytes_of(request).and_then(|body| Prompt::of(body).model());
+        Some(path_and_model(request.url().path(), model.as_deref()))
+    }
+
+    fn tokens(&self, request: &Request) -> u64 {
+        let (method, path) = (request.method(), request.url().path());
+        match bytes_of(request).filter(|_| method == Method::POST) {
+            Some(body) => self.settings().asked(path, body, &Prompt::of(body)).tokens,
+            None => guess_tokens(
+                method,
+                path,
+                request.headers(),
+                request.body().and_then(|it| it.size_hint().exact()),
+            ),
+        }
     }
 
     fn method<'r>(&self, request: &'r Request) -> &'r str {
@@ -396,6 +416,10 @@ impl HttpRequest for Request {
 
     fn path(&self) -> &str {
         self.url().path()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
     }
 
     fn headers_mut(&mut self) -> &mut HeaderMap {

@@ -1,6 +1,6 @@
 //! Where a request is going, whose it is, and what kind of request it is.
 
-use std::{borrow::Cow, mem, sync::Arc, time::Duration};
+use std::{borrow::Cow, mem, time::Duration};
 
 use http::{Extensions, HeaderMap, HeaderValue, Request, header::COOKIE};
 use tower_keel_core::{
@@ -11,7 +11,8 @@ use tower_keel_core::{
 
 use crate::{
     Client, Http, Server,
-    vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER, MODEL_COLLECTIONS, field},
+    prompt::{Asked, guess_tokens},
+    vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER, MODEL_COLLECTIONS},
 };
 
 impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
@@ -26,7 +27,14 @@ impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
     }
 
     fn kind<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
-        Some(path_and_model(request.uri().path(), request.extensions().get()))
+        let model = request.extensions().get().and_then(|it: &Asked| it.model.as_deref());
+        Some(path_and_model(request.uri().path(), model))
+    }
+
+    fn tokens(&self, request: &Request<B>) -> u64 {
+        let guess =
+            || guess_tokens(request.method(), request.uri().path(), request.headers(), None);
+        request.extensions().get().map_or_else(guess, |it: &Asked| it.tokens)
     }
 
     fn method<'r>(&self, request: &'r Request<B>) -> &'r str {
@@ -106,22 +114,10 @@ pub(crate) fn host_of<B>(request: &Request<B>) -> Option<Host<'_>> {
     })
 }
 
-/// The `model` of a JSON body. A retry leaves it as an extension, since a cooldown takes requests with
-/// any body and so can't read one.
-#[derive(Clone, Debug)]
-pub(crate) struct Model(Arc<str>);
-
-impl Model {
-    pub(crate) fn of(body: &[u8]) -> Option<Self> {
-        let name: String = serde_json::from_str(field(body, "model")?).ok()?;
-        Some(Self(name.into()))
-    }
-}
-
-pub(crate) fn path_and_model<'r>(path: &'r str, model: Option<&Model>) -> Cow<'r, str> {
+pub(crate) fn path_and_model<'r>(path: &'r str, model: Option<&str>) -> Cow<'r, str> {
     let path = without_ids(path);
     match model {
-        Some(Model(name)) => [&path, "[", name, "]"].concat().into(),
+        Some(name) => [&path, "[", name, "]"].concat().into(),
         None => path,
     }
 }

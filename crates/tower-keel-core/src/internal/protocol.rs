@@ -71,6 +71,17 @@ pub struct Terms {
     pub is_sent_once: bool,
     /// There if the request may come to depend on one member of a failover.
     pub affinity: Option<Affinity>,
+    /// There for a request to an LLM API, whose successful head may yet hide a failure.
+    pub expected: Option<Expected>,
+}
+
+/// The form of answer that a request asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expected {
+    Whole,
+    Stream,
+    /// Its body can't be read.
+    Either,
 }
 
 /// What processing a request does at the backend.

@@ -44,6 +44,12 @@ pub trait Target<Req> {
         ""
     }
 
+    /// An estimate of the tokens that an LLM API will count for the request, for a cooldown's `token_rate`.
+    fn tokens(&self, request: &Req) -> u64 {
+        let _ = request;
+        0
+    }
+
     /// What a config file's routes are matched against.
     fn path<'r>(&self, request: &'r Req) -> &'r str {
         let _ = request;

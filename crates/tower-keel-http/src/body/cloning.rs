@@ -9,22 +9,22 @@ use super::BodyReplay;
 #[derive(Clone, Copy, Debug)]
 pub enum CloneBodies {}
 
-/// The bytes that `body` has left, if it knows.
-fn size(body: &impl Body) -> Option<u64> {
-    if body.is_end_stream() { Some(0) } else { body.size_hint().exact() }
-}
-
 impl<B: Body + Clone> BodyReplay<B> for CloneBodies {
     /// With its size before it was sent.
     type Saved = (B, u64);
 
+    /// The bytes that it has left.
+    fn size(body: &B) -> Option<u64> {
+        if body.is_end_stream() { Some(0) } else { body.size_hint().exact() }
+    }
+
     // With no size, nothing would show that a clone has been drained.
     fn save(body: &mut B, _: usize) -> Option<Self::Saved> {
-        size(body).map(|whole| (body.clone(), whole))
+        Self::size(body).map(|whole| (body.clone(), whole))
     }
 
     fn is_intact((body, whole): &Self::Saved) -> bool {
-        size(body) == Some(*whole)
+        Self::size(body) == Some(*whole)
     }
 
     /// A shared cursor shows only once it has moved, which is too late for two copies in flight.

@@ -12,7 +12,7 @@ mod tape;
 use std::task::Waker;
 
 pub use allowance::set_total_replay_limit;
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 pub use cloning::CloneBodies;
 pub(crate) use erased::Erased;
 use http_body_util::{
@@ -57,8 +57,14 @@ pub trait Replayable: Sized {
         let _ = (saved, waker);
     }
 
-    /// The whole body, if it is in memory. [`Http::llm`](crate::Http::llm) reads the model from it.
-    fn in_memory(&self) -> Option<&[u8]> {
+    /// Shows the whole body to `read`, if it is in memory. [`Http::llm`](crate::Http::llm) finds the model there.
+    fn read_whole<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        let _ = read;
+        None
+    }
+
+    /// The bytes of a body that is not in memory, if it knows. [`Http::llm`](crate::Http::llm) guesses its tokens from that.
+    fn size(&self) -> Option<u64> {
         None
     }
 
@@ -67,8 +73,8 @@ pub trait Replayable: Sized {
 }
 
 macro_rules! replay_by_cloning {
-    ($($(for<$data:ident>)? [$body:ty] $(as $bytes:expr)?),+) => {$(
-        impl $(<$data: Clone>)? Replayable for $body {
+    ($([$($generics:tt)*] $body:ty: |$it:pat_param| $bytes:expr,)+) => {$(
+        impl<$($generics)*> Replayable for $body {
             type Saved = Self;
 
             fn save(&mut self, _: usize) -> Option<Self> {
@@ -79,15 +85,22 @@ macro_rules! replay_by_cloning {
                 Some(saved.clone())
             }
 
-            $(fn in_memory(&self) -> Option<&[u8]> {
-                Some($bytes(self))
-            })?
+            fn read_whole<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+                let $it = self;
+                Some(read($bytes))
+            }
         }
     )+};
 }
 
-replay_by_cloning!([String] as String::as_bytes, [Vec<u8>] as Vec::as_slice, [Bytes] as Bytes::as_ref);
-replay_by_cloning!([()], for<D> [Full<D>], for<D> [Empty<D>]);
+replay_by_cloning! {
+    [] String: |it| it.as_bytes(),
+    [] Vec<u8>: |it| it,
+    [] Bytes: |it| it,
+    [] (): |_| &[],
+    [D: Clone] Empty<D>: |_| &[],
+    [D: Clone + Buf] Full<D>: |it| &it.clone().into_inner().map_or_else(Bytes::new, |mut data| data.copy_to_bytes(data.remaining())),
+}
 
 /// For a body type whose `$wrap` makes one of any other body.
 macro_rules! replay_by_recording {
@@ -97,6 +110,10 @@ macro_rules! replay_by_recording {
 
             fn save(&mut self, limit: usize) -> Option<Self::Saved> {
                 Some(Self::Saved::record(self, limit, $wrap))
+            }
+
+            fn size(&self) -> Option<u64> {
+                http_body::Body::size_hint(self).exact()
             }
 
             fn is_intact(saved: &Self::Saved) -> bool {
@@ -146,9 +163,11 @@ pub trait BodyReplay<B> {
 
     fn replay(saved: &Self::Saved) -> Option<B>;
 
-    fn in_memory(_: &B) -> Option<&[u8]> {
+    fn read_whole<R>(_: &B, _: impl FnOnce(&[u8]) -> R) -> Option<R> {
         None
     }
+
+    fn size(body: &B) -> Option<u64>;
 }
 
 impl<B: Replayable> BodyReplay<B> for KnownBodies {
@@ -174,8 +193,12 @@ impl<B: Replayable> BodyReplay<B> for KnownBodies {
         B::replay(saved)
     }
 
-    fn in_memory(body: &B) -> Option<&[u8]> {
-        body.in_memory()
+    fn read_whole<R>(body: &B, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        body.read_whole(read)
+    }
+
+    fn size(body: &B) -> Option<u64> {
+        body.size()
     }
 }
 

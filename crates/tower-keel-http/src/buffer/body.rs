@@ -66,6 +66,11 @@ impl<B: Body<Error: Into<BoxError>>> BufferedBody<B> {
         })
     }
 
+    /// Whether all of it has been read, with no error.
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.rest, Rest::Nothing | Rest::Trailers(_))
+    }
+
     pub(super) fn put_back(&mut self, read: Bytes) {
         self.start = read;
     }

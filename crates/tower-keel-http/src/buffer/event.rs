@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderValue, StatusCode};
 
 /// One event of a `text/event-stream`.
 #[derive(Clone, Copy)]
@@ -43,8 +43,8 @@ pub enum EventKind {
 
 pub(super) type Judge = Arc<dyn Fn(&Event<'_>, EventKind) -> EventKind + Send + Sync>;
 
-pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
+pub(crate) fn is_event_stream(media_type: Option<&HeaderValue>) -> bool {
     const EVENT_STREAM: &[u8] = b"text/event-stream";
-    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(..EVENT_STREAM.len()));
+    let kind = media_type.and_then(|kind| kind.as_bytes().get(..EVENT_STREAM.len()));
     kind.is_some_and(|kind| kind.eq_ignore_ascii_case(EVENT_STREAM))
 }

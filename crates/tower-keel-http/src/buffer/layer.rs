@@ -2,7 +2,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use http::{HeaderMap, StatusCode};
 
-use super::event::{Event, EventKind, Judge, is_event_stream};
+use super::{
+    event::{Event, EventKind, Judge},
+    plan::Plan,
+};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(3);
 
@@ -80,6 +83,9 @@ impl BufferResponseLayer {
     /// past the limit in bytes, the response is passed on as it is.
     ///
     /// It knows the events of OpenAI, Anthropic, Gemini and OpenRouter. A compressed stream is not read.
+    ///
+    /// Beneath a retry with [`Http::llm`](crate::Http::llm), it also reads a stream that has another content type, and
+    /// the start of any other answer, in case that is only an error.
     pub fn event_streams(mut self, hold: Duration) -> Self {
         self.events.hold = Some(OutputWait::ThenPass(hold));
         self
@@ -123,7 +129,7 @@ impl BufferResponseLayer {
 
     /// Whether a response with this head passes untouched.
     pub fn ignores(&self, status: StatusCode, headers: &HeaderMap) -> bool {
-        !self.reads(status) && !is_event_stream(headers)
+        Plan::new(self, status, headers).leaves_it_alone()
     }
 
     pub(super) fn reads(&self, status: StatusCode) -> bool {

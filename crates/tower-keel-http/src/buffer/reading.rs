@@ -4,20 +4,19 @@ use std::{
     ops::ControlFlow::{self, Break, Continue},
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use bytes::BytesMut;
-use http::{HeaderMap, Response, header::CONTENT_ENCODING, response::Parts};
+use http::{Response, StatusCode, response::Parts};
 use http_body::Body;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::BoxError;
 
 use super::{
     BodyCut, BufferedBody, BufferedBytes,
-    event::is_event_stream,
     layer::OutputWait,
-    scanner::{Finding, Scanner},
+    plan::{Plan, Rest},
+    scanner::{Finding, HiddenFailure, Scanner},
 };
 use crate::{
     BufferResponseLayer,
@@ -29,20 +28,11 @@ pub(super) struct Reading<B> {
     body: BufferedBody<B>,
     read: BytesMut,
     limit: usize,
-    goal: Goal,
+    is_stream: bool,
+    /// There until the first output, or whatever comes in its place.
+    search: Option<(Scanner, OutputWait)>,
+    rest: Rest,
     timer: Option<Pin<Box<Sleep>>>,
-}
-
-enum Goal {
-    /// A cut fails the attempt.
-    Whole,
-    /// The body of an error status, which says more than a fault in its body could.
-    ErrorBody,
-    FirstOutput {
-        scanner: Box<Scanner>,
-        hold: OutputWait,
-        finding: Option<Finding>,
-    },
 }
 
 impl<B: Body<Error: Into<BoxError>>> Reading<B> {
@@ -52,68 +42,91 @@ impl<B: Body<Error: Into<BoxError>>> Reading<B> {
         layer: &BufferResponseLayer,
     ) -> ControlFlow<Response<BufferedBody<B>>, Box<Self>> {
         let (head, body) = response.into_parts();
-        let (is_stream, is_error) = (is_event_stream(&head.headers), head.status.as_u16() >= 400);
+        let Plan { is_stream, search, rest } = Plan::new(layer, head.status, &head.headers);
         let silence = layer.events.max_silence.filter(|_| is_stream).map(Silence::new);
         let body = BufferedBody::new(body, silence);
-        let (goal, wait): (_, Option<Duration>) = match layer.events.hold {
-            Some(hold)
-                if is_stream && head.status.is_success() && !is_compressed(&head.headers) =>
-            {
-                let scanner = Box::new(Scanner::new(layer.events.judge.clone()));
-                (Goal::FirstOutput { scanner, hold, finding: None }, Some(hold.time()))
-            }
-            // Gemini gives the JSON of an error status a stream's type.
-            hold if is_stream && !(is_error && hold.is_some()) || !layer.reads(head.status) => {
-                return Break(Response::from_parts(head, body));
-            }
-            _ if is_error => (Goal::ErrorBody, Some(layer.error_wait)),
-            _ => (Goal::Whole, None),
+        let wait = match (&search, rest) {
+            (Some((_, hold)), _) => Some(hold.time()),
+            (None, Rest::Unread) => return Break(Response::from_parts(head, body)),
+            (None, Rest::ErrorBody) => Some(layer.error_wait),
+            (None, Rest::Whole) => None,
         };
-        let timer = wait.map(|wait| Box::pin(sleep(wait)));
+        let search =
+            search.map(|(form, hold)| (Scanner::new(form, layer.events.judge.clone()), hold));
+        let (read, timer) = (BytesMut::new(), wait.map(|wait| Box::pin(sleep(wait))));
         Continue(Box::new(Self {
             head,
             body,
-            read: BytesMut::new(),
+            read,
             limit: layer.limit,
-            goal,
+            is_stream,
+            search,
+            rest,
             timer,
         }))
     }
 
     /// Ready once no more is to be read.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        let Self { body, read, limit, goal, .. } = self;
-        let is_enough = |read: &[u8]| {
-            if let Goal::FirstOutput { scanner, finding, .. } = goal {
-                *finding = scanner.scan(read);
-                return finding.is_some() || read.len() > *limit;
-            }
-            read.len() > *limit
-        };
-        let is_late = body.poll_read_ahead(cx, read, is_enough).is_pending();
-        if is_late {
-            let Some(timer) = &mut self.timer else { return Poll::Pending };
-            ready!(timer.as_mut().poll(cx));
+        ready!(self.poll_search(cx))?;
+        if self.rest == Rest::Unread {
+            return Poll::Ready(Ok(()));
+        }
+        ready!(self.poll_until(cx, |_, _| false));
+        let cut = (self.rest == Rest::Whole).then(|| self.body.take_error());
+        Poll::Ready(cut.flatten().map_or(Ok(()), |error| Err(BodyCut(error).into())))
+    }
+
+    fn poll_search(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        if self.search.is_none() {
+            return Poll::Ready(Ok(()));
+        }
+        let mut finding = None;
+        let is_in_time = ready!(self.poll_until(cx, |scanner, read| {
+            finding = scanner.and_then(|scanner| scanner.scan(read));
+            finding.is_some()
+        }));
+        let (mut scanner, hold) = self.search.take().expect("it was there");
+        self.timer = None;
+        let is_stream = self.is_stream || scanner.has_events();
+        if scanner.has_events() {
+            self.rest = Rest::Unread;
         }
 
-        let error = match goal {
-            Goal::ErrorBody | Goal::FirstOutput { finding: Some(Finding::Output), .. } => {
-                return Poll::Ready(Ok(()));
+        let has_output = matches!(finding, Some(Finding::Output));
+        let failure = match finding.or_else(|| scanner.finish(&self.read)) {
+            Some(Finding::Failure(failure)) => failure,
+            _ if has_output || !is_stream => return Poll::Ready(Ok(())),
+            None if self.body.has_ended() && self.head.status == StatusCode::OK => {
+                HiddenFailure::Empty
             }
-            Goal::FirstOutput { finding: Some(Finding::Error(error)), .. } => Some(*error),
-            Goal::FirstOutput { scanner, .. } => scanner.finish(read),
-            Goal::Whole => None,
+            _ => {
+                return Poll::Ready(match hold {
+                    OutputWait::ThenFail(limit) if !is_in_time => {
+                        Err(timed_out("the event stream had no output", limit).into())
+                    }
+                    _ => self.body.take_error().map_or(Ok(()), |error| Err(BodyCut(error).into())),
+                });
+            }
         };
-        Poll::Ready(match (error, goal) {
-            (Some(error), _) => {
-                self.head.extensions.insert(error);
-                Ok(())
-            }
-            (_, Goal::FirstOutput { hold: OutputWait::ThenFail(limit), .. }) if is_late => {
-                Err(timed_out("the event stream had no output", *limit).into())
-            }
-            _ => body.take_error().map_or(Ok(()), |error| Err(BodyCut(error).into())),
-        })
+        self.head.extensions.insert(failure);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Reads until the body ends, passes the limit or `is_enough`. `false` if the timer comes first.
+    fn poll_until(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut is_enough: impl FnMut(Option<&mut Scanner>, &[u8]) -> bool,
+    ) -> Poll<bool> {
+        let Self { body, read, limit, search, timer, .. } = self;
+        let is_enough = |read: &[u8]| {
+            is_enough(search.as_mut().map(|(scanner, _)| scanner), read) || read.len() > *limit
+        };
+        if body.poll_read_ahead(cx, read, is_enough).is_ready() {
+            return Poll::Ready(true);
+        }
+        timer.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx).map(|()| false))
     }
 
     pub(super) fn into_response(self) -> Response<BufferedBody<B>> {
@@ -123,8 +136,4 @@ impl<B: Body<Error: Into<BoxError>>> Reading<B> {
         body.put_back(read);
         Response::from_parts(head, body)
     }
-}
-
-fn is_compressed(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity")
 }

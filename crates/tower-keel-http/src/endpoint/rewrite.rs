@@ -69,7 +69,7 @@ impl Reading {
 
     /// Gives `request` the body that it had, `old`, with the model of the `base`.
     pub(super) fn finish(&self, request: &mut impl Readdress, old: Bytes, base: &Base) {
-        let needs_model = vendor::generates(request.path(), None);
+        let needs_model = vendor::generates(request.path());
         let new = base.models.as_ref().and_then(|models| models.apply(&old, needs_model));
         if let Some(new) = &new {
             let headers = request.headers_mut();

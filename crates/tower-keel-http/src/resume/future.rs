@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::stream::try_unfold;
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, header::CONTENT_TYPE};
 use http_body::Body;
 use http_body_util::StreamBody;
 use pin_project_lite::pin_project;
@@ -67,7 +67,7 @@ where
         let (size, body) = (body.size_hint().exact(), Erased::new(body));
         let body = match (saved, head.status) {
             (Some(saved), StatusCode::OK | StatusCode::PARTIAL_CONTENT)
-                if !is_event_stream(&head.headers) =>
+                if !is_event_stream(head.headers.get(CONTENT_TYPE)) =>
             {
                 let progress = Progress::new(Answer::of(&head, path.as_deref()));
                 let (size, body) = (progress.left(), Some(Box::pin(body)));

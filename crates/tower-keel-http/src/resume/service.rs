@@ -1,7 +1,6 @@
 use std::task::{Context, Poll};
 
-use http::{HeaderValue, Method, header::ACCEPT_ENCODING};
-
+use http::Method;
 use tower_keel_core::{
     BoxError,
     internal::scope::Caller,
@@ -12,7 +11,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{ResponseFuture, download::Asker, resumable::Resumable};
-use crate::{Http, ResumeLayer, message::HttpRequest};
+use crate::{
+    Http, ResumeLayer,
+    message::{HttpRequest, ask_for_identity},
+};
 
 /// The service that a [`ResumeLayer`] makes.
 #[derive(Clone, Debug)]
@@ -52,9 +54,7 @@ where
         let ResumeLayer { ref protocol, ref policy, max_silence } = self.layer;
         let mut saved = None;
         if request.method() == Method::GET {
-            if let Ok(entry) = request.headers_mut().try_entry(ACCEPT_ENCODING) {
-                let _ = entry.or_try_insert(HeaderValue::from_static("identity"));
-            }
+            ask_for_identity(request.headers_mut());
             saved = protocol.save(&mut request, &mut CallLimits::new(u32::MAX));
         }
         let resumption = Resumption::new(policy.clone());

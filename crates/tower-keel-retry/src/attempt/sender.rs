@@ -47,7 +47,8 @@ impl<P, Saved> Sender<P, Saved> {
             role == Role::Retry || scope::time_left().is_none_or(|left| *timeout < left)
         };
         let own = OwnTimes::of(limits.own.timeout.filter(is_own), limits.own.max_elapsed);
-        Self { protocol, saved, scope: SenderScope::new(role, caller), own }
+        let scope = SenderScope::new(role, caller).expecting(limits.own.expected);
+        Self { protocol, saved, scope, own }
     }
 
     /// Tells the server how much time is left, and hands `request` to a `service` that is ready.

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::internal::{
     budget::{Account, Dated},
+    protocol::Expected,
     time::Instant,
 };
 
@@ -45,6 +46,7 @@ pub(super) enum Deposit {
 pub struct SenderScope {
     pub(super) role: Role,
     pub(super) caller: Caller,
+    pub(super) expected: Option<Expected>,
     pub(super) passed: Passed,
 }
 

@@ -39,6 +39,6 @@ pub use context::{
 pub use feedback::{Feedback, Heard, Routing, Sign, Signs, Turn};
 pub use layers::{AttemptScope, BudgetScope, Caller, Role, SenderScope, Setbacks, Times};
 pub use recipient::Recipient;
-pub use sender::Returned;
+pub use sender::{Returned, expected};
 pub use signs::Watch;
 pub use times::{deadline, expiring, expiry, queued_since, time_left};

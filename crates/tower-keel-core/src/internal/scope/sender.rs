@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     Verdict,
-    internal::budget::{Account, Dated, RetryKind, Withdrawal},
+    internal::{
+        budget::{Account, Dated, RetryKind, Withdrawal},
+        protocol::Expected,
+    },
 };
 
 /// Whether an attempt's outcome goes up to the layer above.
@@ -25,10 +28,24 @@ pub enum Returned {
     Maybe,
 }
 
+/// What the request of the nearest sender above asks for.
+pub fn expected() -> Option<Expected> {
+    with(|context| match context.layers.iter().rfind(|layer| layer.is_sender())? {
+        Layer::Sender(sender, ..) => sender.expected,
+        Layer::Budget(_) => None,
+    })
+}
+
 impl SenderScope {
     #[inline]
     pub fn new(role: Role, caller: Caller) -> Self {
-        Self { role, caller, passed: Passed::default() }
+        Self { role, caller, expected: None, passed: Passed::default() }
+    }
+
+    /// Tells the layers beneath what its request asks for.
+    #[inline]
+    pub fn expecting(self, expected: Option<Expected>) -> Self {
+        Self { expected, ..self }
     }
 
     /// Runs `beneath` as part of an `attempt`. `heard` is given any feedback that goes with its result.
@@ -43,7 +60,9 @@ impl SenderScope {
             let empty =
                 || Layer::Sender(Self::default(), AttemptScope::default(), Heard::default());
             if let Layer::Sender(place, told, _) = context.layers.push(Layer::is_sender, empty) {
-                (place.role, place.caller, *told) = (self.role, self.caller, attempt);
+                (place.role, place.caller, place.expected) =
+                    (self.role, self.caller, self.expected);
+                *told = attempt;
                 self.move_passed_to(place);
             }
             mem::replace(&mut context.caller, Caller::Future)

@@ -1,0 +1,73 @@
+//! How much of a response is read ahead, by its head and by what its request asked for.
+
+use http::{
+    HeaderMap, StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE},
+};
+use tower_keel_core::internal::{protocol::Expected, scope};
+
+use super::{event::is_event_stream, layer::OutputWait, scanner::Form};
+use crate::BufferResponseLayer;
+
+/// An answer that is longer is more than an error.
+const LONGEST_ERROR: u64 = 64 << 10;
+
+pub(super) struct Plan {
+    /// It says so, or its request asked for one.
+    pub(super) is_stream: bool,
+    /// There if its first output is waited for.
+    pub(super) search: Option<(Form, OutputWait)>,
+    pub(super) rest: Rest,
+}
+
+/// What is read after any search.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rest {
+    Unread,
+    /// A cut fails the attempt.
+    Whole,
+    /// The body of an error status, which says more than a fault in its body could.
+    ErrorBody,
+}
+
+impl Plan {
+    pub(super) fn new(
+        layer: &BufferResponseLayer,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Self {
+        let is_labelled = is_event_stream(headers.get(CONTENT_TYPE));
+        let is_compressed = headers.get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
+        let hold = layer.events.hold.filter(|_| status.is_success() && !is_compressed);
+        let expected = hold.and_then(|_| scope::expected());
+        let unknown = |may_be_events| Some(Form::Unknown { opening: Vec::new(), may_be_events });
+        let form = match expected {
+            _ if is_labelled => Some(Form::Events),
+            Some(Expected::Stream | Expected::Either) => unknown(true),
+            Some(Expected::Whole) if may_be_an_error(headers) => unknown(false),
+            _ => None,
+        };
+
+        let (is_stream, is_error) =
+            (is_labelled || expected == Some(Expected::Stream), status.as_u16() >= 400);
+        let rest = match layer.reads(status) {
+            // Gemini gives the JSON of an error status a stream's type.
+            true if is_error && (!is_stream || layer.events.hold.is_some()) => Rest::ErrorBody,
+            true if !is_stream => Rest::Whole,
+            _ => Rest::Unread,
+        };
+        Self { is_stream, search: form.zip(hold), rest }
+    }
+
+    pub(super) fn leaves_it_alone(&self) -> bool {
+        !self.is_stream && self.search.is_none() && self.rest == Rest::Unread
+    }
+}
+
+fn may_be_an_error(headers: &HeaderMap) -> bool {
+    let header = |name| headers.get(name).and_then(|it| it.to_str().ok());
+    let length = header(CONTENT_LENGTH).and_then(|it| it.parse().ok());
+    length.is_none_or(|length: u64| (1..=LONGEST_ERROR).contains(&length))
+        && header(CONTENT_TYPE)
+            .is_none_or(|kind| kind.contains("json") || kind.starts_with("text/"))
+}
