@@ -32,6 +32,7 @@ mod redirects;
 mod repeating;
 mod resuming;
 mod resuming_costs;
+mod resuming_habits;
 mod resuming_members;
 mod rewriting;
 mod secrets;

@@ -139,6 +139,11 @@ impl Resumption {
         Ok(plan.delay)
     }
 
+    /// Whether the policy has an attempt after the first.
+    pub fn allows_retries(&self) -> bool {
+        self.policy.rules().settings.max_attempts > 1
+    }
+
     /// Whether new bytes have come since the last retry.
     pub fn has_progressed(&self) -> bool {
         self.has_progressed

@@ -25,8 +25,9 @@ use tower_service::Service;
 
 use super::{
     ResumeError,
+    answer::Answer,
     error::Obstacle,
-    progress::{Answer, Progress, Unusable},
+    progress::{Progress, Unusable},
     resumable::Resumable,
 };
 use crate::{body::Erased, message::HttpRequest, silence::timed_out};
@@ -105,13 +106,20 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
             if self.requests > 1 && self.progress.left() == Some(0) {
                 break;
             }
-            let Ok(frame) = timeout(limit, body.frame()).await else {
-                self.resumption.stall();
-                return Err(timed_out("the response body was silent", limit).into());
+            let frame = match timeout(limit, body.frame()).await {
+                Ok(frame) => frame,
+                Err(_)
+                    if self.resumption.allows_retries() && self.progress.gives_up_on_silence() =>
+                {
+                    self.resumption.stall();
+                    return Err(timed_out("the response body was silent", limit).into());
+                }
+                // Nothing could take its place, and it may yet finish.
+                Err(_) => body.frame().await,
             };
             match frame.transpose()?.map(Frame::into_data) {
                 Some(Ok(data)) => {
-                    let new = self.progress.take(data);
+                    let new = self.progress.take(data).ok_or("the same range had other bytes")?;
                     if !new.is_empty() {
                         self.resumption.progress();
                         return Ok(Some(Frame::data(new)));

@@ -19,8 +19,9 @@ use tower_service::Service;
 
 use super::{
     ResumedBody,
+    answer::Answer,
     download::{Asker, Download},
-    progress::{Answer, Progress},
+    progress::Progress,
     resumable::Resumable,
 };
 use crate::{body::Erased, buffer::is_event_stream, message::HttpRequest};
@@ -30,14 +31,18 @@ pin_project! {
     pub struct ResponseFuture<S, P, Req, Saved, F> {
         #[pin]
         first: F,
-        // The request is saved if it is a GET.
-        rest: Option<(Asker<S, P, Option<Saved>>, Resumption)>,
+        // The request and its path are saved if it is a GET.
+        rest: Option<(Asker<S, P, Option<(Saved, String)>>, Resumption)>,
         request: PhantomData<fn(Req)>,
     }
 }
 
 impl<S, P, Req, Saved, F> ResponseFuture<S, P, Req, Saved, F> {
-    pub(super) fn new(first: F, asker: Asker<S, P, Option<Saved>>, resumption: Resumption) -> Self {
+    pub(super) fn new(
+        first: F,
+        asker: Asker<S, P, Option<(Saved, String)>>,
+        resumption: Resumption,
+    ) -> Self {
         Self { first, rest: Some((asker, resumption)), request: PhantomData }
     }
 }
@@ -66,10 +71,10 @@ where
         let (path, (head, body)) = (response.path(), response.open().into_parts());
         let (size, body) = (body.size_hint().exact(), Erased::new(body));
         let body = match (saved, head.status) {
-            (Some(saved), StatusCode::OK | StatusCode::PARTIAL_CONTENT)
+            (Some((saved, asked_path)), StatusCode::OK | StatusCode::PARTIAL_CONTENT)
                 if !is_event_stream(head.headers.get(CONTENT_TYPE)) =>
             {
-                let progress = Progress::new(Answer::of(&head, path.as_deref()));
+                let progress = Progress::new(Answer::of(&head, path.as_deref()), &asked_path);
                 let (size, body) = (progress.left(), Some(Box::pin(body)));
                 let asker = Asker { service, protocol, saved, max_silence };
                 let download = Download { asker, resumption, progress, body, requests: 1 };

@@ -43,7 +43,7 @@ impl<P> ResumeLayer<P> {
     }
 
     /// How long the reader waits for more, or for the head of a further request, before it counts as a
-    /// cut. 30 s by default.
+    /// cut. 30 s by default. A body that can't be resumed is waited for with no limit.
     pub fn max_silence(self, limit: Duration) -> Self {
         Self { max_silence: limit, ..self }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod layer;
 
+mod answer;
 mod body;
 mod download;
 mod error;

@@ -1,27 +1,30 @@
 //! Which bytes of a file the caller has, what to ask for, and which bytes of an answer are new.
-//! Positions count from the start of the file, and an end is the position after the last byte.
-
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, StatusCode, Version,
+    HeaderMap, HeaderName, HeaderValue, StatusCode,
     header::{
-        CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, IF_MODIFIED_SINCE,
-        IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE, TRANSFER_ENCODING,
+        CONTENT_LENGTH, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
     },
-    response::Parts,
 };
-use http_content_range::ContentRange;
 
-use super::error::Obstacle;
-use crate::hint::http_date;
+use super::{
+    answer::{Answer, Part},
+    error::Obstacle,
+};
+
+/// How many bytes are asked for again, where the headers leave a doubt.
+const OVERLAP: usize = 64;
 
 pub(super) struct Progress {
     /// The header that names this version of the file, or why the download can't be resumed.
     validator: Result<(HeaderName, HeaderValue), Obstacle>,
-    /// A validator tells versions of one file apart, not files. A host or a signed query may vary.
+    /// A validator tells versions of one file apart, not files. But where a redirect chose the path, that may
+    /// hold a fresh token each time, and is not kept here.
     path: Option<String>,
+    /// The last bytes that the caller has, which the next answer must repeat. They are kept after such a redirect, and
+    /// if the validator is a date, which a 206 may leave out.
+    tail: Option<Vec<u8>>,
     modified: Option<HeaderValue>,
     encoding: Option<HeaderValue>,
     size: Option<u64>,
@@ -31,24 +34,12 @@ pub(super) struct Progress {
     /// What is left of the answer that is being read.
     part: Part,
     asks_for_ranges: bool,
-}
-
-/// The head of a 200 or a 206.
-#[derive(Clone, Copy)]
-pub(super) struct Answer<'a> {
-    pub(super) status: StatusCode,
-    pub(super) version: Version,
-    pub(super) headers: &'a HeaderMap,
-    /// Of its URL after any redirects, if the client tells that.
-    pub(super) path: Option<&'a str>,
-}
-
-/// What an answer holds.
-#[derive(Clone, Copy, Default)]
-struct Part {
-    start: u64,
-    end: Option<u64>,
-    size: Option<u64>,
+    /// The server can only start over, and would fall quiet in the same way.
+    is_waited_for: bool,
+    /// The present answer has ignored the range.
+    has_started_over: bool,
+    /// Where an answer was last left for its silence.
+    quiet_at: Option<u64>,
 }
 
 /// Why an answer is of no use.
@@ -58,54 +49,30 @@ pub(super) enum Unusable {
     Now,
 }
 
-impl<'a> Answer<'a> {
-    pub(super) fn of(head: &'a Parts, path: Option<&'a str>) -> Self {
-        Self { status: head.status, version: head.version, headers: &head.headers, path }
-    }
-}
-
-impl Part {
-    /// `None` if the headers name no single range, or contradict each other.
-    fn of(Answer { status, headers, .. }: Answer<'_>) -> Option<Self> {
-        let length = headers.get(CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
-        let Some(range) = headers.get(CONTENT_RANGE) else {
-            return (status == StatusCode::OK).then_some(Self {
-                start: 0,
-                end: length,
-                size: length,
-            });
-        };
-        let (start, last, size) = match ContentRange::parse_bytes(range.as_bytes())? {
-            ContentRange::Bytes(it) => (it.first_byte, it.last_byte, Some(it.complete_length)),
-            ContentRange::UnboundBytes(it) => (it.first_byte, it.last_byte, None),
-            ContentRange::Unsatisfied(_) => return None,
-        };
-        let end = last.checked_add(1)?;
-        length.is_none_or(|length| length == end - start).then_some(Self {
-            start,
-            end: Some(end),
-            size,
-        })
-    }
-}
+const CHANGED: Unusable = Unusable::Ever(Obstacle::Changed);
 
 impl Progress {
-    pub(super) fn new(first @ Answer { headers, path, .. }: Answer<'_>) -> Self {
-        let (validator, part) = match Part::of(first) {
-            Some(part) => (strong_validator(headers).ok_or(Obstacle::NoValidator), part),
+    pub(super) fn new(first: Answer<'_>, asked_path: &str) -> Self {
+        let (validator, part) = match first.part() {
+            Some(part) => (first.strong_validator().ok_or(Obstacle::NoValidator), part),
             None => (Err(Obstacle::NoSingleRange), Part::default()),
         };
-        let encoding = headers.get(CONTENT_ENCODING).cloned();
+        let is_redirected = first.path.is_some_and(|path| path != asked_path);
+        let is_in_doubt = validator.as_ref().is_ok_and(|(name, _)| is_redirected || name != ETAG);
         Self {
             validator,
-            path: path.map(str::to_owned),
-            modified: headers.get(LAST_MODIFIED).cloned(),
-            encoding,
+            path: first.path.filter(|_| !is_redirected).map(str::to_owned),
+            tail: is_in_doubt.then(Vec::new),
+            modified: first.headers.get(LAST_MODIFIED).cloned(),
+            encoding: first.encoding().cloned(),
             size: part.size,
             next: part.start,
             end: part.end,
             part,
-            asks_for_ranges: true,
+            asks_for_ranges: !first.is_transcoded(),
+            is_waited_for: first.refuses_ranges() || first.is_transcoded(),
+            has_started_over: false,
+            quiet_at: None,
         }
     }
 
@@ -130,18 +97,35 @@ impl Progress {
         self.validator.as_ref().err().copied()
     }
 
-    /// The bytes that the caller lacks among the answer's next `data`.
-    pub(super) fn take(&mut self, data: Bytes) -> Bytes {
+    /// Notes that the answer has fallen quiet, and tells whether another could do better.
+    pub(super) fn gives_up_on_silence(&mut self) -> bool {
+        let is_again = self.quiet_at.replace(self.part.start) == Some(self.part.start);
+        self.is_waited_for |= is_again && self.has_started_over;
+        self.validator.is_ok() && !self.is_waited_for
+    }
+
+    /// The bytes that the caller lacks among the answer's next `data`. `None` if the others show another file.
+    pub(super) fn take(&mut self, data: Bytes) -> Option<Bytes> {
         let start = self.part.start;
         let arrived = start.saturating_add(data.len() as u64);
         self.part.start = self.part.end.map_or(arrived, |end| end.min(arrived));
         let end = self.end.map_or(self.part.start, |end| end.min(self.part.start));
+
+        let mut known = (start..self.next).rev().zip(self.tail.iter().flatten().rev());
+        if known.any(|(at, byte)| at < end && data[(at - start) as usize] != *byte) {
+            self.validator = Err(Obstacle::Changed);
+            return None;
+        }
         if end <= self.next {
-            return Bytes::new();
+            return Some(Bytes::new());
         }
         let new = data.slice((self.next - start) as usize..(end - start) as usize);
         self.next = end;
-        new
+        if let Some(tail) = &mut self.tail {
+            tail.extend_from_slice(&new[new.len().saturating_sub(OVERLAP)..]);
+            tail.drain(..tail.len().saturating_sub(OVERLAP));
+        }
+        Some(new)
     }
 
     /// Makes the original request's `headers` ask for the rest.
@@ -150,10 +134,11 @@ impl Progress {
         for name in [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE] {
             headers.remove(name);
         }
+        let again = self.tail.as_ref().map_or(0, Vec::len) as u64;
         let range = match self.end {
-            Some(end) => format!("bytes={}-{}", self.next, end.saturating_sub(1)),
+            Some(end) => format!("bytes={}-{}", self.next - again, end.saturating_sub(1)),
             // With one byte again, the range is not empty if the cut came at the very end.
-            None => format!("bytes={}-", self.next.saturating_sub(1)),
+            None => format!("bytes={}-", self.next.saturating_sub(again.max(1))),
         };
         if let (Ok((_, version)), Ok(range), true) =
             (&self.validator, HeaderValue::try_from(range), self.asks_for_ranges)
@@ -166,57 +151,65 @@ impl Progress {
 
     /// Goes on with this `answer`, if it is of the same file.
     pub(super) fn accept(&mut self, answer: Answer<'_>) -> Result<(), Unusable> {
-        let Answer { status, version, headers, path } = answer;
+        self.check_version(answer)?;
+        let part = answer.part();
+        if !self.counts_alike(answer, part) {
+            // Asked for all of it, the server may encode it as it did at first.
+            let is_unclear = self.end.is_none()
+                || answer.status != StatusCode::OK && answer.encoding().is_none();
+            let may_start_over = std::mem::take(&mut self.asks_for_ranges) && is_unclear;
+            return Err(if may_start_over { Unusable::Now } else { CHANGED });
+        }
+        let part = part.ok_or(Unusable::Now)?;
+        if part
+            .size
+            .is_some_and(|size| size < self.next || self.size.is_some_and(|was| was != size))
+        {
+            return Err(CHANGED);
+        }
+        // Such an answer ends when its connection does, so a cut would pass for the end of the file.
+        let is_open_ended = self.end.or(part.end).is_none() && answer.lacks_framing();
+        if part.start > self.next || is_open_ended {
+            return Err(Unusable::Now);
+        }
+        self.has_started_over = answer.status == StatusCode::OK && part.start < self.next;
+        (self.part, self.size, self.end) = (part, self.size.or(part.size), self.end.or(part.size));
+        Ok(())
+    }
+
+    fn check_version(
+        &self,
+        Answer { status, headers, path, .. }: Answer<'_>,
+    ) -> Result<(), Unusable> {
         let (name, value) =
             self.validator.as_ref().map_err(|&obstacle| Unusable::Ever(obstacle))?;
         match headers.get(name) {
             Some(given) if given == value => {}
-            None if status != StatusCode::OK => return Err(Unusable::Ever(Obstacle::NoValidator)),
-            _ => return Err(Unusable::Ever(Obstacle::Changed)),
+            None if status == StatusCode::OK => return Err(CHANGED),
+            // RFC 9110, 15.3.7: in answer to `If-Range`, a 206 must repeat its tag but not its date.
+            None if name == LAST_MODIFIED => {}
+            None => return Err(Unusable::Ever(Obstacle::NoValidator)),
+            Some(_) => return Err(CHANGED),
         }
         let is_redated = self
             .modified
             .as_ref()
             .zip(headers.get(LAST_MODIFIED))
             .is_some_and(|(was, is)| was != is);
-        if is_redated || self.path.as_deref() != path {
-            return Err(Unusable::Ever(Obstacle::Changed));
-        }
-        let part = Part::of(answer).ok_or(Unusable::Now)?;
-        // A client beneath that decompresses removes the length and the encoding. The bytes that we have
-        // counted are then not those of a range.
-        let is_encoded_alike = headers.get(CONTENT_ENCODING) == self.encoding.as_ref();
-        let may_be_decoded =
-            self.end.is_none() && status != StatusCode::OK && !headers.contains_key(CONTENT_LENGTH);
-        if self.end.is_none() && self.asks_for_ranges && (may_be_decoded || !is_encoded_alike) {
-            self.asks_for_ranges = false;
-            return Err(Unusable::Now);
-        }
-        if !is_encoded_alike || self.size.zip(part.size).is_some_and(|(was, is)| was != is) {
-            return Err(Unusable::Ever(Obstacle::Changed));
-        }
-        // Such an answer ends when its connection does, so a cut would pass for the end of the file.
-        let is_open_ended = self.end.or(part.end).is_none()
-            && version < Version::HTTP_2
-            && !headers.contains_key(TRANSFER_ENCODING);
-        if part.start > self.next || may_be_decoded || is_open_ended {
-            return Err(Unusable::Now);
-        }
-        if part.size.is_some_and(|size| size < self.next) {
-            return Err(Unusable::Ever(Obstacle::Changed));
-        }
-        (self.part, self.size, self.end) = (part, self.size.or(part.size), self.end.or(part.size));
-        Ok(())
+        let has_moved = self.path.as_deref().is_some_and(|was| Some(was) != path);
+        if is_redated || has_moved { Err(CHANGED) } else { Ok(()) }
     }
-}
 
-/// RFC 9110, 8.8.2.2 and 13.1.5. A file may change twice within the second that its date names.
-fn strong_validator(headers: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
-    if let Some(tag) = headers.get(ETAG) {
-        return (!tag.is_empty() && !tag.as_bytes().starts_with(b"W/"))
-            .then(|| (ETAG, tag.clone()));
+    /// Whether the bytes of `answer` are encoded as the caller's are.
+    fn counts_alike(&self, answer: Answer<'_>, part: Option<Part>) -> bool {
+        let is_alike = answer.encoding() == self.encoding.as_ref();
+        match answer.encoding() {
+            _ if answer.status == StatusCode::OK => is_alike,
+            _ if !self.asks_for_ranges || answer.is_transcoded() => false,
+            // A 206 may leave its encoding out, but some servers pack only what is asked for whole. The size tells.
+            None if !is_alike => self.size.is_some() && part.is_some_and(|it| it.size == self.size),
+            // A client beneath that decompresses removes the length and the encoding.
+            _ => is_alike && (self.end.is_some() || answer.headers.contains_key(CONTENT_LENGTH)),
+        }
     }
-    let date = |name| http_date(headers.get(name)?.to_str().ok()?);
-    let age = date(DATE)?.duration_since(date(LAST_MODIFIED)?).ok()?;
-    (age >= Duration::from_secs(1)).then(|| (LAST_MODIFIED, headers[LAST_MODIFIED].clone()))
 }

@@ -55,7 +55,9 @@ where
         let mut saved = None;
         if request.method() == Method::GET {
             ask_for_identity(request.headers_mut());
-            saved = protocol.save(&mut request, &mut CallLimits::new(u32::MAX));
+            saved = protocol
+                .save(&mut request, &mut CallLimits::new(u32::MAX))
+                .map(|saved| (saved, request.path().to_owned()));
         }
         let resumption = Resumption::new(policy.clone());
         let first = Caller::Layer.call(|| self.inner.call(request));
