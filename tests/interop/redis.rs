@@ -15,13 +15,27 @@ use crate::process::*;
 pub const PASSWORD: &str = "hunter2/@,";
 pub const IN_URL: &str = "hunter2%2F%40%2C";
 
-/// A self-signed certificate for 127.0.0.1, and its key, in PEM.
+/// The setting for the user `app`, with exactly the rights that the manual names for this kind of `store`.
+pub fn user(store: &str) -> String {
+    let rights = |store: &str| {
+        let (manual, row) = (include_str!("../../docs/fleets.md"), format!("| {store} | `"));
+        let rows = manual.split_once("| Rights |").unwrap().1;
+        rows.split_once(&row).unwrap().1.split_once('`').unwrap().0
+    };
+    format!("user app on >pw {} {}", rights("any"), rights(store))
+}
+
+/// A self-signed certificate, and its key, in PEM.
 #[derive(Clone)]
 pub struct Tls(pub String, String);
 
 impl Tls {
     pub fn new() -> Self {
-        let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        Self::of("127.0.0.1")
+    }
+
+    pub fn of(host: &str) -> Self {
+        let own = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
         Self(own.cert.pem(), own.signing_key.serialize_pem())
     }
 }
@@ -62,12 +76,7 @@ impl Server {
     }
 
     pub async fn cluster(tls: Option<&Tls>) -> Vec<Self> {
-        let mut nodes = Vec::new();
-        for _ in 0..3 {
-            let bus = reserved_address().port();
-            let settings = format!("cluster-enabled yes\ncluster-port {bus}");
-            nodes.push(Self::start(tls, &settings).await);
-        }
+        let nodes = vec![Self::node(tls).await, Self::node(tls).await, Self::node(tls).await];
         let addresses = nodes.iter().map(|node| format!(" {}", node.address)).collect::<String>();
         nodes[0].ask(&format!("--cluster create{addresses} --cluster-yes")).await;
         for node in &nodes {
@@ -76,11 +85,18 @@ impl Server {
         nodes
     }
 
+    /// One that is in no cluster yet.
+    pub async fn node(tls: Option<&Tls>) -> Self {
+        let (bus, user) = (reserved_address().port(), user("a cluster"));
+        Self::start(tls, &format!("cluster-enabled yes\ncluster-port {bus}\n{user}")).await
+    }
+
     /// A primary named `main`, its replica, and three sentinels.
     pub async fn watched(tls: Option<&Tls>) -> (Self, Self, Vec<Self>) {
-        let primary = Self::start(tls, "repl-diskless-sync-delay 0").await;
+        let user = user("Sentinel");
+        let primary = Self::start(tls, &format!("repl-diskless-sync-delay 0\n{user}")).await;
         let port = primary.address.port();
-        let replica = Self::start(tls, &format!("replicaof 127.0.0.1 {port}")).await;
+        let replica = Self::start(tls, &format!("replicaof 127.0.0.1 {port}\n{user}")).await;
         replica.until("info replication", "master_link_status:up").await;
         let settings = format!(
             "sentinel monitor main 127.0.0.1 {port} 2\nsentinel auth-pass main '{PASSWORD}'\n\
@@ -138,7 +154,7 @@ impl Server {
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
-    async fn until(&self, words: &str, expected: &str) {
+    pub async fn until(&self, words: &str, expected: &str) {
         soon(async {
             while !self.ask(words).await.contains(expected) {
                 sleep(ms(100)).await;

@@ -52,6 +52,7 @@ async fn sums_are_of_each_live_processs_last_report(store: &impl Store) {
     assert_eq!(Process::new(store, "other").await.report(7.0).await, (1.0, 7.0, false));
     sleep(EPOCH + ms(10)).await;
     assert_eq!(a.report(1.0).await, (2.0, 11.0, true));
+    assert!((EPOCH..2 * EPOCH).contains(&a.send().await.age));
     sleep(EPOCH + ms(10)).await;
     assert_eq!(a.report(2.0).await, (1.0, 2.0, true));
     assert_eq!(b.report(20.0).await, (2.0, 22.0, false));

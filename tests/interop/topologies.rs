@@ -3,12 +3,10 @@
 use support::{log::Log, server::soon, *};
 use tokio::time::sleep;
 use tower::{Layer, service_fn};
-use tower_keel::{BoxClient, CooldownLayer, Verdict, config::Config, redis::RedisStore};
+use tower_keel::{BoxClient, CooldownLayer, Rejected, Verdict, config::Config, redis::RedisStore};
+use tower_keel_fleet::internal::{Store, Update};
 
 use crate::redis::*;
-
-/// With the rights that the manual names.
-const USER: &str = "app on >pw ~keel:* +evalsha +eval +time +get +set +select";
 
 struct Pair([BoxClient<(u32, Play), ()>; 2], u32);
 
@@ -83,9 +81,6 @@ async fn one_server_with_tls_that_comes_late_restarts_and_fills_up() {
 async fn a_cluster_with_tls_that_has_a_node_frozen_and_one_restarted() {
     let (tls, log) = (Tls::new(), Log::capture());
     let mut nodes = Server::cluster(Some(&tls)).await;
-    for node in &nodes {
-        node.ask(&format!("acl setuser {USER} +cluster")).await;
-    }
     let url = format!("rediss://app:pw@{},{}", nodes[0].address, nodes[1].address);
     let mut pair = Pair::new(&trusting(&tls, &url));
     pair.share().await;
@@ -99,8 +94,83 @@ async fn a_cluster_with_tls_that_has_a_node_frozen_and_one_restarted() {
     nodes[1].kill().await;
     until_logged(&log, "store lost", 4).await;
     nodes[1].restart().await;
-    nodes[1].ask(&format!("acl setuser {USER} +cluster")).await;
     pair.share().await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_cluster_whose_certificate_lacks_the_addresses_that_it_announces_even_as_it_grows() {
+    let (tls, log) = (Tls::of("localhost"), Log::capture());
+    let nodes = Server::cluster(Some(&tls)).await;
+    let url = format!("rediss://app:pw@localhost:{}", nodes[0].address.port());
+    let mut pair = Pair::new(&trusting(&tls, &url));
+    pair.share().await;
+    assert_eq!(log.lines().iter().find(|line| line.contains("store lost")), None);
+
+    let (new, seed) = (Server::node(Some(&tls)).await, nodes[0].address);
+    new.ask(&format!("--cluster add-node {} {seed}", new.address)).await;
+    for node in nodes.iter().chain([&new]) {
+        node.until("cluster info", "cluster_known_nodes:4").await;
+        node.until("cluster info", "cluster_state:ok").await;
+    }
+    let ids = [nodes[0].ask("cluster myid").await, new.ask("cluster myid").await];
+    let (from, to) = (format!("--cluster-from {}", ids[0]), format!("--cluster-to {}", ids[1]));
+    new.ask(&format!("--cluster reshard {seed} {from} {to} --cluster-slots 3000 --cluster-yes"))
+        .await;
+    pair.share().await;
+    pair.share().await;
+    assert_ne!(new.ask("dbsize").await, "0");
+
+    let (log, _pair) =
+        (Log::capture(), Pair::new(&trusting(&tls, &format!("rediss://app:pw@{seed}"))));
+    until_logged(&log, r#"store lost cause="tls""#, 2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_key_whose_slot_is_moving_is_followed_with_the_documented_rights() {
+    let nodes = Server::cluster(None).await;
+    let store = RedisStore::new(format!("redis://app:pw@{}", nodes[0].address)).to_store().unwrap();
+    let (key, gauges) = ("{b}".into(), [1.0; 6]);
+    let update = [Update { key, gauges, replaces: None, pause: None, deadline: None }];
+    let slot = nodes[0].ask("cluster keyslot b").await;
+    let ids = [nodes[0].ask("cluster myid").await, nodes[1].ask("cluster myid").await];
+    assert_eq!(nodes[1].ask(&format!("cluster setslot {slot} importing {}", ids[0])).await, "OK");
+    assert_eq!(nodes[0].ask(&format!("cluster setslot {slot} migrating {}", ids[1])).await, "OK");
+
+    let answers = store.connect().await.unwrap().exchange(&update).await;
+    assert_eq!(answers[0].map(|it| it.gauges), Ok(gauges));
+    assert_eq!(nodes[1].ask("dbsize").await, "1");
+    for node in &nodes {
+        let denied = node.ask("acl log").await;
+        assert!(
+            denied.lines().filter(|it| *it == "object").count()
+                == denied.matches("client|").count(),
+            "{denied}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_short_program_leaves_its_pause_to_the_next() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let lasting = runtime();
+    let server = lasting.block_on(Server::start(None, ""));
+    let program = |plays: &[Play]| {
+        runtime().block_on(async {
+            let fleet = RedisStore::new(server.url()).fleet().unwrap();
+            let layer = CooldownLayer::new(as_told()).max_wait(secs(1)).shared(&fleet, "api");
+            let (client, mut are_rejected) = (layer.layer(puppet()), Vec::new());
+            for &play in plays {
+                are_rejected.push(send(&client, play).await.is_err_and(|it| it.is::<Rejected>()));
+            }
+            are_rejected
+        })
+    };
+    assert_eq!(program(&[fail(Verdict::throttled().with_hint(secs(600))); 2]), [false; 2]);
+    assert_eq!(program(&[OK]), [true]);
+    lasting.block_on(async { drop(server) });
 }
 
 #[tokio::test]
@@ -109,7 +179,7 @@ async fn sentinels_with_tls_whose_primary_dies() {
     let tls = Tls::new();
     let (mut primary, replica, sentinels) = Server::watched(Some(&tls)).await;
     let hosts = Vec::from_iter(sentinels.iter().map(|it| it.address.to_string())).join(",");
-    let url = format!("rediss+sentinel://:{IN_URL}@{hosts}/main?sentinel_password={IN_URL}");
+    let url = format!("rediss+sentinel://app:pw@{hosts}/main?sentinel_password={IN_URL}");
     let mut pair = Pair::new(&trusting(&tls, &url));
     pair.share().await;
     primary.kill().await;
@@ -124,7 +194,11 @@ async fn sentinels_with_tls_whose_primary_dies() {
 #[ignore = "needs redis-server"]
 async fn the_log_names_the_cause_and_not_the_password() {
     let tls = Tls::new();
-    let server = Server::start(Some(&tls), "user limited on >hunter2 ~other:* +@all").await;
+    let server = Server::start(
+        Some(&tls),
+        "user limited on >hunter2 ~other:* +@all\nuser blind on >hunter2 ~* +@all -get",
+    )
+    .await;
     let (url, address) = (server.url(), server.address);
     let as_cluster = format!("{url},{address}");
     let as_sentinel = format!("rediss+sentinel://{address}/main?sentinel_password=hunter2");
@@ -132,6 +206,7 @@ async fn the_log_names_the_cause_and_not_the_password() {
         (trusting(&tls, &url.replace(IN_URL, "hunter2")), "denied"),
         (trusting(&tls, &format!("rediss://{address}")), "denied"),
         (trusting(&tls, &format!("rediss://limited:hunter2@{address}")), "denied"),
+        (trusting(&tls, &format!("rediss://blind:hunter2@{address}")), "denied"),
         (trusting(&tls, &as_cluster.replace(IN_URL, "hunter2")), "denied"),
         (trusting(&tls, &as_sentinel), "denied"),
         (trusting(&tls, &format!("{url}/99")), "database"),
@@ -151,7 +226,7 @@ async fn the_log_names_the_cause_and_not_the_password() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_files_store_is_joined_kept_through_a_reload_and_left() {
-    let server = Server::start(None, &format!("user {USER}")).await;
+    let server = Server::start(None, &user("any")).await;
     let config = |more: &str| {
         let text =
             format!("[cooldown]\n[redis]\nurl = 'redis://app:pw@{}/2'\n{more}", server.address);

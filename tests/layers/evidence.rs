@@ -310,6 +310,10 @@ async fn ids_in_the_path_make_no_keys_but_models_and_versions_do() {
     let store = MemoryStore::new();
     let preset = presets::llm().shared(&store.fleet(1).unwrap(), "api");
     let client = preset.layer(server());
+    // The first call waits for the store.
+    send(&client, request(Method::GET, "http://a/v1/threads/0", "ann", answer(200, &[])))
+        .await
+        .unwrap();
     let paths = |n: u32| {
         [
             format!("/v1/threads/{n}"),

@@ -13,6 +13,9 @@ use tower_keel::{
 use tower_keel_core::internal::random::seed_this_thread;
 use tower_keel_sim::{MemoryStore, Scripted};
 
+/// Connecting to the store and one exchange.
+const FIRST_VIEW: Duration = ms(4);
+
 pub fn fleets<const N: usize>(store: &MemoryStore, assumed: u32) -> [Fleet; N] {
     seed_this_thread(1);
     [(); N].map(|()| store.fleet(assumed).unwrap())
@@ -102,7 +105,7 @@ async fn a_pause_reaches_those_with_the_name_and_no_others() {
     let [a, b, c] = fleets(&MemoryStore::new(), 1);
     let (told, same, other) = (pausing(&a, "api"), pausing(&b, "api"), pausing(&c, "API"));
     for client in [&told, &same, &other] {
-        assert_eq!(wait_of(client).await, ms(0));
+        assert!(wait_of(client).await <= FIRST_VIEW);
     }
     sleep(secs(3)).await;
     confirm(&told, throttled_for(secs(6))).await;
@@ -134,7 +137,7 @@ async fn a_pause_is_of_one_key_and_outlives_a_restart_of_the_store() {
 #[tokio::test(start_paused = true)]
 async fn a_rate_goes_to_the_processes_that_need_it() {
     let [a, b, idle] = fleets(&MemoryStore::new(), 1).each_ref().map(paced);
-    assert_eq!(wait_of(&idle).await, ms(0));
+    assert!(wait_of(&idle).await <= FIRST_VIEW);
     sleep(secs(3)).await;
     within(1800..=2000, flood(&a, 50, secs(20)).await);
     let (of_a, of_b) = tokio::join!(flood(&a, 50, secs(20)), flood(&b, 50, secs(20)));
@@ -208,11 +211,12 @@ async fn a_pause_goes_out_with_a_processs_first_exchange() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_call_waits_for_a_store_that_is_frozen() {
+async fn no_later_call_waits_for_a_store_that_is_frozen() {
     let [fleet] = fleets(&MemoryStore::new().frozen(secs(3)..Duration::MAX), 1);
     let preset = presets::client().protocol(as_told()).policy(quick().build().unwrap());
     let layers =
         (preset.shared(&fleet, "api"), CooldownLayer::new(as_told()).shared(&fleet, "api"));
+    layers.layer(Scripted::new([OK])).oneshot(()).await.unwrap();
     for _ in 0..30 {
         let start = Instant::now();
         layers.layer(Scripted::new([FAIL, OK])).oneshot(()).await.unwrap();

@@ -6,10 +6,13 @@ use futures_util::future::join_all;
 use support::{log::Log, *};
 use tokio::{
     runtime::{Builder, Handle},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tower::{Layer, service_fn};
-use tower_keel::{BoxClient, CooldownLayer, Fleet, RetryBudget, presets, redis::RedisStore};
+use tower_keel::{
+    BoxClient, CooldownLayer, Fleet, Rate, Rejected, RetryBudget, presets, redis::RedisStore,
+};
+use tower_keel_core::internal::random::seed_this_thread;
 use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
 use tower_keel_sim::MemoryStore;
 
@@ -177,6 +180,97 @@ async fn keys_are_the_same_digests_in_every_process_and_hold_no_credential() {
     let expected =
         ["budget:0562699fbad7f9ce", "cooldown:5f8b85816cca1746", "processes:8cc0fba1b14e48f1"];
     assert_eq!(keys, expected.map(|rest| format!("my__llm__:{rest}")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_processs_first_calls_wait_for_its_first_view_once_and_for_250_ms_at_most() {
+    let (store, always) = (MemoryStore::new, || secs(0)..Duration::MAX);
+    for (store, waits) in [
+        (store().round_trip(ms(40)), 40..=80),
+        (store().round_trip(secs(1)), 250..=250),
+        (store().frozen(always()), 250..=250),
+        (store().down(always()), 0..=2),
+    ] {
+        let [fleet] = fleets(&store, 1);
+        let (first, other_name) =
+            (client(&fleet), CooldownLayer::new(as_told()).shared(&fleet, "b"));
+        for wait in join_all([(); 3].map(|()| wait_of(&first))).await {
+            within(waits.clone(), wait.as_millis() as usize);
+        }
+        let other_name = BoxClient::new(other_name.layer(puppet()));
+        assert_eq!([wait_of(&first).await, wait_of(&other_name).await], [ms(0); 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_view_takes_half_of_a_calls_time_at_most_and_no_budget_waits_for_it() {
+    let [a, b] = fleets(&MemoryStore::new().frozen(secs(0)..Duration::MAX), 1);
+    let hasty = CooldownLayer::new(as_told()).max_wait(ms(100)).shared(&a, "api");
+    assert_eq!(wait_of(&BoxClient::new(hasty.layer(puppet()))).await, ms(50));
+    let unpaced = presets::client().protocol(as_told()).shared(&b, "api");
+    assert_eq!(wait_of(&BoxClient::new(unpaced.layer(puppet()))).await, ms(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_pause_is_sent_at_once_even_by_a_process_that_is_ending() {
+    let store = MemoryStore::new();
+    let [fleet] = fleets(&store, 1);
+    let ending = client(&fleet);
+    // The first takes the round's one exchange for short pauses.
+    for hint in [ms(150), secs(30)] {
+        confirm(&ending, throttled_for(hint)).await;
+    }
+    drop((ending, fleet));
+    sleep(ms(5)).await;
+    assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);
+
+    let [fleet] = fleets(&store, 1);
+    let next =
+        CooldownLayer::new(as_told()).max_wait(ms(500)).shared(&fleet, "api").layer(puppet());
+    assert!(send(&next, OK).await.unwrap_err().is::<Rejected>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_program_that_starts_in_a_pause_does_not_test_it_in_its_first_minute() {
+    for (pause, waits) in [(30, 30..=36), (500, 60..=60)] {
+        let [told, late] = fleets(&MemoryStore::new(), 1);
+        confirm(&client(&told), throttled_for(secs(pause))).await;
+        let layer = CooldownLayer::new(as_told()).max_wait(secs(600)).shared(&late, "api");
+        let wait = wait_of(&BoxClient::new(layer.layer(puppet()))).await;
+        within(waits, wait.as_secs_f64().round() as usize);
+    }
+}
+
+/// The calls that get through in 10 s, of programs that start `apart` and each make so many `calls` at once.
+async fn sent_by(programs: u32, apart: Duration, calls: usize, rate: Rate, assumed: u32) -> usize {
+    seed_this_thread(1);
+    let (store, sent) = (MemoryStore::new(), Notes::default());
+    let program = async |number: u32| {
+        sleep(apart * number).await;
+        let layer =
+            CooldownLayer::new(as_told()).rate(rate).shared(&store.fleet(assumed).unwrap(), "api");
+        let client = layer.layer(puppet());
+        join_all((0..calls).map(async |_| send(&client, OK).await.map(|()| sent.add(())))).await;
+    };
+    _ = timeout(secs(10), join_all((0..programs).map(program))).await;
+    sent.count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn programs_that_start_together_or_soon_end_keep_to_the_rate() {
+    let (bursty, steady) =
+        (Rate::per_minute(50).unwrap().burst(50).unwrap(), Rate::per_second(5).unwrap());
+    // The first allows 58 calls in that time, and the second 51.
+    for (programs, apart, calls, rate, assumed, expected) in [
+        (10, ms(0), 60, bursty, 1, 50..=66),
+        (10, ms(30), 60, bursty, 1, 50..=66),
+        (10, ms(0), 60, bursty, 10, 45..=60),
+        (100, ms(0), 1, steady, 1, 40..=53),
+        (200, ms(50), 1, steady, 1, 40..=53),
+        (20, ms(490), 1, steady, 1, 20..=20),
+    ] {
+        within(expected, sent_by(programs, apart, calls, rate, assumed).await);
+    }
 }
 
 #[test]

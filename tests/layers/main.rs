@@ -30,6 +30,7 @@ mod nesting;
 mod own_protocols;
 mod pace_given;
 mod pace_learned;
+mod pace_tokens;
 mod panics;
 mod random_stacks;
 mod readiness;

@@ -16,8 +16,8 @@ use crate::internal::{census::Census, exchanger::Exchanger, store::Store};
 /// `redis::RedisStore` makes one, and so does `tower-keel-sim`'s `MemoryStore`. Pass it, with a name, to
 /// the `shared` method of a ratio budget, a cooldown or a preset.
 ///
-/// No call waits for the store. A background task keeps a view of the other processes, and ends with the
-/// last clone of this and the last layer that uses it.
+/// A background task keeps a view of the other processes, and ends with the last clone of this and the last
+/// layer that uses it. A cooldown's first calls wait up to 250 ms for that view, and no others wait for the store.
 #[derive(Clone)]
 pub struct Fleet {
     exchanger: Arc<Exchanger>,

@@ -11,7 +11,8 @@
 //!
 //! For each key, a process publishes a few *figures* of its own, such as the calls in its budget's window,
 //! and reads back the sums over all processes. A background task does that once in each *round*, about a
-//! second, and the layers decide from the latest *view* of the sums. So no call waits for the store.
+//! second, and the layers decide from the latest *view* of the sums. So only a cooldown's first
+//! calls wait for the store.
 
 mod fleet;
 

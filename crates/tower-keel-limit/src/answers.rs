@@ -14,6 +14,7 @@ use tower_keel_core::{
 };
 
 use crate::{
+    cost::Cost,
     gates::{learner::Throttle, pause::Hint},
     limiter::{Limiter, State},
     refusals::Stamp,
@@ -28,7 +29,7 @@ pub(crate) struct Sent {
     number_in_group: Option<u64>,
     /// When the call joined the queue, if it has had to wait.
     queued_since: Option<Instant>,
-    cost: u64,
+    cost: Cost,
     /// It is known only of one that went by the queues.
     priority: Option<Priority>,
     max_wait: Option<Duration>,
@@ -40,7 +41,7 @@ impl Sent {
     pub(crate) fn new(
         limiter: Arc<Limiter>,
         group: Group,
-        cost: u64,
+        cost: Cost,
         max_wait: Option<Duration>,
         at: Instant,
     ) -> Self {

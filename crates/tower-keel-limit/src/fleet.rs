@@ -9,6 +9,8 @@ use tower_keel_core::internal::{
 use tower_keel_fleet::internal::{Figures, Link, Report, View};
 
 use crate::{
+    cost::{Cost, TotalCost},
+    first_view::FirstView,
     gates::{
         Rates,
         learner::{FleetNews, Learner, Part},
@@ -16,7 +18,7 @@ use crate::{
     pauses::Pauses,
     queue::Queue,
     refusals::Stamp,
-    share::{Demand, Load},
+    share::{Demand, Load, Newcomer},
 };
 
 /// One pause comes back from the store with ends that differ by the network's delay.
@@ -26,7 +28,11 @@ const SAME_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct Shared {
     pub(crate) link: Arc<Link>,
     /// The cost of the calls since the last report.
-    pub(crate) asked: u64,
+    asked: TotalCost,
+    /// That of the latest call, until the store has told this process its place.
+    first_cost: Option<Cost>,
+    has_place: bool,
+    pub(crate) first_view: FirstView,
     pub(crate) exchange: Exchange,
 }
 
@@ -42,8 +48,6 @@ pub(crate) struct Exchange {
     /// The end of the last pause that was begun here or taken from the fleet. Clearing it does not bring
     /// it back from the store.
     known_pause: Option<Instant>,
-    /// Whether the others have yet to hear of `own_pause`.
-    has_new_pause: bool,
     had_waiters: bool,
     /// Where between the others' calls this process's go, unless it learns its rank. Taken once it is there.
     phase: Option<f64>,
@@ -81,16 +85,17 @@ impl Exchange {
             last_read: None,
             own_pause: None,
             known_pause: None,
-            has_new_pause: false,
             had_waiters: false,
             phase: Some(Random::new(None).share()),
         }
     }
 
-    pub(crate) fn paused(&mut self, until: Instant) {
-        self.has_new_pause |= self.is_news(until);
+    /// Tells whether that is news to the others.
+    pub(crate) fn paused(&mut self, until: Instant) -> bool {
+        let is_news = self.is_news(until);
         self.own_pause = self.own_pause.max(Some(until));
         self.known_pause = self.known_pause.max(self.own_pause);
+        is_news
     }
 
     pub(crate) fn cleared(&mut self) {
@@ -99,7 +104,7 @@ impl Exchange {
 
     /// Whether the next round is too late for what has happened.
     pub(crate) fn is_in_a_hurry(&self, waiters: usize) -> bool {
-        self.has_new_pause || waiters > 0 && !self.had_waiters
+        waiters > 0 && !self.had_waiters
     }
 
     fn is_news(&self, pause_ends: Instant) -> bool {
@@ -126,29 +131,45 @@ impl Exchange {
 
 impl Shared {
     pub(crate) fn new(link: Arc<Link>, now: Instant) -> Self {
-        Self { link, asked: 0, exchange: Exchange::new(now) }
+        let (asked, first_view) = Default::default();
+        Self {
+            link,
+            asked,
+            first_cost: None,
+            has_place: false,
+            first_view,
+            exchange: Exchange::new(now),
+        }
     }
 
-    /// `given` is the whole fleet's rate, and `attempts` are those sent so far and those of them that were
-    /// throttled.
+    pub(crate) fn note_call(&mut self, cost: Cost) {
+        self.asked += cost;
+        self.first_cost = (!self.has_place).then_some(cost);
+    }
+
+    /// `attempts` are those sent so far and those of them that were throttled.
     pub(crate) fn report(
         &mut self,
         queue: &Queue<Rates>,
-        given: Option<f64>,
         attempts: (u64, u64),
         now: Instant,
     ) -> Report {
         let (exchange, pace) = (&mut self.exchange, queue.gate.learner.estimate());
+        let given = &queue.gate.given;
+        let asked = given.weigh(mem::take(&mut self.asked));
         let backlog = match queue.len() {
-            0 => queue.gate.given.as_ref().map_or(0.0, |given| given.debt(now)),
-            _ => queue.total_cost() as f64,
+            // These calls wait for the answer to this report, and then take their turns.
+            0 if !self.has_place && !given.is_empty() => asked.max(given.debt(now)),
+            0 => given.debt(now),
+            _ => given.weigh(queue.total_cost()),
         };
         let load = Load {
-            asked: mem::take(&mut self.asked) as f64,
+            asked,
             backlog,
-            next: queue.first_cost().unwrap_or(1) as f64,
-            limit: given.or(pace),
-            is_given: given.is_some(),
+            next: given
+                .weigh(queue.first_cost().or(self.first_cost).unwrap_or(Cost::ONE_CALL).into()),
+            limit: given.leading_rate().or(pace),
+            is_given: !given.is_empty(),
         };
 
         exchange.published = Counts {
@@ -158,7 +179,7 @@ impl Shared {
             pace: pace.unwrap_or_default(),
             has_pace: pace.is_some().into(),
         };
-        (exchange.has_new_pause, exchange.had_waiters) = (false, queue.len() > 0);
+        exchange.had_waiters = queue.len() > 0;
         Report {
             figures: exchange.published.into(),
             pause_ends: exchange.own_pause,
@@ -191,21 +212,29 @@ impl Shared {
             (&mut self.exchange, queue.first_cost(), &mut queue.gate);
         if let Some(ends) = view.pause_ends.filter(|&ends| ends > now && exchange.is_news(ends)) {
             exchange.known_pause = Some(ends);
-            pauses.follow_fleet(ends, now);
+            pauses.follow_fleet(ends, !self.has_place, now);
         }
         let share = exchange.demand.share(view);
-        if let Some(given) = &mut gates.given {
-            given.set_share(share.with_margin(), now);
-            // Processes that begin together with equal shares would go on sending together.
-            if let Some(cost) = next_cost
-                && let Some(phase) =
-                    exchange.phase.take_if(|_| view.is_settled && view.processes > 1.0)
-            {
-                given
-                    .put_off(view.rank.map_or(phase, |rank| (rank / view.processes).fract()), cost);
+        gates.given.set_share(share.with_margin(), now);
+        self.has_place |= view.place.is_some();
+        if let Some((cost, newcomer)) =
+            self.first_cost.take_if(|_| self.has_place).zip(Newcomer::of(view))
+        {
+            for (given, cost) in gates.given.each_mut(cost) {
+                // That has set it apart from the others already.
+                let waits = given.fall_in(newcomer, cost, now);
+                exchange.phase.take_if(|_| waits);
             }
         }
-        gates.learner.part = match view.processes > 1.0 {
+        // Processes that begin together with equal shares would go on sending together.
+        if let Some(cost) = next_cost.filter(|_| !gates.given.is_empty())
+            && let Some(phase) = exchange.phase.take_if(|_| view.is_settled && view.processes > 1.0)
+        {
+            let part = view.place.map_or(phase, |place| (place.rank / view.processes).fract());
+            gates.given.each_mut(cost).for_each(|(given, cost)| given.put_off(part, cost));
+        }
+        // The first of several to come can't yet tell that it is not alone.
+        gates.learner.part = match view.processes > 1.0 || !view.is_settled {
             true => Part { share: share.now, is_in_touch: view.others.is_some() },
             false => Part::default(),
         };
@@ -225,9 +254,7 @@ mod tests {
         assert!(!exchange.is_in_a_hurry(2));
 
         for (gaps, is_news) in [(10, true), (11, false), (13, true)] {
-            exchange.has_new_pause = false;
-            exchange.paused(now + gaps * SAME_PAUSE);
-            assert_eq!(exchange.is_in_a_hurry(0), is_news, "{gaps}");
+            assert_eq!(exchange.paused(now + gaps * SAME_PAUSE), is_news, "{gaps}");
         }
     }
 
@@ -242,7 +269,7 @@ mod tests {
 
     fn view_of(processes: f64, demand: f64, sent: f64, throttled: f64) -> View {
         let others = Some(Counts { demand, sent, throttled, ..Counts::default() }.into());
-        View { processes, others, is_settled: true, pause_ends: None, rank: None }
+        View { processes, others, is_settled: true, pause_ends: None, place: None }
     }
 
     #[test]

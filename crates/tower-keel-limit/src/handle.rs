@@ -9,7 +9,7 @@ use std::{
 
 use tower_keel_core::internal::{key::KeyKind, telemetry::Source};
 
-use crate::{keys::Limiters, limiter::Limiter, queue::Gate};
+use crate::{cost::Cost, keys::Limiters, limiter::Limiter, queue::Gate};
 
 /// Shows what a [`CooldownLayer`](crate::CooldownLayer) is holding back, and clears its pauses.
 ///
@@ -76,7 +76,8 @@ impl CooldownKey {
     /// The time until any call may go, by what the server has said. `None` if all may now.
     pub fn pause(&self) -> Option<Duration> {
         let wait = self.limiter.step(|state, now| {
-            state.queue.gate.learner.opens(state.pauses.end(now).unwrap_or(now), 0) - now
+            state.queue.gate.learner.opens(state.pauses.end(now).unwrap_or(now), Cost::ONE_CALL)
+                - now
         });
         Some(wait).filter(|wait| !wait.is_zero())
     }

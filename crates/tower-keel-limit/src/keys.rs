@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use tower_keel_core::internal::{
     key::Key,
-    sync::{Mutex, Ordering::Relaxed, lock},
+    sync::{AtomicBool, Mutex, Ordering::Relaxed, lock},
 };
 
 use crate::{
@@ -20,6 +20,8 @@ const REPEATED: u64 = 16;
 
 pub(crate) struct Limiters {
     settings: Mutex<Arc<Settings>>,
+    /// Mirrors the settings, since a request's tokens take time to count.
+    counts_tokens: AtomicBool,
     pub(crate) table: Table<Limiter>,
     pub(crate) backends: Backends<Limiter>,
 }
@@ -30,6 +32,7 @@ impl Limiters {
         Arc::new(Self {
             table: Table::new(Limiter::new(None, &settings), max_keys),
             backends: Backends::new(),
+            counts_tokens: AtomicBool::new(settings.token_rate.is_some()),
             settings: Mutex::new(settings),
         })
     }
@@ -44,8 +47,14 @@ impl Limiters {
         if settings != self.settings() {
             // Set first, so that a key made meanwhile either starts with them or is listed below.
             *lock(&self.settings) = Arc::clone(&settings);
+            self.counts_tokens.store(settings.token_rate.is_some(), Relaxed);
             self.table.for_each(|it| it.reconfigure(&settings));
         }
+    }
+
+    #[inline]
+    pub(crate) fn counts_tokens(&self) -> bool {
+        self.counts_tokens.load(Relaxed)
     }
 
     #[inline]
@@ -59,7 +68,7 @@ impl Limiters {
         limiter.uses.load(Relaxed) < REPEATED
             && limiter.uses.fetch_add(1, Relaxed) < REPEATED
             && self.table.keyed.count() > MANY_KEYS
-            && self.settings().rate.is_none()
+            && !self.settings().has_given_rate()
     }
 }
 

@@ -29,6 +29,8 @@ pub mod concurrency;
 pub mod cooldown;
 
 mod answers;
+mod cost;
+mod first_view;
 mod fleet;
 mod gates;
 mod handle;

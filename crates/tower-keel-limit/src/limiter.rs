@@ -19,10 +19,10 @@ use tower_keel_fleet::internal::{Participant, Report, Sharing, View};
 
 use crate::{
     Rate,
+    cost::Cost,
     fleet::Shared,
     gates::{
         Rates,
-        given::Given,
         learner::{Learner, Part},
         pause::Hint,
     },
@@ -45,6 +45,7 @@ const RATE_STEP: f64 = 1.0 / (1 << 20) as f64;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) rate: Option<Rate>,
+    pub(crate) token_rate: Option<Rate>,
     pub(crate) learns: bool,
     pub(crate) max_queue: Option<usize>,
     pub(crate) naming: Naming,
@@ -54,7 +55,11 @@ pub(crate) struct Settings {
 impl Settings {
     /// Whether there is a rate to keep to, and not only pauses.
     pub(crate) fn has_rate(&self) -> bool {
-        self.learns || self.rate.is_some()
+        self.learns || self.has_given_rate()
+    }
+
+    pub(crate) fn has_given_rate(&self) -> bool {
+        self.rate.is_some() || self.token_rate.is_some()
     }
 }
 
@@ -112,7 +117,7 @@ impl Limiter {
             reported: [0.0; 2],
         };
         state.configure(settings, now);
-        let is_charging = settings.rate.is_some() || settings.sharing.is_some();
+        let is_charging = settings.has_given_rate() || settings.sharing.is_some();
         Self {
             // So that the first call takes a whole step, which sets the gauges.
             is_holding: AtomicBool::new(is_charging),
@@ -146,21 +151,24 @@ impl Limiter {
 
     /// Counts a new call, and lets it go if nothing is being held back. Returns when that was.
     #[inline]
-    pub(crate) fn admit(self: &Arc<Self>, cost: u64) -> Result<Instant, MustQueue> {
+    pub(crate) fn admit(self: &Arc<Self>, cost: Cost) -> Result<Instant, MustQueue> {
         if !self.needs_lock.load(Relaxed) {
             return Ok(Instant::now());
         }
         let mut state = lock(&self.state);
         if let Some(shared) = &mut state.shared {
-            shared.asked = shared.asked.saturating_add(cost);
+            shared.note_call(cost);
             if !shared.link.is_used() {
                 drop(state);
                 self.join_round();
                 state = lock(&self.state);
             }
         }
-        let (now, given) = (Instant::now(), state.queue.gate.given.as_mut());
-        let goes = !self.is_holding.load(Relaxed) && given.is_none_or(|it| it.try_take(now, cost));
+        let now = Instant::now();
+        let goes =
+            state.shared.as_mut().is_none_or(|it| it.first_view.due(&it.link, now).is_none())
+                && !self.is_holding.load(Relaxed)
+                && state.queue.gate.given.try_take(now, cost);
         if goes { Ok(now) } else { Err(MustQueue) }
     }
 
@@ -195,13 +203,14 @@ impl Limiter {
         let mut woken = state.queue.take_woken();
         state.pauses.tidy(&mut woken, now);
 
+        state.shared.iter_mut().for_each(|shared| shared.first_view.take_woken(&mut woken));
         let State { settings, pauses, queue, shared, .. } = &*state;
         let Rates { given, learner } = &queue.gate;
         let is_holding =
             queue.len() + state.starving.len() > 0 || !pauses.is_empty() || !learner.is_idle();
         self.is_pacing.store(learner.is_pacing(), Relaxed);
         self.is_holding.store(is_holding, Relaxed);
-        self.needs_lock.store(is_holding || given.is_some() || shared.is_some(), Relaxed);
+        self.needs_lock.store(is_holding || !given.is_empty() || shared.is_some(), Relaxed);
 
         let hurried = shared.as_ref().filter(|it| it.exchange.is_in_a_hurry(queue.len()));
         let hurried = hurried.map(|shared| Arc::clone(&shared.link));
@@ -246,10 +255,7 @@ impl State {
         let (old, gates) =
             (mem::replace(&mut self.settings, Arc::clone(settings)), &mut self.queue.gate);
 
-        match (&mut gates.given, settings.rate) {
-            (Some(given), Some(rate)) => given.set_rate(rate, now),
-            (given, rate) => *given = rate.map(|rate| Given::new(rate, now)),
-        }
+        gates.given.configure([settings.rate, settings.token_rate], now);
         if old.learns && !settings.learns {
             gates.learner = Learner::default();
         }
@@ -258,7 +264,7 @@ impl State {
             let link = settings.sharing.as_ref().map(|sharing| sharing.link("cooldown", key));
             self.shared = link.map(|link| Box::new(Shared::new(link, now)));
             gates.learner.part = Part::default();
-            gates.given.iter_mut().for_each(|given| given.set_share(Share::WHOLE, now));
+            gates.given.set_share(Share::WHOLE, now);
         }
     }
 
@@ -276,8 +282,10 @@ impl State {
         queue.reschedule(now, |pause| pause.hear(hint, now));
         let end = queue.gate.end(now)?;
         // Probes would else renew the others' pause each time that they have refuted it.
-        if let Some(shared) = self.shared.as_mut().filter(|_| before.is_none() && !hint.is_rest) {
-            shared.exchange.paused(end);
+        if let Some(shared) = self.shared.as_mut().filter(|_| before.is_none() && !hint.is_rest)
+            && shared.exchange.paused(end)
+        {
+            shared.link.send_pause(end, now);
         }
         Some(end)
     }
@@ -304,7 +312,7 @@ impl State {
 
     /// Whether it has no pause and no rate to keep to.
     pub(crate) fn knows_no_limit(&self, now: Instant) -> bool {
-        self.queue.gate.rate().is_none() && self.pauses.end(now).is_none()
+        !self.queue.gate.has_rate() && self.pauses.end(now).is_none()
     }
 
     /// A caller has given up for the time that the queue took.
@@ -333,9 +341,8 @@ impl Participant for Limiter {
     fn report(&self, _: Instant) -> Option<Report> {
         self.step(|state, now| {
             let attempts = (self.sent.load(Relaxed), state.throttled);
-            let given = state.settings.rate.map(Rate::as_per_second);
             let has_waiters = state.waiters() > 0;
-            let report = state.shared.as_mut()?.report(&state.queue, given, attempts, now);
+            let report = state.shared.as_mut()?.report(&state.queue, attempts, now);
             Some(Report { is_needed: report.is_needed || has_waiters, ..report })
         })
     }
@@ -347,6 +354,7 @@ impl Participant for Limiter {
                     shared.learn(&mut queue.gate.learner, &view, self.sent.load(Relaxed), now);
                 }
                 shared.follow(queue, pauses, &view, now);
+                shared.first_view.arrive(&shared.link, now);
             }
         });
     }
@@ -356,7 +364,7 @@ impl Evict for Limiter {
     fn worth(&self, now: Instant) -> Worth {
         let state = lock(&self.state);
         let queue = &state.queue;
-        let in_debt = queue.gate.given.as_ref().is_some_and(|given| given.debt(now) > 0.0);
+        let in_debt = queue.gate.given.debt(now) > 0.0;
         if state.pauses.end(now).is_some() || state.waiters() > 0 {
             Worth::Protecting
         } else if in_debt || !queue.gate.learner.is_idle() {

@@ -1,7 +1,7 @@
 //! A key's pauses: one for each group of requests that has been told to wait, with a queue of its own. So a
 //! group that is paused stands in nobody else's way.
 
-use std::task::Waker;
+use std::{task::Waker, time::Duration};
 
 use tower_keel_core::internal::{
     group::{EntryId, Group, Groups},
@@ -10,11 +10,21 @@ use tower_keel_core::internal::{
 
 use crate::{gates::pause::Pause, queue::Queue};
 
+const UNTESTED_IF_FOUND: Duration = Duration::from_secs(60);
+
 #[derive(Debug, Default)]
 pub(crate) struct Pauses {
     groups: Groups<Queue<Pause>>,
-    /// Since and until when another process is paused. It does not say which group, so each tests it.
-    of_fleet: Option<(Instant, Instant)>,
+    of_fleet: Option<FleetPause>,
+}
+
+/// Another process's. It does not say which group, so each tests it.
+#[derive(Clone, Copy, Debug)]
+struct FleetPause {
+    since: Instant,
+    until: Instant,
+    /// It had begun before this process came to the key.
+    was_found: bool,
 }
 
 impl Pauses {
@@ -22,7 +32,7 @@ impl Pauses {
     pub(crate) fn find(&mut self, group: Group, sent: u64) -> Option<EntryId> {
         self.groups
             .find(group)
-            .or_else(|| self.of_fleet.map(|(since, _)| self.place(group, sent, since).0))
+            .or_else(|| self.of_fleet.map(|it| self.place(group, sent, it.since).0))
     }
 
     pub(crate) fn place(
@@ -33,7 +43,13 @@ impl Pauses {
     ) -> (EntryId, &mut Queue<Pause>) {
         self.groups.place(group, || {
             let mut pause = Pause::new(sent, now);
-            self.of_fleet.inspect(|&(since, until)| pause.hold(since, until, false));
+            if let Some(FleetPause { since, until, was_found }) = self.of_fleet {
+                pause.hold(since, until, false);
+                // The key has only this group, so the pause is its own. Short programs would else each test it.
+                if was_found && group == Group::default() {
+                    pause.put_off_probes(since + UNTESTED_IF_FOUND);
+                }
+            }
             Queue::new(pause, now)
         })
     }
@@ -42,8 +58,8 @@ impl Pauses {
         self.groups.0.get_mut(&id)
     }
 
-    pub(crate) fn follow_fleet(&mut self, until: Instant, now: Instant) {
-        self.of_fleet = Some((now, until));
+    pub(crate) fn follow_fleet(&mut self, until: Instant, was_found: bool, now: Instant) {
+        self.of_fleet = Some(FleetPause { since: now, until, was_found });
         self.groups.0.values_mut().for_each(|queue| queue.gate.hold(now, until, false));
     }
 
@@ -57,7 +73,7 @@ impl Pauses {
 
     /// That of the last to end.
     pub(crate) fn end(&self, now: Instant) -> Option<Instant> {
-        let untested = self.of_fleet.filter(|_| self.groups.0.is_empty()).map(|(_, until)| until);
+        let untested = self.of_fleet.filter(|_| self.groups.0.is_empty()).map(|it| it.until);
         self.groups
             .0
             .values()
@@ -77,7 +93,7 @@ impl Pauses {
 
     /// Drops what is over, and hands over those who are to be woken.
     pub(crate) fn tidy(&mut self, woken: &mut Vec<Waker>, now: Instant) {
-        self.of_fleet.take_if(|&mut (_, until)| until <= now);
+        self.of_fleet.take_if(|it| it.until <= now);
         self.groups.0.retain(|_, queue| {
             woken.append(&mut queue.take_woken());
             queue.len() > 0 || self.of_fleet.is_some() || !queue.gate.is_forgotten(now)

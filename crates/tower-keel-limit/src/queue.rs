@@ -16,6 +16,8 @@ use tower_keel_core::{
     internal::time::{Instant, after},
 };
 
+use crate::cost::{Cost, TotalCost};
+
 /// If the first has not come this long after its turn, nobody is polling it, and others may go ahead.
 const GRACE: Duration = Duration::from_secs(1);
 /// If the next turn moves further than this at once, all who wait ask whether they still can.
@@ -29,7 +31,7 @@ const FAST_GAP: Duration = Duration::from_millis(50);
 /// Decides when the next call may go.
 pub(crate) trait Gate {
     /// The earliest time, from `start` on, at which a call of this `cost` may go.
-    fn opens(&self, start: Instant, cost: u64) -> Instant;
+    fn opens(&self, start: Instant, cost: Cost) -> Instant;
 
     /// Takes note of a call that goes.
     fn pass(&mut self, passage: Passage);
@@ -40,7 +42,7 @@ pub(crate) trait Gate {
 pub(crate) struct Shut;
 
 impl Gate for Shut {
-    fn opens(&self, start: Instant, _: u64) -> Instant {
+    fn opens(&self, start: Instant, _: Cost) -> Instant {
         after(start, Duration::MAX)
     }
 
@@ -50,7 +52,7 @@ impl Gate for Shut {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Passage {
     pub(crate) at: Instant,
-    pub(crate) cost: u64,
+    pub(crate) cost: Cost,
     /// How long the call could have waited.
     pub(crate) latest: Instant,
     /// How many others wait.
@@ -61,7 +63,7 @@ pub(crate) struct Passage {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     place: Place,
-    pub(crate) cost: u64,
+    pub(crate) cost: Cost,
     /// The end of its wait.
     pub(crate) latest: Instant,
 }
@@ -82,11 +84,11 @@ pub(crate) struct Queue<G> {
     /// Callers give up before their answer comes. In order, each would be sent just as its time runs out.
     pub(crate) newest_first: bool,
     /// The waker and the cost of each.
-    waiters: BTreeMap<Place, (Waker, u64)>,
+    waiters: BTreeMap<Place, (Waker, Cost)>,
     /// Those who have lost their place in a full queue, and have yet to hear of it.
     displaced: BTreeSet<Place>,
     issued: u64,
-    total_cost: u128,
+    total_cost: TotalCost,
     /// When the first was last told to set its timer.
     first_since: Instant,
     last_turn: Option<Instant>,
@@ -103,7 +105,7 @@ impl<G: Gate> Queue<G> {
             waiters,
             displaced: BTreeSet::new(),
             issued: 0,
-            total_cost: 0,
+            total_cost: TotalCost::default(),
             first_since: now,
             last_turn: None,
             woken,
@@ -114,24 +116,24 @@ impl<G: Gate> Queue<G> {
         self.waiters.len()
     }
 
-    pub(crate) fn total_cost(&self) -> u128 {
+    pub(crate) fn total_cost(&self) -> TotalCost {
         self.total_cost
     }
 
-    pub(crate) fn first_cost(&self) -> Option<u64> {
+    pub(crate) fn first_cost(&self) -> Option<Cost> {
         self.waiters.first_key_value().map(|(_, &(_, cost))| cost)
     }
 
     /// When the first is due.
     pub(crate) fn next_turn(&self, now: Instant) -> Instant {
-        self.gate.opens(now, self.first_cost().unwrap_or(0))
+        self.gate.opens(now, self.first_cost().unwrap_or_default())
     }
 
     pub(crate) fn issue(
         &mut self,
         priority: Priority,
         since: Instant,
-        cost: u64,
+        cost: Cost,
         latest: Instant,
     ) -> Ticket {
         self.issued += 1;
@@ -155,7 +157,7 @@ impl<G: Gate> Queue<G> {
     pub(crate) fn make_room(&mut self, ticket: &Ticket) -> bool {
         let last = self.has_lower_priority_than(ticket.priority()).then(|| self.waiters.pop_last());
         let Some((place, (waker, cost))) = last.flatten() else { return false };
-        self.total_cost -= u128::from(cost);
+        self.total_cost -= cost;
         self.displaced.insert(place);
         self.woken.push(waker);
         true
@@ -191,7 +193,7 @@ impl<G: Gate> Queue<G> {
         self.displaced.remove(&ticket.place);
         let was_first = self.is_first(ticket);
         if let Some((_, cost)) = self.waiters.remove(&ticket.place) {
-            self.total_cost -= u128::from(cost);
+            self.total_cost -= cost;
             if was_first {
                 self.wake_first(now);
             }
@@ -208,7 +210,7 @@ impl<G: Gate> Queue<G> {
         now: Instant,
     ) -> Instant {
         if self.waiters.insert(ticket.place, (waker.clone(), ticket.cost)).is_none() {
-            self.total_cost += u128::from(ticket.cost);
+            self.total_cost += ticket.cost;
         }
         let turn = self.next_turn(now);
         if self.is_first(ticket) {
@@ -244,7 +246,7 @@ impl<G: Gate> Queue<G> {
     /// Moves the first to its place in the `other` queue, and wakes it.
     pub(crate) fn hand_first_to(&mut self, other: &mut Queue<impl Gate>, now: Instant) {
         let Some((place, (waker, cost))) = self.waiters.pop_first() else { return };
-        self.total_cost -= u128::from(cost);
+        self.total_cost -= cost;
         other.wait(&Ticket { place, cost, latest: now }, &waker, (now, now), now);
         other.woken.push(waker);
     }
@@ -268,7 +270,7 @@ impl<G: Gate> Queue<G> {
     fn remove_those_ahead(&mut self, ticket: &Ticket, now: Instant) {
         let behind = self.waiters.split_off(&ticket.place);
         for (waker, cost) in mem::replace(&mut self.waiters, behind).into_values() {
-            self.total_cost -= u128::from(cost);
+            self.total_cost -= cost;
             self.woken.push(waker);
         }
         self.wake_first(now);

@@ -4,7 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use tower_keel_core::{ConfigError, internal::duration};
 
-/// So many calls in a period, evenly spaced, or so much of their [cost](crate::CooldownLayer::cost).
+/// So many calls in a period, evenly spaced, or so many of their [tokens](crate::CooldownLayer::token_rate).
 ///
 /// ```
 /// use tower_keel::Rate;

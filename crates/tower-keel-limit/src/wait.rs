@@ -22,6 +22,7 @@ use tower_keel_core::{
 
 use crate::{
     answers::Sent,
+    cost::Cost,
     limiter::{Limiter, State},
     queue::Ticket,
 };
@@ -39,7 +40,7 @@ const JOINS_NEIGHBOUR_AFTER: u8 = 2;
 pub(crate) struct Wait {
     limiter: Arc<Limiter>,
     group: Group,
-    cost: u64,
+    cost: Cost,
     priority: Priority,
     since: Instant,
     /// When the call first had to wait, which may have been for an earlier attempt.
@@ -47,6 +48,8 @@ pub(crate) struct Wait {
     max_wait: Option<Duration>,
     /// Its turn is not expected before then.
     foreseen: Instant,
+    /// Its place among those who wait for a fleet's first view.
+    place_before_view: Option<usize>,
     ticket: Option<Ticket>,
     stage: Stage,
     /// It has been let through a pause, to test it.
@@ -88,7 +91,7 @@ impl Wait {
     pub(crate) fn new(
         limiter: Arc<Limiter>,
         group: Group,
-        (cost, priority): (u64, Priority),
+        (cost, priority): (Cost, Priority),
         max_wait: Option<Duration>,
     ) -> Self {
         let (since, ticket, timer) = (Instant::now(), None, None);
@@ -101,6 +104,7 @@ impl Wait {
             queued_since: None,
             max_wait,
             foreseen: since,
+            place_before_view: None,
             ticket,
             stage: Stage::New,
             is_probe: false,
@@ -125,7 +129,7 @@ impl Wait {
         let (come_back, outlook) = loop {
             match limiter.step(|state, now| self.decide(state, attempt, cx.waker(), now)) {
                 Next::Go => {
-                    if self.timer.take().is_some() {
+                    if self.timer.take().is_some() && self.queued_since.is_some() {
                         limiter.source().emit(Event::CooldownWaited(self.since.elapsed()));
                     }
                     return Poll::Ready(Ok(()));
@@ -167,6 +171,14 @@ impl Wait {
     ) -> Next {
         let limit = after(self.since, self.max_wait.unwrap_or(Duration::MAX));
         let latest = scope::deadline().map_or(limit, |deadline| deadline.min(limit));
+        if let Some(shared) = &mut state.shared
+            && let Some(due) = shared.first_view.due(&shared.link, now)
+            && let until = due.min(self.since + (latest - self.since) / 2)
+            && now < until
+        {
+            shared.first_view.wait(&mut self.place_before_view, waker);
+            return Next::Sleep(until);
+        }
         self.queued_since = self.queued_since.or_else(scope::queued_since);
         let since = self.queued_since.unwrap_or(self.since);
         let ticket = *self

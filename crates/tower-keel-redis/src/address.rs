@@ -1,5 +1,7 @@
 //! A store's URL. The `redis` crate reads one with a single host, so this splits it into those.
 
+use std::net::IpAddr;
+
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 use tower_keel_core::ConfigError;
 
@@ -24,6 +26,14 @@ impl Address {
 
     pub(crate) fn has_tls(&self) -> bool {
         matches!(self.nodes[0].addr(), ConnectionAddr::TcpTls { .. })
+    }
+
+    /// The hosts of a TLS store that are no IP addresses.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter_map(|node| match node.addr() {
+            ConnectionAddr::TcpTls { host, .. } if host.parse::<IpAddr>().is_err() => Some(&**host),
+            _ => None,
+        })
     }
 
     fn read(url: &str) -> Result<Self, &'static str> {

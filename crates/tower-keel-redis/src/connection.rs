@@ -1,21 +1,23 @@
 //! Connecting to one server, a cluster, or the primary that sentinels name.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_ok};
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionInfo, ErrorKind, RedisError, RedisResult,
-    TlsCertificates, TlsMode,
-    aio::{ConnectionLike, MultiplexedConnection},
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisResult, TlsCertificates,
+    TlsMode,
+    aio::MultiplexedConnection,
     cluster::ClusterClient,
     sentinel::{SentinelClientBuilder, SentinelServerType},
 };
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use tower_keel_fleet::internal::{Connection, Fault, Pending, Store, Totals, Update};
+use tower_keel_fleet::internal::{Connection, Fault, Pending, Store};
 
 use crate::{
     address::{Address, Sentinels},
-    script,
+    aliases::{Aliases, announced},
+    exchange::Open,
+    fault::fault,
 };
 
 /// Of the keys and their values. Processes with different ones do not see each other.
@@ -42,28 +44,34 @@ impl Connector {
             _ = aws_lc_rs::default_provider().install_default();
         }
         match (&self.address.sentinels, &self.address.nodes[..]) {
-            (Some(sentinels), _) => Ok(self.boxed(self.primary(sentinels).await?)),
+            (Some(sentinels), _) => {
+                Ok(Open::new(self.primary(sentinels).await?, &self.prefix, None))
+            }
             (None, [only]) => {
-                let mut server = self.server(only.clone()).await?;
+                let mut server = self.server(only.clone(), timeouts()).await?;
                 // A cluster is often given by one address, and any other server refuses this.
                 match redis::cmd("CLUSTER").arg("INFO").exec_async(&mut server).await {
                     Ok(()) => self.cluster().await,
                     Err(error) if error.is_io_error() || error.code() == Some("NOAUTH") => {
                         Err(error)
                     }
-                    Err(_) => Ok(self.boxed(server)),
+                    Err(_) => Ok(Open::new(server, &self.prefix, None)),
                 }
             }
             (None, _) => self.cluster().await,
         }
     }
 
-    async fn server(&self, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+    async fn server(
+        &self,
+        node: ConnectionInfo,
+        config: AsyncConnectionConfig,
+    ) -> RedisResult<MultiplexedConnection> {
         let client = match self.certificates.clone() {
             Some(certificates) => Client::build_with_tls(node, certificates)?,
             None => Client::open(node)?,
         };
-        client.get_multiplexed_async_connection_with_config(&timeouts()).await
+        client.get_multiplexed_async_connection_with_config(&config).await
     }
 
     async fn cluster(&self) -> RedisResult<Box<dyn Connection>> {
@@ -74,7 +82,50 @@ impl Connector {
         if let Some(certificates) = self.certificates.clone() {
             client = client.certs(certificates);
         }
-        Ok(self.boxed(client.build()?.get_async_connection().await?))
+        let mut known_nodes = None;
+        if self.address.names().next().is_some() {
+            let ask = async |seed: &ConnectionInfo| {
+                announced(self.server(seed.clone(), timeouts()).await?).await
+            };
+            let (nodes, _) =
+                select_ok(self.address.nodes.iter().map(|seed| Box::pin(ask(seed)))).await?;
+            let aliases = self.aliases(&nodes).await;
+            known_nodes = (!aliases.is_empty()).then_some(nodes);
+            client = client.node_address_map(aliases.map()).async_dns_resolver(aliases);
+        }
+        Ok(Open::new(client.build()?.get_async_connection().await?, &self.prefix, known_nodes))
+    }
+
+    /// A managed cluster announces IP addresses, but its certificate is for the name in its URL.
+    async fn aliases(&self, nodes: &[SocketAddr]) -> Aliases {
+        let names = join_all(nodes.iter().map(|&node| self.certified_name(node))).await;
+        // A node that is down is taken to be like the others.
+        let usual = names.iter().find_map(|name| name.ok()).flatten();
+        let mut aliases = Aliases::default();
+        for (&node, name) in nodes.iter().zip(names) {
+            name.unwrap_or(usual).inspect(|name| _ = aliases.add(name, node));
+        }
+        aliases
+    }
+
+    /// Which name in the URL the certificate of `node` has, unless it has the node's address.
+    async fn certified_name(&self, node: SocketAddr) -> Result<Option<&str>, Fault> {
+        for name in [None].into_iter().chain(self.address.names().map(Some)) {
+            let (host, mut alias) =
+                (name.map_or(node.ip().to_string(), String::from), Aliases::default());
+            let port = alias.add(&host, node);
+            let address = ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None };
+            let info = self.address.nodes[0].clone().set_addr(address);
+            match self
+                .server(info, timeouts().set_dns_resolver(alias))
+                .await
+                .map_err(|it| fault(&it))
+            {
+                Err(Fault::Tls) => {}
+                outcome => return outcome.map(|_| name),
+            }
+        }
+        Ok(None)
     }
 
     async fn primary(&self, sentinels: &Sentinels) -> RedisResult<MultiplexedConnection> {
@@ -102,10 +153,6 @@ impl Connector {
         }
         client.build()?.get_async_connection_with_config(&timeouts()).await
     }
-
-    fn boxed(&self, redis: impl ConnectionLike + Clone + Send + 'static) -> Box<dyn Connection> {
-        Box::new(Open { redis, prefix: Arc::clone(&self.prefix) })
-    }
 }
 
 impl Store for Connector {
@@ -114,46 +161,8 @@ impl Store for Connector {
     }
 }
 
-struct Open<C> {
-    redis: C,
-    prefix: Arc<str>,
-}
-
-impl<C: ConnectionLike + Clone + Send> Connection for Open<C> {
-    fn exchange<'a>(
-        &'a mut self,
-        updates: &'a [Update],
-    ) -> Pending<'a, Vec<Result<Totals, Fault>>> {
-        // The clones share their sockets, so the commands are pipelined, each to its own node.
-        let calls = updates.iter().map(|update| {
-            let call =
-                script::run(self.redis.clone(), [&*self.prefix, &update.key].concat(), update);
-            async { call.await.map_err(|error| fault(&error))?.ok_or(Fault::Other) }
-        });
-        Box::pin(join_all(calls))
-    }
-}
-
 fn timeouts() -> AsyncConnectionConfig {
     AsyncConnectionConfig::new()
         .set_connection_timeout(Some(TIMEOUT))
         .set_response_timeout(Some(TIMEOUT))
-}
-
-fn fault(error: &RedisError) -> Fault {
-    // The clients for Cluster and Sentinel keep only the text of a node's error, and so does a script.
-    let text = error.to_string();
-    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    match error.kind() {
-        _ if error.is_timeout() => Fault::Timeout,
-        _ if says(&["certificate", "fatal alert", "corrupt message"]) => Fault::Tls,
-        _ if says(&["AuthenticationFailed", "NOAUTH", "NoPerm", "WRONGPASS"]) => Fault::Denied,
-        _ if says(&["OOM"]) => Fault::Full,
-        _ if says(&["switch database"]) => Fault::Database,
-        _ if says(&["cluster support disabled"]) => Fault::NoCluster,
-        ErrorKind::Io
-        | ErrorKind::MasterNameNotFoundBySentinel
-        | ErrorKind::ClusterConnectionNotFound => Fault::Unreachable,
-        _ => Fault::Other,
-    }
 }

@@ -15,11 +15,14 @@ end
 
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
-if now > deadline then return written({ now, 0, 0, 0, 0, 0, 0, 0, 0, 0 }) end
+if now > deadline then return written({ now, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }) end
+
+local text = redis.pcall('GET', KEYS[1])
+if type(text) == 'table' and not text.err:find('WRONGTYPE') then return text end
 
 -- Anything that this script could not have written is taken for a new key.
 local function read()
-  local text, numbers = redis.pcall('GET', KEYS[1]), {}
+  local numbers = {}
   if type(text) ~= 'string' or #text > 400 then return end
   for word in text:gmatch('%S+') do
     local number = tonumber(word)
@@ -42,11 +45,12 @@ end
 local replaced = (old_epoch == record[1] and PRESENT) or (old_epoch == record[2] and LAST)
 record[3] = math.max(record[3], math.min(pause_ends, now + math.min(pause_left, longest_pause)))
 local pause = math.max(record[3] - now, 0)
-local reply = { now, record[1], replaced and 1 or 0, pause }
+local since = record[2] > 0 and math.min(record[2], record[1]) or record[1]
+local reply = { now, record[1], now - since, replaced and 1 or 0, pause }
 for at = 1, 6 do
   if replaced then record[replaced + at] = math.max(record[replaced + at] - ARGV[OLD + at], 0) end
   record[PRESENT + at] = record[PRESENT + at] + ARGV[NEW + at]
-  reply[4 + at] = record[PRESENT + at] + record[LAST + at]
+  reply[5 + at] = record[PRESENT + at] + record[LAST + at]
 end
 
 redis.call('SET', KEYS[1], written(record), 'PX', math.ceil(math.max(pause, 2 * epoch_length) / 1000))

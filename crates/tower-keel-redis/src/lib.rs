@@ -11,11 +11,14 @@
 //! # Ok::<(), tower_keel::ConfigError>(())
 //! ```
 //!
-//! No call waits for the store. Each process decides from a view that a background task refreshes once a
+//! Only a cooldown's first calls wait for the store, for at most 250 ms. Each process decides from a view that a background task refreshes once a
 //! second, and keeps to its share while the store is slow, gone or full. Circuits stay in the process.
 
 mod address;
+mod aliases;
 mod connection;
+mod exchange;
+mod fault;
 mod reply;
 mod script;
 mod store;

@@ -23,7 +23,8 @@ pub fn client() -> Stack<Http> {
 /// It makes 4 attempts, 1 to 30 s apart, of up to 10 minutes each. It repeats a POST that
 /// [generates](Http::llm), but only once after a timeout. It honours hints of up to 120 s. A spent quota is
 /// not retried; to tell, the body of a 429 is waited for, up to 1 s. The head of a streamed answer is held
-/// back until its first output, for up to 3 s, so that an error before that is retried too.
+/// back until its first output, for up to 3 s, so that an error or an end before that is retried too. So is a 200
+/// whose JSON is only an error.
 ///
 /// It [learns the rate limit](crate::CooldownLayer::learn_rate) of each host, credential, path and model.
 /// Calls then wait their turn, and [wait out](Stack::wait_out) an outage of up to 2 minutes, so a batch gets through

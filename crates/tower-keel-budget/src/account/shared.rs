@@ -97,7 +97,7 @@ mod tests {
     const NONE: Tally = Tally { total: 0, marked: 0 };
 
     fn ten_processes(others: Option<Figures>) -> View {
-        View { processes: 10.0, others, is_settled: true, pause_ends: None, rank: None }
+        View { processes: 10.0, others, is_settled: true, pause_ends: None, place: None }
     }
 
     /// Of many processes, the share that `is_granted` holds for.

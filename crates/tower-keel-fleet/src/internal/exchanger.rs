@@ -13,7 +13,7 @@ use tower_keel_core::internal::{
 };
 
 use super::{
-    store::Store,
+    store::{Store, Update},
     task::{Agenda, Exchanged, Phase, Task},
 };
 
@@ -22,11 +22,13 @@ pub(crate) struct Exchanger {
     store: Arc<dyn Store>,
     agenda: Arc<Agenda>,
     task: Mutex<Option<AbortHandle>>,
+    first_wait_ends: Mutex<Option<Instant>>,
 }
 
 impl Exchanger {
     pub(crate) fn new(store: Arc<dyn Store>, assumed_processes: f64) -> Self {
-        Self { assumed_processes, store, agenda: Arc::default(), task: Mutex::default() }
+        let (agenda, task, first_wait_ends) = Default::default();
+        Self { assumed_processes, store, agenda, task, first_wait_ends }
     }
 
     /// The runtime for the task, unless there is none or the task can't run.
@@ -54,6 +56,20 @@ impl Exchanger {
         self.agenda.wake.notify_one();
     }
 
+    pub(crate) fn send_pause(&self, pause: Update) {
+        lock(&self.agenda.state).pauses.push(pause);
+        self.agenda.wake.notify_one();
+    }
+
+    /// The first to ask sets it to the time that it `wants`.
+    pub(crate) fn first_wait_ends(&self, wants: Instant) -> Instant {
+        *lock(&self.first_wait_ends).get_or_insert(wants)
+    }
+
+    pub(crate) fn end_first_wait(&self, now: Instant) {
+        *lock(&self.first_wait_ends) = Some(now);
+    }
+
     pub(crate) fn age_of_views(&self, now: Instant) -> Duration {
         lock(&self.agenda.state).refreshed.map_or(Duration::ZERO, |at| now - at)
     }
@@ -64,6 +80,10 @@ impl RefUnwindSafe for Exchanger {}
 
 impl Drop for Exchanger {
     fn drop(&mut self) {
-        lock(&self.task).iter().for_each(AbortHandle::abort);
+        let mut agenda = lock(&self.agenda.state);
+        agenda.is_closed = true;
+        let has_pauses_to_send = !agenda.pauses.is_empty();
+        drop(agenda);
+        lock(&self.task).iter().filter(|_| !has_pauses_to_send).for_each(AbortHandle::abort);
     }
 }

@@ -1,7 +1,7 @@
 //! One key's tie to the background task, which exchanges it only while it is in use.
 
 use std::{
-    fmt,
+    fmt, mem,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -14,12 +14,15 @@ use tower_keel_core::internal::{
 use super::{
     exchanger::Exchanger,
     seat::{Figures, Report, Seat, View},
-    store::{Fault, Totals, Update},
-    task::Exchanged,
+    store::{Fault, Gauges, Totals, Update},
+    task::{Exchanged, ROUND},
 };
 
 /// A key with no call for this long is no longer exchanged.
 const IDLE: Duration = Duration::from_secs(30);
+
+/// Time for a store in the same region to be connected to, with TLS, and to answer.
+pub(crate) const FIRST_WAIT: Duration = Duration::from_millis(250);
 
 /// The state of one key of a layer.
 pub trait Participant: Send + Sync {
@@ -55,6 +58,7 @@ struct Listing {
     last_used: Instant,
     /// It has had its one extra exchange since the last round.
     has_hurried: bool,
+    has_sent_pause: bool,
 }
 
 impl Link {
@@ -79,8 +83,12 @@ impl Link {
         let mut state = lock(&self.state);
         self.is_used.store(true, Relaxed);
         if state.listing.is_none() {
-            state.listing =
-                Some(Listing { participant, last_used: Instant::now(), has_hurried: false });
+            state.listing = Some(Listing {
+                participant,
+                last_used: Instant::now(),
+                has_hurried: false,
+                has_sent_pause: false,
+            });
             drop(state);
             self.exchanger.list(Arc::downgrade(self) as Weak<Self>, &runtime);
         }
@@ -101,13 +109,48 @@ impl Link {
         // A key that has yet to be exchanged with a store that answers is taken to be new to it.
         let is_new = !state.has_failed && name_wide.is_some_and(|view| view.others.is_some());
         let is_lost = state.has_failed || !is_new && name_wide.is_some_and(|view| view.is_settled);
-        state.seat.view(View {
-            processes: name_wide.map_or(self.exchanger.assumed_processes, |view| view.processes),
+        let assumed = self.exchanger.assumed_processes;
+        let mut view = state.seat.view(View {
+            processes: name_wide.map_or(assumed, |view| view.processes),
             others: is_new.then_some(Figures::default()),
             is_settled: is_lost,
             pause_ends: None,
-            rank: None,
-        })
+            place: None,
+        });
+        let counted_on =
+            name_wide.filter(|view| view.is_settled).map_or(assumed, |view| view.processes);
+        view.place.iter_mut().for_each(|place| place.is_counted_on = place.rank < counted_on);
+        view
+    }
+
+    /// Until when a call that comes before this key's first view waits for it. The process has one such wait in
+    /// all, which begins with the first to ask.
+    pub fn begin_first_wait(&self, now: Instant) -> Instant {
+        let is_lost = self.view().is_settled || lock(&self.state).listing.is_none();
+        let ends = self.exchanger.first_wait_ends(if is_lost { now } else { now + FIRST_WAIT });
+        if is_lost { now } else { ends }
+    }
+
+    /// A key has had its first view, so no other begins to wait.
+    pub fn end_first_wait(&self, now: Instant) {
+        self.exchanger.end_first_wait(now);
+    }
+
+    /// Tells the store at once of a pause that `ends` then. Of those that are over by the next round, one is told.
+    pub fn send_pause(&self, ends: Instant, now: Instant) {
+        let state = &mut *lock(&self.state);
+        let Some(listing) = &mut state.listing else { return };
+        if !mem::replace(&mut listing.has_sent_pause, true) || ends - now >= ROUND {
+            let report = Report { pause_ends: Some(ends), ..Report::default() };
+            // With no gauges, it can't count the process twice, however late it comes.
+            let update = state.seat.update(&self.key, &report, now);
+            self.exchanger.send_pause(Update {
+                gauges: Gauges::default(),
+                replaces: None,
+                deadline: None,
+                ..update
+            });
+        }
     }
 
     pub(crate) fn heard(&self) -> Option<Instant> {
@@ -121,7 +164,7 @@ impl Link {
     fn stays_listed(&self, is_needed: bool, now: Instant) -> bool {
         let state = &mut *lock(&self.state);
         let Some(listing) = &mut state.listing else { return false };
-        listing.has_hurried = false;
+        (listing.has_hurried, listing.has_sent_pause) = (false, false);
         if self.is_used.swap(false, Relaxed) || is_needed {
             listing.last_used = now;
         } else if now - listing.last_used >= IDLE {

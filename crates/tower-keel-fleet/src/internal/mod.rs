@@ -10,7 +10,7 @@ mod sharing;
 mod task;
 
 pub use link::{Link, Participant};
-pub use seat::{Figures, Report, View};
+pub use seat::{Figures, Place, Report, View};
 pub use sharing::Sharing;
 pub use store::{
     Connection, EPOCH, Entry, Fault, Gauges, LONGEST_PAUSE, Pause, Pending, Store, Totals, Update,

@@ -8,6 +8,8 @@ use super::store::{Entry, LONGEST_PAUSE, Pause, Totals, Update};
 
 /// Once a process has been in a record this long, so have the others that began with it.
 const SETTLING: Duration = Duration::from_millis(1500);
+/// With a slow store that takes this many answers too. Before, the others' figures are still those of their start.
+const SETTLING_ANSWERS: u8 = 3;
 
 /// Numbers that add up over processes. What they mean is up to the layer.
 pub type Figures = [f64; 5];
@@ -32,14 +34,26 @@ pub struct View {
     /// record lacks the processes that have yet to report.
     pub is_settled: bool,
     pub pause_ends: Option<Instant>,
-    /// How many had joined before this one, if that is known.
-    pub rank: Option<f64>,
+    /// There if it is the store's answer.
+    pub place: Option<Place>,
+}
+
+/// Where a process stands among those that use a key.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// How many had joined before it.
+    pub rank: f64,
+    /// How far back the others' figures reach.
+    pub age: Duration,
+    /// Whether they had left it a share, since they knew of so many processes or assumed them.
+    pub is_counted_on: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Seat {
     entry: Option<Entry>,
-    counted_since: Option<Instant>,
+    /// And how many answers it has had since.
+    counted_since: Option<(Instant, u8)>,
     /// The store's time at an instant of ours.
     clock: Option<(Duration, Instant)>,
     /// The last count that could be trusted.
@@ -69,18 +83,22 @@ impl Seat {
             return self.failed();
         }
         self.entry = Some(Entry { epoch: totals.epoch, gauges: update.gauges });
-        let since = self.counted_since.filter(|_| totals.has_replaced).unwrap_or(now);
-        self.counted_since = Some(since);
+        let (since, answers) =
+            self.counted_since.filter(|_| totals.has_replaced).unwrap_or((now, 0));
+        let answers = answers.saturating_add(1);
+        self.counted_since = Some((since, answers));
 
-        let (processes, is_settled) = (totals.gauges[0].round().max(1.0), now - since >= SETTLING);
+        let processes = totals.gauges[0].round().max(1.0);
+        let is_settled = now - since >= SETTLING && answers >= SETTLING_ANSWERS;
         if is_settled {
             self.processes = Some(processes);
         }
         let others = array::from_fn(|at| (totals.gauges[at + 1] - update.gauges[at + 1]).max(0.0));
         let pause = Some(totals.pause.min(LONGEST_PAUSE)).filter(|pause| !pause.is_zero());
         let pause_ends = pause.map(|pause| after(now, pause));
-        let rank = Some(*self.rank.get_or_insert(processes - 1.0));
-        self.latest = Some(View { processes, others: Some(others), is_settled, pause_ends, rank });
+        let rank = *self.rank.get_or_insert(processes - 1.0);
+        let place = Some(Place { rank, age: totals.age, is_counted_on: false });
+        self.latest = Some(View { processes, others: Some(others), is_settled, pause_ends, place });
     }
 
     /// The entry stays, since the update may have been applied or not, and either way it is nearly right.
@@ -115,7 +133,7 @@ mod tests {
     use super::*;
 
     const ASSUMED: View =
-        View { processes: 5.0, others: None, is_settled: false, pause_ends: None, rank: None };
+        View { processes: 5.0, others: None, is_settled: false, pause_ends: None, place: None };
 
     /// An exchange with a store that counts so many `processes`.
     fn exchange(seat: &mut Seat, processes: f64, now: Instant) -> View {
@@ -141,10 +159,10 @@ mod tests {
     #[test]
     fn a_process_ranks_after_those_before_it_until_it_leaves() {
         let (mut seat, now) = (Seat::default(), Instant::now());
-        assert_eq!(exchange(&mut seat, 3.0, now).rank, Some(2.0));
-        assert_eq!(exchange(&mut seat, 9.0, now + SETTLING).rank, Some(2.0));
+        assert_eq!(exchange(&mut seat, 3.0, now).place.unwrap().rank, 2.0);
+        assert_eq!(exchange(&mut seat, 9.0, now + SETTLING).place.unwrap().rank, 2.0);
         seat.leave();
         let view = exchange(&mut seat, 9.0, now + 2 * SETTLING);
-        assert_eq!((view.rank, view.is_settled), (Some(8.0), false));
+        assert_eq!((view.place.unwrap().rank, view.is_settled), (8.0, false));
     }
 }

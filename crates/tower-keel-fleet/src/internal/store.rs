@@ -96,6 +96,8 @@ pub struct Totals {
     /// By the store's clock, like the start of the present `epoch`.
     pub now: Duration,
     pub epoch: Duration,
+    /// How far back the sums reach: to the start of the last epoch, or else of the present one.
+    pub age: Duration,
     /// Whether the entry to replace was still there.
     pub has_replaced: bool,
     pub gauges: Gauges,

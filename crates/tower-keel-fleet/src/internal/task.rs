@@ -3,12 +3,14 @@
 use std::{
     collections::HashSet,
     mem,
+    ops::ControlFlow::{self, Break, Continue},
     sync::{Arc, Weak},
     thread,
     time::Duration,
 };
 
 use tokio::{
+    runtime::Builder,
     sync::Notify,
     time::{sleep_until, timeout, timeout_at},
 };
@@ -19,9 +21,12 @@ use tower_keel_core::internal::{
     time::Instant,
 };
 
-use super::store::{Connection, Fault, Store, Totals, Update};
+use super::{
+    link::FIRST_WAIT,
+    store::{Connection, Fault, Store, Totals, Update},
+};
 
-const ROUND: Duration = Duration::from_secs(1);
+pub(crate) const ROUND: Duration = Duration::from_secs(1);
 /// Finding a cluster's nodes or a sentinel's primary may first run into one that is frozen.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -57,6 +62,10 @@ pub(crate) struct AgendaState {
     /// Newly in use.
     pub(crate) listed: Keys,
     pub(crate) hurried: Keys,
+    /// New ones. They stay here until they have been sent, even if their keys are gone.
+    pub(crate) pauses: Vec<Update>,
+    /// The fleet is gone, so the task ends once those are sent.
+    pub(crate) is_closed: bool,
     /// When the last round began in which every key was answered, or else when the task did.
     pub(crate) refreshed: Option<Instant>,
 }
@@ -95,13 +104,32 @@ impl Task {
                 && Instant::now() < next_round
                 && timeout_at(next_round, self.agenda.wake.notified()).await.is_ok()
             {
+                if self.send_pauses().await.is_break() {
+                    return;
+                }
                 let urgent = self.take_urgent();
                 self.exchange(updates(urgent)).await;
             }
             sleep_until(next_round).await;
             next_round = Instant::now() + ROUND;
+            if self.send_pauses().await.is_break() {
+                return;
+            }
             self.round().await;
         }
+    }
+
+    /// Breaks if the fleet is gone. A pause that does not get through goes with its key's next update.
+    async fn send_pauses(&mut self) -> ControlFlow<()> {
+        let mut pauses = lock(&self.agenda.state).pauses.clone();
+        for batch in pauses.chunks_mut(BATCH) {
+            if self.is_lost || self.send(batch, Instant::now()).await.is_err() {
+                break;
+            }
+        }
+        let mut agenda = lock(&self.agenda.state);
+        agenda.pauses.drain(..pauses.len());
+        if agenda.is_closed && agenda.pauses.is_empty() { Break(()) } else { Continue(()) }
     }
 
     fn take_urgent(&mut self) -> Keys {
@@ -189,9 +217,25 @@ impl Drop for Task {
         agenda.phase = if thread::panicking() { Phase::Broken } else { Phase::Idle };
         self.listed.append(&mut agenda.listed);
         agenda.hurried.clear();
+        let pauses = mem::take(&mut agenda.pauses);
         drop(agenda);
+        if !pauses.is_empty() && !self.is_lost && !thread::panicking() {
+            send_at_exit(&*self.store, &pauses);
+        }
         self.listed.iter().filter_map(Weak::upgrade).for_each(|key| key.unlist());
     }
+}
+
+/// A short program may end on the very answer that pauses it, before the task has had its turn. The runtime is
+/// shutting down, so this takes another, on a thread of its own.
+fn send_at_exit(store: &dyn Store, pauses: &[Update]) {
+    let send = || {
+        let Ok(runtime) = Builder::new_current_thread().enable_all().build() else { return };
+        let exchange = async { Some(store.connect().await.ok()?.exchange(pauses).await) };
+        _ = runtime.block_on(within(FIRST_WAIT, exchange));
+        runtime.shutdown_background();
+    };
+    thread::scope(|scope| _ = thread::Builder::new().spawn_scoped(scope, send).map(|it| it.join()));
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Fault> {

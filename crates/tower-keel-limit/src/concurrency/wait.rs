@@ -22,7 +22,7 @@ use super::{
     limiter::{Limiter, State},
     permit::Permit,
 };
-use crate::{gates::adaptive::Started, queue::Ticket};
+use crate::{cost::Cost, gates::adaptive::Started, queue::Ticket};
 
 /// The shortest wait that `Retry-After` can ask for. A waiter also looks this often, in case nobody polls the first.
 const SECOND: Duration = Duration::from_secs(1);
@@ -106,7 +106,7 @@ impl Wait {
             state.queue.issue(
                 priority,
                 self.since,
-                1,
+                Cost::ONE_CALL,
                 scope::deadline().map_or(latest, |it| it.min(latest)),
             )
         });

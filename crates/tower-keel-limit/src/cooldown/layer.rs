@@ -89,7 +89,7 @@ impl<P, H> CooldownLayer<P, PerHost<H>> {
     ///
     /// The credential is that of the request's own headers or its `key` parameter, and only a digest
     /// of it is kept. The model is the `model` of a JSON body that is in memory: reqwest's, or beneath
-    /// a retry with `Http::llm()` also a `String`, `Vec<u8>` or `Bytes`.
+    /// a retry with `Http::llm()` also a `String`, `Vec<u8>`, `Bytes` or `Full`.
     pub fn per_model(mut self) -> Self {
         self.per_model = true;
         self
@@ -109,8 +109,16 @@ impl<P, K> CooldownLayer<P, K> {
         self.set_up(|it| it.rate = Some(rate))
     }
 
+    /// Lets each key's calls take tokens of an LLM API at `rate` at most, besides any [`rate`](Self::rate) on calls.
+    ///
+    /// The protocol estimates each request's [tokens](tower_keel_core::protocol::Target::tokens). One that has more than
+    /// the burst waits for a full one, and the next waits for the rest.
+    pub fn token_rate(self, rate: Rate) -> Self {
+        self.set_up(|it| it.token_rate = Some(rate))
+    }
+
     /// Has each request take `cost` of the given [`rate`](Self::rate) rather than 1, for a limit on
-    /// tokens. Choose the key first.
+    /// points or bytes. Choose the key first.
     ///
     /// A request that costs more than the burst waits for a full one, and the next waits for the rest.
     pub fn cost<Req, F>(self, cost: F) -> CooldownLayer<P, WithCost<K, F>>
@@ -134,7 +142,7 @@ impl<P, K> CooldownLayer<P, K> {
     /// this `name`. Two limits need two names.
     ///
     /// Each process gets a part of the rate by its demand, and hears of another's pause in about a second.
-    /// While the store is lost, each keeps to an even share.
+    /// While the store is lost, each keeps to an even share. A process's first calls wait up to 250 ms for the store.
     pub fn shared(self, fleet: &Fleet, name: &str) -> Self {
         self.set_up(|it| it.sharing = Some(Sharing::new(fleet, name)))
     }

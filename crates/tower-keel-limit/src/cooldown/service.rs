@@ -19,7 +19,9 @@ use tower_keel_core::{
 use tower_service::Service;
 
 use super::future::{Held, ResponseFuture};
-use crate::{answers::Sent, keys::Limiters, limiter::MustQueue, table::backend_of, wait::Wait};
+use crate::{
+    answers::Sent, cost::Cost, keys::Limiters, limiter::MustQueue, table::backend_of, wait::Wait,
+};
 
 /// The service that a [`CooldownLayer`](crate::CooldownLayer) makes.
 #[derive(Clone, Debug)]
@@ -77,8 +79,9 @@ where
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
+        let tokens = if self.limiters.counts_tokens() { self.protocol.tokens(&request) } else { 0 };
         let (limiter, cost) =
-            (self.limiters.get(self.key_of(&request)), self.key.cost_of(&request));
+            (self.limiters.get(self.key_of(&request)), Cost([self.key.cost_of(&request), tokens]));
         let caller = Caller::note_call();
         // Under `per_model` a key is as narrow as a group.
         let is_per_model = self.per_model && P::HAS_HOSTS;

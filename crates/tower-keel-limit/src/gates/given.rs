@@ -7,8 +7,7 @@ use tower_keel_core::internal::time::{Instant, after};
 
 use crate::{
     Rate,
-    queue::{Gate, Passage},
-    share::Share,
+    share::{Newcomer, Share},
 };
 
 /// One wild cost must not shut a key off for good.
@@ -20,37 +19,56 @@ pub(crate) struct Given {
     origin: Instant,
     /// In nanoseconds since the origin.
     full_at: u64,
+    /// Likewise, the first turn of a process that has joined others.
+    first_turn: u64,
     /// How much of the rate, and of the burst, is this process's.
     share: Share,
 }
 
-impl Gate for Given {
-    fn opens(&self, start: Instant, cost: u64) -> Instant {
-        self.due_at(self.share.now, self.full_at, start, 0, cost)
-    }
-
-    fn pass(&mut self, Passage { at, cost, .. }: Passage) {
-        self.take(self.date(at), cost);
-    }
-}
-
 impl Given {
     pub(crate) fn new(rate: Rate, now: Instant) -> Self {
-        Self { rate, origin: now, full_at: 0, share: Share::WHOLE }
+        Self { rate, origin: now, full_at: 0, first_turn: 0, share: Share::WHOLE }
     }
 
     pub(crate) fn per_second(&self) -> f64 {
-        self.rate.as_per_second() * self.share.now
+        self.whole_rate() * self.share.now
     }
 
-    /// Takes `cost` if the bucket holds it `now`.
-    pub(crate) fn try_take(&mut self, now: Instant, cost: u64) -> bool {
-        let now = self.date(now);
-        let is_due = self.full_at.saturating_sub(self.headroom(cost, self.share.now)) <= now;
-        if is_due {
-            self.take(now, cost);
+    pub(crate) fn whole_rate(&self) -> f64 {
+        self.rate.as_per_second()
+    }
+
+    pub(crate) fn opens(&self, start: Instant, cost: u64) -> Instant {
+        self.due_at(self.share.now, self.full_at, start, 0, cost)
+    }
+
+    /// Whether the bucket holds `cost`.
+    pub(crate) fn is_due(&self, now: Instant, cost: u64) -> bool {
+        self.full_at.saturating_sub(self.headroom(cost, self.share.now)).max(self.first_turn)
+            <= self.date(now)
+    }
+
+    pub(crate) fn take(&mut self, at: Instant, cost: u64) {
+        let longest = LONGEST_DEBT.max(self.rate.period).as_nanos();
+        let debt = self.nanos(cost.into()).min(longest.try_into().unwrap_or(u64::MAX));
+        self.full_at =
+            self.full_at.max(self.date(at)).saturating_add(stretch(debt, self.share.now));
+    }
+
+    /// Has the first call of a `newcomer` go after one for each process before it, as far as their demand bears that out.
+    /// If they did not count on it, they may have taken the whole burst. Tells whether the call has to wait.
+    pub(crate) fn fall_in(&mut self, newcomer: Newcomer, cost: u64, now: Instant) -> bool {
+        let nanos = |seconds: f64| (seconds * 1e9) as u64;
+        let (now, age) = (self.date(now), nanos(newcomer.age.as_secs_f64()));
+        let ahead =
+            nanos(newcomer.demand).min((newcomer.rank * self.nanos(cost.into()) as f64) as u64);
+        let burst = if newcomer.is_counted_on { self.headroom(cost, 1.0) } else { 0 };
+        self.first_turn = now.saturating_add(ahead.saturating_sub(age).saturating_sub(burst));
+        if !newcomer.is_counted_on {
+            let lacks = self.headroom(cost, self.share.now).saturating_sub(age);
+            self.full_at = self.full_at.max(now.saturating_add(lacks));
         }
-        is_due
+        self.first_turn > now
     }
 
     /// A full bucket stays full. Any other keeps what it holds, so a new rate brings no burst.
@@ -83,14 +101,14 @@ impl Given {
     }
 
     /// When `cost` is due with the best share that is in reach, if `ahead` is taken first.
-    pub(crate) fn soonest(&self, start: Instant, now: Instant, ahead: u128, cost: u64) -> Instant {
+    pub(crate) fn soonest(&self, now: Instant, ahead: u128, cost: u64) -> Instant {
         let share = self.share.at_best;
-        self.due_at(share, self.full_at_with(share, now), start, ahead, cost)
+        self.due_at(share, self.full_at_with(share, now), now, ahead, cost)
     }
 
     fn due_at(&self, share: f64, full_at: u64, start: Instant, ahead: u128, cost: u64) -> Instant {
         let due = full_at.max(self.date(start)).saturating_add(stretch(self.nanos(ahead), share));
-        let due = due.saturating_sub(self.headroom(cost, share));
+        let due = due.saturating_sub(self.headroom(cost, share)).max(self.first_turn);
         after(self.origin, Duration::from_nanos(due)).max(start)
     }
 
@@ -115,12 +133,6 @@ impl Given {
 
     fn cost_in(&self, nanos: u64) -> f64 {
         Duration::from_nanos(nanos).as_secs_f64() * self.per_second()
-    }
-
-    fn take(&mut self, at: u64, cost: u64) {
-        let longest = LONGEST_DEBT.max(self.rate.period).as_nanos();
-        let debt = self.nanos(cost.into()).min(longest.try_into().unwrap_or(u64::MAX));
-        self.full_at = self.full_at.max(at).saturating_add(stretch(debt, self.share.now));
     }
 
     /// How long before the bucket is full it holds `cost`. A larger cost waits for a full bucket, and
@@ -173,14 +185,14 @@ mod tests {
     }
 
     fn burst(given: &mut Given, now: Instant) -> usize {
-        (0..100).take_while(|_| given.try_take(now, 1)).count()
+        (0..100).map_while(|_| given.is_due(now, 1).then(|| given.take(now, 1))).count()
     }
 
     #[test]
     fn a_debt_is_paid_off_at_the_rate() {
         let now = Instant::now();
         let mut given = bucket_of_six(now);
-        given.take(0, 3);
+        given.take(now, 3);
         assert_near(given.debt(now + GAP), 2.0);
         assert!(given.debt(now + 2 * GAP) > 0.0 && given.debt(now + 3 * GAP) == 0.0);
         assert_eq!(burst(&mut given, now), 3);
@@ -191,7 +203,7 @@ mod tests {
         for (taken, expected) in [(0, 60), (1, 5), (6, 0)] {
             let now = Instant::now();
             let mut given = bucket_of_six(now);
-            given.take(0, taken);
+            given.take(now, taken);
             given.set_rate(Rate::per_second(100).unwrap().burst(60).unwrap(), now);
             assert_eq!(burst(&mut given, now + GAP / 100), expected);
         }
@@ -211,7 +223,7 @@ mod tests {
     fn a_rate_of_tokens_that_take_nanoseconds_is_exact() {
         let now = Instant::now();
         let mut given = Given::new(Rate::per_second(400_000_000).unwrap(), now);
-        given.take(0, 400_000_000);
+        given.take(now, 400_000_000);
         assert!(given.debt(now + 9 * GAP) > 0.0 && given.debt(now + 10 * GAP) == 0.0);
     }
 }

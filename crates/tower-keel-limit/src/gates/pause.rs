@@ -9,6 +9,7 @@ use tower_keel_core::internal::time::{Instant, after, scale};
 use tower_keel_fleet::internal::LONGEST_PAUSE;
 
 use crate::{
+    cost::Cost,
     queue::{Gate, Passage},
     refusals::{Refusals, Stamp},
 };
@@ -68,6 +69,7 @@ struct Hold {
     until: Instant,
     is_rest: bool,
     last_probe: Instant,
+    first_probe: Instant,
     /// The number of one that is out, and when it counts as accepted.
     probe: Option<(u64, Instant)>,
     has_lost_callers: bool,
@@ -83,7 +85,8 @@ impl Hold {
         let due = after(
             self.last_probe,
             PROBE_GAP.max(if self.has_lost_callers { age / URGENCY } else { age }),
-        );
+        )
+        .max(self.first_probe);
         if self.has_lost_callers || after(due, NOT_WORTH_A_PROBE) < self.until {
             due
         } else {
@@ -153,6 +156,7 @@ impl Pause {
             until,
             is_rest,
             last_probe: now,
+            first_probe: now,
             probe: None,
             has_lost_callers: false,
         };
@@ -160,6 +164,10 @@ impl Pause {
         if hold.ends() > now {
             (hold.until, hold.is_rest, self.next) = (hold.until.max(until), is_rest, None);
         }
+    }
+
+    pub(crate) fn put_off_probes(&mut self, until: Instant) {
+        self.hold.iter_mut().for_each(|hold| hold.first_probe = until);
     }
 
     /// Numbers an attempt that is being sent.
@@ -210,7 +218,7 @@ impl Pause {
 }
 
 impl Gate for Pause {
-    fn opens(&self, start: Instant, _: u64) -> Instant {
+    fn opens(&self, start: Instant, _: Cost) -> Instant {
         let opens = self.hold.map(|hold| hold.ends().min(hold.next_probe()));
         opens.max(self.next).map_or(start, |opens| opens.max(start))
     }

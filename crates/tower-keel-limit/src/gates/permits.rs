@@ -5,7 +5,10 @@ use std::time::Duration;
 use tower_keel_core::internal::time::{Instant, after};
 
 use super::adaptive::Adaptive;
-use crate::queue::{Gate, Passage};
+use crate::{
+    cost::Cost,
+    queue::{Gate, Passage},
+};
 
 #[derive(Debug)]
 pub(crate) struct Permits {
@@ -30,7 +33,7 @@ impl Permits {
 }
 
 impl Gate for Permits {
-    fn opens(&self, start: Instant, _: u64) -> Instant {
+    fn opens(&self, start: Instant, _: Cost) -> Instant {
         if self.is_open() { start } else { after(start, Duration::MAX) }
     }
 

@@ -23,7 +23,7 @@ impl Record {
     }
 
     pub(super) fn apply(&mut self, update: &Update, now: Duration) -> Totals {
-        let age = now - self.present.epoch;
+        let age = now.saturating_sub(self.present.epoch);
         if age >= EPOCH {
             self.last = Some(self.present).filter(|_| age < 2 * EPOCH);
             self.present = Entry { epoch: now, gauges: Gauges::default() };
@@ -43,6 +43,7 @@ impl Record {
         Totals {
             now,
             epoch: self.present.epoch,
+            age: now.saturating_sub(self.last.unwrap_or(self.present).epoch),
             has_replaced: replaced.is_some(),
             gauges: sum(self.present.gauges, self.last.map(|last| last.gauges).unwrap_or_default()),
             pause: self.paused_until.saturating_sub(now),

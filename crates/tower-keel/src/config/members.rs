@@ -87,9 +87,11 @@ impl MemberTable {
         }
 
         let own = Cooldown {
-            enabled: self.rate.map(|_| true),
+            enabled: self.rate.or(self.token_rate).map(|_| true),
             rate: self.rate,
             burst: self.burst,
+            token_rate: self.token_rate,
+            token_burst: self.token_burst,
             ..Cooldown::default()
         };
         let cooldown = own.inherit(top.cloned().unwrap_or_default());

@@ -262,9 +262,14 @@ impl Build for Cooldown {
 
     fn build(&self, name: &str) -> Result<Self::Part> {
         let mut layer = CooldownLayer::new(()).name(name).per_host();
-        set!(layer, self: max_wait, label_keys, max_queue, rate);
+        set!(layer, self: max_wait, label_keys, max_queue, rate, token_rate);
         if let Some(burst) = self.burst {
             layer = layer.rate(required("rate", self.rate, r#""500/m""#)?.burst(burst)?);
+        }
+        if let Some(burst) = self.token_burst {
+            let rate = required("token_rate", self.token_rate, r#""30000/m""#)?;
+            ConfigError::if_none("token_burst", burst)?;
+            layer = layer.token_rate(rate.burst(burst)?);
         }
         if self.learn_rate == Some(true) {
             layer = layer.learn_rate();

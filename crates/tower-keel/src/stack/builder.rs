@@ -98,6 +98,22 @@ impl<P, B> Stack<P, B> {
         self.cooldown(|cooldown| cooldown.rate(rate))
     }
 
+    /// Keeps to a `rate` of an LLM API's tokens too, for the same keys as [`rate`](Self::rate).
+    ///
+    /// A request's tokens are [estimated](crate::http::Http::estimate_tokens) from its body.
+    ///
+    /// ```
+    /// let chat = tower_keel::presets::llm().rate("500/m".parse()?).token_rate("30000/m".parse()?);
+    /// # Ok::<(), tower_keel::ConfigError>(())
+    /// ```
+    #[cfg(feature = "http")]
+    pub fn token_rate(self, rate: Rate) -> Self
+    where
+        P: Clone,
+    {
+        self.cooldown(|cooldown| cooldown.token_rate(rate))
+    }
+
     /// Fails an attempt that has had no response head for `limit`, with a
     /// [`DeadlineExceeded`](crate::DeadlineExceeded).
     ///

@@ -22,6 +22,7 @@ pub(crate) use self::{
     pacing::Part,
 };
 use crate::{
+    cost::Cost,
     queue::{Gate, Passage},
     refusals::{Refusals, Stamp},
 };
@@ -48,7 +49,7 @@ pub(crate) struct Learner {
 }
 
 impl Gate for Learner {
-    fn opens(&self, start: Instant, _: u64) -> Instant {
+    fn opens(&self, start: Instant, _: Cost) -> Instant {
         let Some(pacing) = self.pacing.as_ref().filter(|_| !self.has_stalled) else { return start };
         start.max(pacing.due).max(self.claim.as_ref().and_then(Claim::due).unwrap_or(start))
     }
@@ -212,12 +213,21 @@ impl Learner {
 
     /// Takes in `news` of the fleet. With no pace of its own, it starts from the `estimate` of the others.
     pub(crate) fn hear_fleet(&mut self, news: FleetNews, estimate: Option<f64>, latest: Stamp) {
+        // A process with a small share may miss a window in which the others get through.
+        self.blocked_since.take_if(|_| news.accepted >= PRIOR_CALLS);
         if let Some(estimate) = estimate.filter(|_| news.was_throttled && self.pacing.is_none()) {
             self.pacing = Some(Pacing::new(Pace::searching(estimate, FEEDBACK.0), latest));
         }
         let Some(pacing) = &mut self.pacing else { return };
         let was_given_back = pacing.pace.is_given_back;
         pacing.hear_fleet(news, latest.at);
+        // Each process measures at its own moments, and one that has come out far above the others causes most of
+        // the 429s. A window's estimates differ for good reason.
+        let is_bucket =
+            news.was_throttled && news.accepted >= PRIOR_CALLS && !pacing.has_met_window();
+        if let Some(others) = estimate.filter(|_| is_bucket) {
+            pacing.pace.cap_estimate(others * (1.0 + EXCESS) / (1.0 - self.part.share));
+        }
         if pacing.pace.is_given_back && !was_given_back {
             self.note_chance();
         }

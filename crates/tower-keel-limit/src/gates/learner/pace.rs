@@ -78,6 +78,10 @@ impl Pace {
         Some(self.estimate).filter(|estimate| estimate.is_finite())
     }
 
+    pub(super) fn cap_estimate(&mut self, most: f64) {
+        self.estimate = self.estimate().map_or(self.estimate, |own| own.min(most));
+    }
+
     /// Whether going at the estimate keeps the 429s away.
     pub(super) fn helps(&self) -> bool {
         self.in_vain.0 == 0 && self.estimate.is_finite()

@@ -70,6 +70,10 @@ impl Pacing {
         self.pace.count(if part.is_in_touch { 0.0 } else { 1.0 }, at);
     }
 
+    pub(super) fn has_met_window(&self) -> bool {
+        self.probes >= CONFIRMING || !self.shut_for.1.is_zero()
+    }
+
     /// Takes an attempt for neither accepted nor refused, where that can be done.
     pub(super) fn pass_over(&mut self, sent: Stamp) {
         self.edge.number += u64::from(sent.number == self.edge.number + 1);
@@ -95,9 +99,10 @@ impl Pacing {
                     lag: None,
                 });
             }
-            let is_window = self.probes >= CONFIRMING || !self.shut_for.1.is_zero();
-            self.shut_for =
-                (Duration::ZERO, if is_window { self.shut_for.0 } else { Duration::ZERO });
+            self.shut_for = (
+                Duration::ZERO,
+                if self.has_met_window() { self.shut_for.0 } else { Duration::ZERO },
+            );
             (self.edge, self.probes, self.was_paused) = (latest, 0, false);
         } else {
             // A window may have opened at any time since it closed, so the stretch keeps its start.
