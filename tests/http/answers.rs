@@ -102,6 +102,7 @@ async fn an_error_in_a_stream_is_retried_unless_it_is_known_to_be_the_callers() 
     }
     for (event, expected) in [
         (r#"{"type":"response.failed","response":{"error":null}}"#, retried("stream error 500")),
+        (r#"{"error":"`inputs` is empty","error_type":"validation"}"#, FINAL),
         (r#"{"type":"response.failed"}"#, retried("stream error 500")),
         (r#"{"choices":[{"delta":{},"finish_reason":"error"}]}"#, retried("stream error 500")),
         (r#"{"error":{"code":"never_heard_of","type":"invalid_request_error"}}"#, FINAL),
@@ -140,6 +141,7 @@ async fn a_stream_that_ends_with_no_output_is_retried_unless_it_has_finished() {
         events([r#"{"promptFeedback":{"blockReason":"SAFETY"},"candidates":[]}"#]),
         events([r#"{"error":{},"choices":[{"delta":{"content":"a"}}]}"#]),
         r#"data: {"choices":[{"text":"unended"}]}"#.into(),
+        "Plain words.".into(),
         r#"{"choices":[{"message":{"content":"not streamed after all"}}]}"#.into(),
     ] {
         assert_eq!(streamed(&finished).await, FINAL, "{finished}");
@@ -245,6 +247,24 @@ async fn a_post_that_creates_is_not_repeated_for_any_of_these() {
             assert_eq!(outcome(call, kind, answer).await, FINAL, "{call:?} {answer}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_file_may_hold_only_an_error() {
+    let upstream = answering(JSON, r#"{"error":{"code":503}}"#).await;
+    let client = presets::llm().policy(quick().build().unwrap()).layer(reqwest_client());
+    let url = format!("{}/v1/files/a/content", upstream.url);
+    send(&client, reqwest_request(Method::GET, &url)).await.unwrap();
+    assert_eq!(upstream.seen.count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_that_always_gets_an_empty_stream_is_no_outage_to_wait_out() {
+    let empty =
+        || Response::builder().header(CONTENT_TYPE, "text/event-stream").body(String::new());
+    let client = presets::llm().layer(service_fn(async |_| empty()));
+    let response = send(&client, request(Method::POST, CHAT, STREAMING.to_owned())).await.unwrap();
+    assert_eq!(summary(&response).attempts(), 4);
 }
 
 #[tokio::test]

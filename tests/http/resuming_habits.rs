@@ -161,6 +161,27 @@ async fn ranges_that_count_other_bytes_than_those_sent_are_not_used() {
 }
 
 #[tokio::test]
+async fn bytes_that_come_again_must_be_the_same() {
+    // As beneath a client that decompresses, and does not know that a 206 with no encoding is packed.
+    let packed = download(false, |number, asked| match number {
+        1 => halting(&[TAG], false),
+        _ if asked.contains_key("range") => part(asked, &[TAG], file(1).slice(..900)),
+        _ => with(200, &[TAG], file(0).into()),
+    });
+    assert_eq!(packed.await, whole_after(3));
+
+    let only_the_rest = download(false, |number, _| match number {
+        1 => halting(&[TAG, SIZED], false),
+        _ => with(
+            200,
+            &[TAG],
+            Body::from_stream(stream::iter([Ok::<_, Failure>(file(0).slice(CUT..))])),
+        ),
+    });
+    assert_eq!(only_the_rest.await, changed_after(2));
+}
+
+#[tokio::test]
 async fn a_signed_url_with_a_fresh_token_is_the_same_file_if_the_validator_and_the_bytes_say_so() {
     let cases: [(Headers, Headers, _, _); 4] = [
         (&[TAG], &[TAG], 0, whole_after(2)),

@@ -273,6 +273,32 @@ async fn programs_that_start_together_or_soon_end_keep_to_the_rate() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn programs_in_a_row_that_make_one_call_each_keep_to_the_rate() {
+    for (rate, most) in [("12/m", 25), ("1/s", 121), ("10/s", 1201)] {
+        let (store, sent) = (MemoryStore::new(), Notes::default());
+        let programs = async {
+            loop {
+                let layer = CooldownLayer::new(as_told()).rate(rate.parse().unwrap());
+                send(&layer.shared(&store.fleet(1).unwrap(), "api").layer(puppet()), OK)
+                    .await
+                    .unwrap();
+                sent.add(());
+            }
+        };
+        _ = timeout(secs(120), programs).await;
+        within(most * 2 / 3..=most, sent.count());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_call_waits_no_longer_once_the_store_has_refused_another_key() {
+    let [fleet] = fleets(&MemoryStore::new().round_trip(ms(20)).down(secs(0)..Duration::MAX), 1);
+    let client = client(&fleet);
+    sleep(ms(5)).await;
+    assert_eq!(wait_of(&client).await, ms(5));
+}
+
 #[test]
 fn bad_settings_are_errors_at_once_and_show_no_password() {
     let store = |scheme| RedisStore::new(format!("{scheme}://:hunter2@127.0.0.1:1"));

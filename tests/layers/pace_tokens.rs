@@ -72,7 +72,10 @@ async fn the_estimate_counts_the_longest_answer_and_little_for_an_attachment() {
         (prompt(100, r#""max_completion_tokens":900,"#), 1000..=1000),
         (prompt(100, r#""generationConfig":{"maxOutputTokens":900},"#), 1000..=1000),
         (prompt(100, r#""max_tokens":-1,"tool":{"max_tokens":900},"#), 100..=100),
+        (prompt(100, r#""max_tokens":300,"n":3,"#), 1000..=1000),
+        (prompt(100, r#""max_tokens":18446744073709551615,"#), 128_100..=128_100),
         (prompt(1, &image), 1600..=2200),
+        (format!("--part\r\n{}", "a sound ".repeat(9000)), 1600..=1600),
         ("not JSON".repeat(50), 100..=100),
     ] {
         let client = presets::llm().token_rate(thousand_a_second()).layer(provider());
@@ -86,7 +89,25 @@ async fn the_estimate_counts_the_longest_answer_and_little_for_an_attachment() {
     let upload =
         || Request::post("https://llm.test/v1/files").body("a file ".repeat(9000)).unwrap();
     let client = presets::llm().token_rate(thousand_a_second()).layer(provider());
-    assert_eq!(times(client, [upload(), upload()]).await, [0, 0]);
+    let count = || {
+        Request::post("https://llm.test/v1/messages/count_tokens").body(prompt(900, "")).unwrap()
+    };
+    assert_eq!(times(client, [upload(), upload(), count(), count()]).await, [0; 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_refused_as_invalid_gives_its_tokens_back() {
+    let strict = service_fn(async |request: Request<String>| {
+        sleep(ms(10)).await;
+        Response::builder()
+            .status(if request.body().contains("max_tokens") { 400 } else { 200 })
+            .body(String::new())
+    });
+    let client = presets::llm().token_rate(thousand_a_second()).layer(strict);
+    let calls = [r#""max_tokens":100000,"#, "", ""].map(|more| post::<String>(prompt(100, more)));
+    let found = times(client, calls).await;
+    assert_eq!(found[..2], [10, 20]);
+    within(115..=120, found[2] as usize);
 }
 
 #[tokio::test(start_paused = true)]

@@ -180,7 +180,11 @@ impl Settings {
             HiddenFailure::Body(status, body) => of("body error", status, body),
             // Another API's stream may have had nothing to say.
             HiddenFailure::Empty => (self.dialect == Dialect::Llm).then(|| {
-                (Cause::new("empty stream"), StatusCode::BAD_GATEWAY, ErrorBody::default())
+                (
+                    Cause::new("empty stream"),
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    ErrorBody::default(),
+                )
             }),
         }
     }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use http::{
     HeaderMap, Method,
-    header::{ACCEPT, CONTENT_LENGTH},
+    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
 };
 use tower_keel_core::internal::protocol::Expected;
 
 use crate::{
     buffer::is_event_stream,
     protocol::Settings,
-    vendor::{self, BYTES_PER_TOKEN, Delivery, Prompt},
+    vendor::{self, BYTES_PER_TOKEN, Delivery, Prompt, TOKENS_PER_ATTACHMENT},
 };
 
 /// For a generation whose body does not even tell its size.
@@ -29,7 +29,7 @@ impl Settings {
     pub(crate) fn asked(&self, path: &str, body: &[u8], prompt: &Prompt<'_>) -> Asked {
         let model = prompt.model();
         let tokens = match &self.token_estimate {
-            _ if model.is_none() && !vendor::generates(path) => 0,
+            _ if model.is_none() && !vendor::generates(path) || vendor::counts_tokens(path) => 0,
             Some(estimate) => estimate(body),
             None => vendor::input_tokens(body).saturating_add(prompt.output_limit().unwrap_or(0)),
         };
@@ -45,24 +45,28 @@ pub(crate) fn guess_tokens(
     size: Option<u64>,
 ) -> u64 {
     let size = size.or_else(|| headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok());
-    match method == Method::POST && vendor::generates(path) {
+    let is_form =
+        headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"multipart/"));
+    match method == Method::POST && vendor::generates(path) && !vendor::counts_tokens(path) {
+        true if is_form => TOKENS_PER_ATTACHMENT,
         true => size.map_or(TOKENS_OF_A_STREAM, |size| size.div_ceil(BYTES_PER_TOKEN)),
         false => 0,
     }
 }
 
-/// `delivery` is known if the body is in memory.
+/// `delivery` is known if the body is in memory. A file may hold anything, so nothing is expected of one.
 pub(crate) fn expected_answer(
     path: &str,
     headers: &HeaderMap,
     delivery: Option<Delivery>,
-) -> Expected {
+) -> Option<Expected> {
     let is_streamed = delivery.is_some_and(|it| it.is_streamed)
         || vendor::streams(path)
         || is_event_stream(headers.get(ACCEPT));
     match delivery {
-        _ if is_streamed => Expected::Stream,
-        None if vendor::generates(path) => Expected::Either,
-        _ => Expected::Whole,
+        _ if vendor::downloads(path) => None,
+        _ if is_streamed => Some(Expected::Stream),
+        None if vendor::generates(path) => Some(Expected::Either),
+        _ => Some(Expected::Whole),
     }
 }

@@ -50,7 +50,7 @@ impl Settings {
             let delivery = if is_post { read(request) } else { Some(Delivery::default()) };
             // Errors are told by their bodies.
             ask_for_identity(request.headers_mut());
-            expected = Some(expected_answer(request.path(), request.headers(), delivery));
+            expected = expected_answer(request.path(), request.headers(), delivery);
             is_generation = self.repeats == Repeats::AlsoGenerations
                 && is_post
                 && vendor::generates(request.path())

@@ -84,6 +84,12 @@ impl Sent {
     ) {
         self.is_answered = true;
         let (limiter, is_accepted) = (&self.limiter, verdict.health() == Health::Healthy);
+        // No model has worked on a request that is invalid, or that a layer beneath has rejected.
+        if self.cost.tokens() > 0
+            && matches!(verdict.kind(), VerdictKind::Permanent | VerdictKind::Refused)
+        {
+            limiter.reschedule(|state, _| state.queue.gate.given.give_back_tokens(self.cost));
+        }
         let rest = verdict.rest().filter(|_| sender.is(Role::Failover));
         let is_refused = !is_accepted && verdict.asks_to_wait();
         if is_refused || rest.is_some() {

@@ -11,6 +11,10 @@ pub(crate) struct Cost(pub(crate) [u64; 2]);
 
 impl Cost {
     pub(crate) const ONE_CALL: Self = Self([1, 0]);
+
+    pub(crate) fn tokens(self) -> u64 {
+        self.0[1]
+    }
 }
 
 /// The sum of many.

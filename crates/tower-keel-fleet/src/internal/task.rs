@@ -110,6 +110,9 @@ impl Task {
                 let urgent = self.take_urgent();
                 self.exchange(updates(urgent)).await;
             }
+            if self.is_lost {
+                self.fail_new_keys();
+            }
             sleep_until(next_round).await;
             next_round = Instant::now() + ROUND;
             if self.send_pauses().await.is_break() {
@@ -130,6 +133,15 @@ impl Task {
         let mut agenda = lock(&self.agenda.state);
         agenda.pauses.drain(..pauses.len());
         if agenda.is_closed && agenda.pauses.is_empty() { Break(()) } else { Continue(()) }
+    }
+
+    /// They came while the store was being tried, and their first calls may be waiting.
+    fn fail_new_keys(&self) {
+        let keys = lock(&self.agenda.state).listed.clone();
+        for (key, update) in updates(keys) {
+            key.upgrade()
+                .inspect(|key| key.answered(&update, Err(Fault::Unreachable), Instant::now()));
+        }
     }
 
     fn take_urgent(&mut self) -> Keys {

@@ -98,9 +98,14 @@ impl Scanner {
             }
         }
         let rest = String::from_utf8_lossy(read);
+        let is_field = |line: &str| {
+            line.trim().is_empty() || EVENT_OPENINGS.iter().any(|it| line.starts_with(it))
+        };
         let starts_json = |&(at, _): &(usize, &str)| at == 0 || rest[..at].ends_with(['\r', '\n']);
         match rest.match_indices(['{', '[']).find(starts_json) {
             Some((at, _)) => self.judge(&Event { name: "message", data: &rest[at..] }),
+            // Some servers give plain text a stream's type.
+            None if !rest.split(['\r', '\n']).all(is_field) => Some(Finding::Output),
             None => {
                 self.decoder.next(&mut &b"\n\n"[..])?.ok().and_then(|it| self.judge_decoded(&it))
             }

@@ -1,5 +1,7 @@
 //! Which bytes of a file the caller has, what to ask for, and which bytes of an answer are new.
 
+use std::mem;
+
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode,
@@ -13,7 +15,7 @@ use super::{
     error::Obstacle,
 };
 
-/// How many bytes are asked for again, where the headers leave a doubt.
+/// How many of the caller's last bytes are compared with an answer that has them again.
 const OVERLAP: usize = 64;
 
 pub(super) struct Progress {
@@ -22,9 +24,13 @@ pub(super) struct Progress {
     /// A validator tells versions of one file apart, not files. But where a redirect chose the path, that may
     /// hold a fresh token each time, and is not kept here.
     path: Option<String>,
-    /// The last bytes that the caller has, which the next answer must repeat. They are kept after such a redirect, and
-    /// if the validator is a date, which a 206 may leave out.
-    tail: Option<Vec<u8>>,
+    /// The last bytes that the caller has.
+    tail: Vec<u8>,
+    /// They are asked for again: after such a redirect, if the validator is a date, which a 206 may leave out, and
+    /// if the bytes may be decoded.
+    is_in_doubt: bool,
+    /// The first answer had no length, as when a client beneath decompresses it. Ranges then count other bytes.
+    may_be_decoded: bool,
     modified: Option<HeaderValue>,
     encoding: Option<HeaderValue>,
     size: Option<u64>,
@@ -58,11 +64,14 @@ impl Progress {
             None => (Err(Obstacle::NoSingleRange), Part::default()),
         };
         let is_redirected = first.path.is_some_and(|path| path != asked_path);
-        let is_in_doubt = validator.as_ref().is_ok_and(|(name, _)| is_redirected || name != ETAG);
+        let (is_dated, may_be_decoded) =
+            (validator.as_ref().is_ok_and(|(name, _)| name != ETAG), part.end.is_none());
         Self {
             validator,
             path: first.path.filter(|_| !is_redirected).map(str::to_owned),
-            tail: is_in_doubt.then(Vec::new),
+            tail: Vec::new(),
+            is_in_doubt: is_redirected || is_dated || may_be_decoded,
+            may_be_decoded,
             modified: first.headers.get(LAST_MODIFIED).cloned(),
             encoding: first.encoding().cloned(),
             size: part.size,
@@ -104,16 +113,21 @@ impl Progress {
         self.validator.is_ok() && !self.is_waited_for
     }
 
-    /// The bytes that the caller lacks among the answer's next `data`. `None` if the others show another file.
+    /// The bytes that the caller lacks among the answer's next `data`. `None` if the others are not the caller's.
     pub(super) fn take(&mut self, data: Bytes) -> Option<Bytes> {
         let start = self.part.start;
         let arrived = start.saturating_add(data.len() as u64);
         self.part.start = self.part.end.map_or(arrived, |end| end.min(arrived));
         let end = self.end.map_or(self.part.start, |end| end.min(self.part.start));
 
-        let mut known = (start..self.next).rev().zip(self.tail.iter().flatten().rev());
+        let mut known = (start..self.next).rev().zip(self.tail.iter().rev());
         if known.any(|(at, byte)| at < end && data[(at - start) as usize] != *byte) {
-            self.validator = Err(Obstacle::Changed);
+            if self.may_be_decoded && !self.has_started_over && mem::take(&mut self.asks_for_ranges)
+            {
+                (self.size, self.end) = (None, None);
+            } else {
+                self.validator = Err(Obstacle::Changed);
+            }
             return None;
         }
         if end <= self.next {
@@ -121,10 +135,8 @@ impl Progress {
         }
         let new = data.slice((self.next - start) as usize..(end - start) as usize);
         self.next = end;
-        if let Some(tail) = &mut self.tail {
-            tail.extend_from_slice(&new[new.len().saturating_sub(OVERLAP)..]);
-            tail.drain(..tail.len().saturating_sub(OVERLAP));
-        }
+        self.tail.extend_from_slice(&new[new.len().saturating_sub(OVERLAP)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(OVERLAP));
         Some(new)
     }
 
@@ -134,12 +146,10 @@ impl Progress {
         for name in [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE] {
             headers.remove(name);
         }
-        let again = self.tail.as_ref().map_or(0, Vec::len) as u64;
-        let range = match self.end {
-            Some(end) => format!("bytes={}-{}", self.next - again, end.saturating_sub(1)),
-            // With one byte again, the range is not empty if the cut came at the very end.
-            None => format!("bytes={}-", self.next.saturating_sub(again.max(1))),
-        };
+        // With no known end, the overlap also keeps the range from being empty if the cut came at the very end.
+        let first = self.next - if self.is_in_doubt { self.tail.len() as u64 } else { 0 };
+        let last = self.end.map(|end| end.saturating_sub(1).to_string()).unwrap_or_default();
+        let range = format!("bytes={first}-{last}");
         if let (Ok((_, version)), Ok(range), true) =
             (&self.validator, HeaderValue::try_from(range), self.asks_for_ranges)
         {
@@ -157,7 +167,7 @@ impl Progress {
             // Asked for all of it, the server may encode it as it did at first.
             let is_unclear = self.end.is_none()
                 || answer.status != StatusCode::OK && answer.encoding().is_none();
-            let may_start_over = std::mem::take(&mut self.asks_for_ranges) && is_unclear;
+            let may_start_over = mem::take(&mut self.asks_for_ranges) && is_unclear;
             return Err(if may_start_over { Unusable::Now } else { CHANGED });
         }
         let part = part.ok_or(Unusable::Now)?;
@@ -205,6 +215,11 @@ impl Progress {
         let is_alike = answer.encoding() == self.encoding.as_ref();
         match answer.encoding() {
             _ if answer.status == StatusCode::OK => is_alike,
+            _ if self.may_be_decoded
+                && part.is_some_and(|it| it.size.is_some_and(|size| size < self.next)) =>
+            {
+                false
+            }
             _ if !self.asks_for_ranges || answer.is_transcoded() => false,
             // A 206 may leave its encoding out, but some servers pack only what is asked for whole. The size tells.
             None if !is_alike => self.size.is_some() && part.is_some_and(|it| it.size == self.size),

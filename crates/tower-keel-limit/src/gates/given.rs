@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use tower_keel_core::internal::time::{Instant, after};
+use tower_keel_fleet::internal::EPOCH;
 
 use crate::{
     Rate,
@@ -49,10 +50,11 @@ impl Given {
     }
 
     pub(crate) fn take(&mut self, at: Instant, cost: u64) {
-        let longest = LONGEST_DEBT.max(self.rate.period).as_nanos();
-        let debt = self.nanos(cost.into()).min(longest.try_into().unwrap_or(u64::MAX));
-        self.full_at =
-            self.full_at.max(self.date(at)).saturating_add(stretch(debt, self.share.now));
+        self.full_at = self.full_at.max(self.date(at)).saturating_add(self.time_to_pay(cost));
+    }
+
+    pub(crate) fn give_back(&mut self, cost: u64) {
+        self.full_at = self.full_at.saturating_sub(self.time_to_pay(cost));
     }
 
     /// Has the first call of a `newcomer` go after one for each process before it, as far as their demand bears that out.
@@ -60,8 +62,10 @@ impl Given {
     pub(crate) fn fall_in(&mut self, newcomer: Newcomer, cost: u64, now: Instant) -> bool {
         let nanos = |seconds: f64| (seconds * 1e9) as u64;
         let (now, age) = (self.date(now), nanos(newcomer.age.as_secs_f64()));
-        let ahead =
-            nanos(newcomer.demand).min((newcomer.rank * self.nanos(cost.into()) as f64) as u64);
+        let (demand, turn) = (nanos(newcomer.demand), self.nanos(cost.into()));
+        // One that came just before what the store remembers may have had its turn within that.
+        let forgotten = if newcomer.age >= EPOCH { demand.min(turn) } else { 0 };
+        let ahead = demand.min((newcomer.rank * turn as f64) as u64).saturating_add(forgotten);
         let burst = if newcomer.is_counted_on { self.headroom(cost, 1.0) } else { 0 };
         self.first_turn = now.saturating_add(ahead.saturating_sub(age).saturating_sub(burst));
         if !newcomer.is_counted_on {
@@ -133,6 +137,11 @@ impl Given {
 
     fn cost_in(&self, nanos: u64) -> f64 {
         Duration::from_nanos(nanos).as_secs_f64() * self.per_second()
+    }
+
+    fn time_to_pay(&self, cost: u64) -> u64 {
+        let longest = LONGEST_DEBT.max(self.rate.period).as_nanos();
+        stretch(self.nanos(cost.into()).min(longest.try_into().unwrap_or(u64::MAX)), self.share.now)
     }
 
     /// How long before the bucket is full it holds `cost`. A larger cost waits for a full bucket, and

@@ -50,6 +50,10 @@ impl GivenRates {
         is_due
     }
 
+    pub(crate) fn give_back_tokens(&mut self, cost: Cost) {
+        self.0[1].iter_mut().for_each(|given| given.give_back(cost.tokens()));
+    }
+
     /// When `cost` is due with the best share that is in reach, if `ahead` is taken first.
     pub(crate) fn soonest(&self, now: Instant, ahead: TotalCost, cost: Cost) -> Instant {
         let turns =
