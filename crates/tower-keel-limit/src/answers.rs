@@ -16,8 +16,9 @@ use tower_keel_core::{
 use crate::{
     cost::Cost,
     gates::{learner::Throttle, pause::Hint},
-    limiter::{Limiter, State},
+    limiter::Limiter,
     refusals::Stamp,
+    state::State,
 };
 
 /// An attempt that has been let through. It counts as out until it is dropped.

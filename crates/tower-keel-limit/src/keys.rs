@@ -7,11 +7,7 @@ use tower_keel_core::internal::{
     sync::{AtomicBool, Mutex, Ordering::Relaxed, lock},
 };
 
-use crate::{
-    limiter::{Limiter, Settings},
-    neighbours::Backends,
-    table::Table,
-};
+use crate::{limiter::Limiter, neighbours::Backends, state::Settings, table::Table};
 
 /// Among this many keys, a new one may be of a kind that never repeats, such as a token that is signed for one call.
 const MANY_KEYS: usize = 32;

@@ -42,6 +42,7 @@ mod queue;
 mod rate;
 mod refusals;
 mod share;
+mod state;
 mod table;
 mod wait;
 

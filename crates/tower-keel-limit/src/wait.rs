@@ -20,12 +20,7 @@ use tower_keel_core::{
     },
 };
 
-use crate::{
-    answers::Sent,
-    cost::Cost,
-    limiter::{Limiter, State},
-    queue::Ticket,
-};
+use crate::{answers::Sent, cost::Cost, limiter::Limiter, queue::Ticket, state::State};
 
 /// A caller who is turned away with no better estimate is told to come back after this.
 const SHORTEST_ADVICE: Duration = Duration::from_secs(1);

@@ -9,7 +9,7 @@ use tower_keel_fleet::{Fleet, internal::Sharing};
 use tower_layer::Layer;
 
 use super::Cooldown;
-use crate::{Rate, handle::CooldownHandle, keys::Limiters, limiter::Settings};
+use crate::{Rate, handle::CooldownHandle, keys::Limiters, state::Settings};
 
 /// Respects a server's limit: holds back the callers that it has asked to wait, and can keep to its
 /// [`rate`](Self::rate), or [learn](Self::learn_rate) it.
