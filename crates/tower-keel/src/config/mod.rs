@@ -18,6 +18,7 @@
 //! [streams]: crate::http::BufferResponseLayer
 //! [the LLM preset]: crate::presets::llm
 //! [the queue]: crate::CooldownLayer::max_wait
+//! [tokens]: crate::CooldownLayer::token_rate
 //! [waiting out an outage]: crate::RetryPolicyBuilder::wait_out
 //!
 #![cfg_attr(docsrs, doc = include_str!("../../docs/configuration.md"))]
