@@ -70,6 +70,7 @@ mod http {
     impl<B: 'static> Carry<Response<B>> for SameBody {
         type Carrier = Response<B>;
 
+        #[cfg_attr(not(feature = "axum"), allow(unused))]
         fn carry(
             mut response: Response<B>,
             permit: impl FnOnce() -> Option<CarriedPermit>,
