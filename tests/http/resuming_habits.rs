@@ -224,3 +224,17 @@ async fn a_quiet_body_that_cant_be_resumed_is_waited_for() {
         assert_eq!(asked.count(), requests, "{headers:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_body_is_waited_for_if_its_url_is_good_for_only_one_request() {
+    let asked = Notes::default();
+    let notes = asked.clone();
+    let server = service_fn(move |_: http::Request<()>| {
+        let first = (notes.add(()) == 1).then(|| halting(&[TAG, SIZED], true));
+        std::future::ready(Ok::<_, Failure>(first.unwrap_or_else(|| with(403, &[], Body::empty()))))
+    });
+    let response = send(&layer().layer(server), http::Request::new(())).await.unwrap();
+    let (bytes, error) = read(response.into_body()).await;
+    assert!(bytes == file(0) && error.is_none(), "{error:?}");
+    assert_eq!(asked.count(), 2);
+}

@@ -76,7 +76,9 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
             if !has_new_bytes {
                 self.resumption.stall();
             }
-            (self.body, has_new_bytes) = (None, false);
+            has_new_bytes = false;
+            // Kept through the first further request, which shows whether there can be any.
+            let mut quiet = self.body.take().filter(|_| self.progress.is_quiet());
             while self.body.is_none() {
                 let (verdict, source) = cut.unzip();
                 let end = |obstacle| ResumeError { obstacle, source: source.flatten() };
@@ -89,8 +91,16 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                         Err(reason) => return Err(end(Obstacle::GaveUp(reason, verdict.cause()))),
                     }
                 }
-                cut = match self.ask().await {
+                let (asked, quiet) = (self.ask().await, quiet.take());
+                cut = match asked {
                     Ok(()) => None,
+                    Err(Setback::Passing(verdict, _))
+                        if quiet.is_some() && verdict.ends_call().is_some() =>
+                    {
+                        self.body = quiet;
+                        self.progress.wait_for_good();
+                        None
+                    }
                     Err(Setback::Passing(verdict, source)) => Some((verdict, source)),
                     Err(Setback::Lasting(obstacle)) => return Err(end(obstacle)),
                 };

@@ -40,12 +40,13 @@ pub(super) struct Progress {
     /// What is left of the answer that is being read.
     part: Part,
     asks_for_ranges: bool,
-    /// The server can only start over, and would fall quiet in the same way.
+    /// Another answer would be refused, or start over and fall quiet in the same way.
     is_waited_for: bool,
     /// The present answer has ignored the range.
     has_started_over: bool,
     /// Where an answer was last left for its silence.
     quiet_at: Option<u64>,
+    is_quiet: bool,
 }
 
 /// Why an answer is of no use.
@@ -82,6 +83,7 @@ impl Progress {
             is_waited_for: first.refuses_ranges() || first.is_transcoded(),
             has_started_over: false,
             quiet_at: None,
+            is_quiet: false,
         }
     }
 
@@ -110,7 +112,18 @@ impl Progress {
     pub(super) fn gives_up_on_silence(&mut self) -> bool {
         let is_again = self.quiet_at.replace(self.part.start) == Some(self.part.start);
         self.is_waited_for |= is_again && self.has_started_over;
-        self.validator.is_ok() && !self.is_waited_for
+        self.is_quiet = self.validator.is_ok() && !self.is_waited_for;
+        self.is_quiet
+    }
+
+    /// Whether the present answer has been given up for its silence.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.is_quiet
+    }
+
+    /// The server refuses further requests, so the quiet answer is all that there is.
+    pub(super) fn wait_for_good(&mut self) {
+        (self.is_quiet, self.is_waited_for) = (false, true);
     }
 
     /// The bytes that the caller lacks among the answer's next `data`. `None` if the others are not the caller's.
@@ -182,6 +195,7 @@ impl Progress {
         if part.start > self.next || is_open_ended {
             return Err(Unusable::Now);
         }
+        self.is_quiet = false;
         self.has_started_over = answer.status == StatusCode::OK && part.start < self.next;
         (self.part, self.size, self.end) = (part, self.size.or(part.size), self.end.or(part.size));
         Ok(())
