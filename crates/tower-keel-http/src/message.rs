@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use http::{Extensions, HeaderMap, HeaderValue, Method, StatusCode, header::ACCEPT_ENCODING};
+use http::{
+    Extensions, HeaderMap, HeaderValue, Method, StatusCode,
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH},
+};
 use tower_keel_core::Summary;
 
 use crate::buffer::BufferedBytes;
@@ -80,6 +83,15 @@ impl<B> HttpRequest for http::Request<B> {
     fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R {
         action(self.extensions_mut())
     }
+}
+
+pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// `None` if the content is not compressed.
+pub(crate) fn content_encoding(headers: &HeaderMap) -> Option<&HeaderValue> {
+    headers.get(CONTENT_ENCODING).filter(|it| *it != "identity")
 }
 
 /// Asks for an answer with no compression, unless the caller has chosen an encoding.

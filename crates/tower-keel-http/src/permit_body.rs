@@ -6,9 +6,12 @@ use std::{
 
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
-use tower_keel_core::internal::protocol::{CarriedPermit, Carry};
+use tower_keel_core::{
+    internal::protocol::{CarriedPermit, Carry},
+    protocol::Side,
+};
 
-use crate::{Http, shed};
+use crate::{Http, protocol::Role, shed};
 
 /// A body of a known length up to this fits a socket's buffer, so its sender is done whether or not it is read.
 const SMALL: u64 = 64 * 1024;
@@ -69,18 +72,7 @@ impl<B: fmt::Debug> fmt::Debug for PermitBody<B> {
     }
 }
 
-impl<B: Body, Bodies> Carry<Response<B>> for Http<crate::Client, Bodies> {
-    type Carrier = Response<PermitBody<B>>;
-
-    fn carry(
-        response: Response<B>,
-        permit: impl FnOnce() -> Option<CarriedPermit>,
-    ) -> Self::Carrier {
-        response.map(|body| PermitBody::new(body, permit))
-    }
-}
-
-impl<B: Body, Bodies> Carry<Response<B>> for Http<crate::Server, Bodies> {
+impl<B: Body, S: Role, Bodies> Carry<Response<B>> for Http<S, Bodies> {
     type Carrier = Response<PermitBody<B>>;
 
     fn carry(
@@ -91,6 +83,8 @@ impl<B: Body, Bodies> Carry<Response<B>> for Http<crate::Server, Bodies> {
     }
 
     fn mark_started(response: &mut Response<B>) {
-        shed::unmark(response);
+        if S::SIDE == Side::Server {
+            shed::unmark(response);
+        }
     }
 }

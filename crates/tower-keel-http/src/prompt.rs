@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use http::{
     HeaderMap, Method,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
+    header::{ACCEPT, CONTENT_TYPE},
 };
 use tower_keel_core::internal::protocol::Expected;
 
 use crate::{
     buffer::is_event_stream,
+    message::content_length,
     protocol::Settings,
     vendor::{self, BYTES_PER_TOKEN, Delivery, Prompt, TOKENS_PER_ATTACHMENT},
 };
@@ -44,7 +45,7 @@ pub(crate) fn guess_tokens(
     headers: &HeaderMap,
     size: Option<u64>,
 ) -> u64 {
-    let size = size.or_else(|| headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok());
+    let size = size.or_else(|| content_length(headers));
     let is_form =
         headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"multipart/"));
     match method == Method::POST && vendor::generates(path) && !vendor::counts_tokens(path) {

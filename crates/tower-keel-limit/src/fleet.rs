@@ -18,7 +18,7 @@ use crate::{
     pauses::Pauses,
     queue::Queue,
     refusals::Stamp,
-    share::{Demand, Load, Newcomer},
+    share::{Demand, Load},
 };
 
 /// One pause comes back from the store with ends that differ by the network's delay.
@@ -217,12 +217,12 @@ impl Shared {
         let share = exchange.demand.share(view);
         gates.given.set_share(share.with_margin(), now);
         self.has_place |= view.place.is_some();
-        if let Some((cost, newcomer)) =
-            self.first_cost.take_if(|_| self.has_place).zip(Newcomer::of(view))
+        if let Some(cost) = self.first_cost.take_if(|_| self.has_place)
+            && let Some((place, others)) = view.place.filter(|it| it.rank > 0.0).zip(view.others)
         {
             for (given, cost) in gates.given.each_mut(cost) {
                 // That has set it apart from the others already.
-                let waits = given.fall_in(newcomer, cost, now);
+                let waits = given.fall_in(place, Counts::from(others).demand, cost, now);
                 exchange.phase.take_if(|_| waits);
             }
         }

@@ -34,6 +34,7 @@ mod first_view;
 mod fleet;
 mod gates;
 mod handle;
+mod held;
 mod keys;
 mod limiter;
 mod neighbours;

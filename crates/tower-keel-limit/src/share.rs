@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tower_keel_core::internal::time::Instant;
-use tower_keel_fleet::internal::{Place, View};
+use tower_keel_fleet::internal::View;
 
 /// How long a call counts in the demand.
 const MEMORY: Duration = Duration::from_secs(2);
@@ -30,26 +30,6 @@ impl Share {
         // The margin grows with the others' part, so a process that is alone loses nothing.
         let cut = |share: f64| share * (1.0 - (1.0 - MARGIN) * (2.0 * (1.0 - share)).min(1.0));
         Self { now: cut(self.now), at_best: cut(self.at_best) }
-    }
-}
-
-/// What a process finds of those that have used a key before it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Newcomer {
-    /// Their number.
-    pub(crate) rank: f64,
-    /// In seconds of the whole given rate.
-    pub(crate) demand: f64,
-    /// How far back those two reach.
-    pub(crate) age: Duration,
-    pub(crate) is_counted_on: bool,
-}
-
-impl Newcomer {
-    /// `None` if it is the first, or `view` is not the store's.
-    pub(crate) fn of(view: &View) -> Option<Self> {
-        let (Place { rank, age, is_counted_on }, [demand, ..]) = view.place.zip(view.others)?;
-        (rank > 0.0).then_some(Self { rank, demand, age, is_counted_on })
     }
 }
 

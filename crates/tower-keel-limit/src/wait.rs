@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Sleep, sleep_until};
+use tokio::time::Sleep;
 use tower_keel_core::{
     Priority, RejectReason, Rejected,
     internal::{
@@ -20,7 +20,9 @@ use tower_keel_core::{
     },
 };
 
-use crate::{answers::Sent, cost::Cost, limiter::Limiter, queue::Ticket, state::State};
+use crate::{
+    answers::Sent, cost::Cost, held::poll_sleep, limiter::Limiter, queue::Ticket, state::State,
+};
 
 /// A caller who is turned away with no better estimate is told to come back after this.
 const SHORTEST_ADVICE: Duration = Duration::from_secs(1);
@@ -129,11 +131,7 @@ impl Wait {
                     }
                     return Poll::Ready(Ok(()));
                 }
-                Next::Sleep(until) => {
-                    let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
-                    timer.as_mut().reset(until);
-                    ready!(timer.as_mut().poll(cx));
-                }
+                Next::Sleep(until) => ready!(poll_sleep(&mut self.timer, until, cx)),
                 Next::ComeBack(at, outlook) => {
                     limiter.source().emit(Event::CooldownRejected);
                     break (at, outlook);

@@ -1,13 +1,13 @@
 //! How much of a response is read ahead, by its head and by what its request asked for.
 
-use http::{
-    HeaderMap, StatusCode,
-    header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE},
-};
+use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use tower_keel_core::internal::{protocol::Expected, scope};
 
 use super::{event::is_event_stream, layer::OutputWait, scanner::Form};
-use crate::BufferResponseLayer;
+use crate::{
+    BufferResponseLayer,
+    message::{content_encoding, content_length},
+};
 
 /// An answer that is longer is more than an error.
 const LONGEST_ERROR: u64 = 64 << 10;
@@ -37,7 +37,7 @@ impl Plan {
         headers: &HeaderMap,
     ) -> Self {
         let is_labelled = is_event_stream(headers.get(CONTENT_TYPE));
-        let is_compressed = headers.get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
+        let is_compressed = content_encoding(headers).is_some();
         let hold = layer.events.hold.filter(|_| status.is_success() && !is_compressed);
         let expected = hold.and_then(|_| scope::expected());
         let unknown = |may_be_events| Some(Form::Unknown { opening: Vec::new(), may_be_events });
@@ -65,9 +65,7 @@ impl Plan {
 }
 
 fn may_be_an_error(headers: &HeaderMap) -> bool {
-    let header = |name| headers.get(name).and_then(|it| it.to_str().ok());
-    let length = header(CONTENT_LENGTH).and_then(|it| it.parse().ok());
-    length.is_none_or(|length: u64| (1..=LONGEST_ERROR).contains(&length))
-        && header(CONTENT_TYPE)
-            .is_none_or(|kind| kind.contains("json") || kind.starts_with("text/"))
+    let kind = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    content_length(headers).is_none_or(|length| (1..=LONGEST_ERROR).contains(&length))
+        && kind.is_none_or(|kind| kind.contains("json") || kind.starts_with("text/"))
 }

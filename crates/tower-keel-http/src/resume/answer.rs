@@ -5,16 +5,14 @@ use std::time::Duration;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode, Version,
-    header::{
-        ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED,
-        TRANSFER_ENCODING,
-    },
+    header::{ACCEPT_RANGES, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED, TRANSFER_ENCODING},
     response::Parts,
 };
 use http_content_range::ContentRange;
 
 use crate::{
     hint::http_date,
+    message::{content_encoding, content_length},
     vendor::{STORED_ENCODING, TRANSFORMATIONS},
 };
 
@@ -42,8 +40,7 @@ impl<'a> Answer<'a> {
 
     /// `None` if the headers name no single range, or contradict each other.
     pub(super) fn part(self) -> Option<Part> {
-        let length =
-            self.headers.get(CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
+        let length = content_length(self.headers);
         let Some(range) = self.headers.get(CONTENT_RANGE).filter(|_| !self.is_transcoded()) else {
             return (self.status == StatusCode::OK).then_some(Part {
                 start: 0,
@@ -77,7 +74,7 @@ impl<'a> Answer<'a> {
     }
 
     pub(super) fn encoding(self) -> Option<&'a HeaderValue> {
-        self.headers.get(CONTENT_ENCODING).filter(|it| *it != "identity")
+        content_encoding(self.headers)
     }
 
     /// Whether Cloud Storage has unpacked an object that it keeps packed. A range would count the packed bytes.

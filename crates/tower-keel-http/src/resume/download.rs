@@ -45,6 +45,8 @@ pub(super) struct Download<S, P, Saved, B> {
     pub(super) resumption: Resumption,
     pub(super) progress: Progress,
     pub(super) body: Option<Pin<Box<Erased<B>>>>,
+    /// One that has been left for its silence. It is kept through the next request, which shows whether there can be another.
+    pub(super) quiet: Option<Pin<Box<Erased<B>>>>,
     pub(super) requests: u32,
 }
 
@@ -76,9 +78,7 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
             if !has_new_bytes {
                 self.resumption.stall();
             }
-            has_new_bytes = false;
-            // Kept through the first further request, which shows whether there can be any.
-            let mut quiet = self.body.take().filter(|_| self.progress.is_quiet());
+            (self.body, has_new_bytes) = (None, false);
             while self.body.is_none() {
                 let (verdict, source) = cut.unzip();
                 let end = |obstacle| ResumeError { obstacle, source: source.flatten() };
@@ -91,7 +91,7 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                         Err(reason) => return Err(end(Obstacle::GaveUp(reason, verdict.cause()))),
                     }
                 }
-                let (asked, quiet) = (self.ask().await, quiet.take());
+                let (asked, quiet) = (self.ask().await, self.quiet.take());
                 cut = match asked {
                     Ok(()) => None,
                     Err(Setback::Passing(verdict, _))
@@ -122,6 +122,7 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                     if self.resumption.allows_retries() && self.progress.gives_up_on_silence() =>
                 {
                     self.resumption.stall();
+                    self.quiet = self.body.take();
                     return Err(timed_out("the response body was silent", limit).into());
                 }
                 // Nothing could take its place, and it may yet finish.

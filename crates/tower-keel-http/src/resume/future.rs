@@ -77,7 +77,8 @@ where
                 let progress = Progress::new(Answer::of(&head, path.as_deref()), &asked_path);
                 let (size, body) = (progress.left(), Some(Box::pin(body)));
                 let asker = Asker { service, protocol, saved, max_silence };
-                let download = Download { asker, resumption, progress, body, requests: 1 };
+                let download =
+                    Download { asker, resumption, progress, body, quiet: None, requests: 1 };
                 let frames = try_unfold(download, |mut download| async move {
                     Ok::<_, BoxError>(
                         download.next_frame::<Req, Res>().await?.map(|frame| (frame, download)),

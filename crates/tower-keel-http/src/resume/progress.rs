@@ -46,7 +46,6 @@ pub(super) struct Progress {
     has_started_over: bool,
     /// Where an answer was last left for its silence.
     quiet_at: Option<u64>,
-    is_quiet: bool,
 }
 
 /// Why an answer is of no use.
@@ -83,7 +82,6 @@ impl Progress {
             is_waited_for: first.refuses_ranges() || first.is_transcoded(),
             has_started_over: false,
             quiet_at: None,
-            is_quiet: false,
         }
     }
 
@@ -112,18 +110,12 @@ impl Progress {
     pub(super) fn gives_up_on_silence(&mut self) -> bool {
         let is_again = self.quiet_at.replace(self.part.start) == Some(self.part.start);
         self.is_waited_for |= is_again && self.has_started_over;
-        self.is_quiet = self.validator.is_ok() && !self.is_waited_for;
-        self.is_quiet
-    }
-
-    /// Whether the present answer has been given up for its silence.
-    pub(super) fn is_quiet(&self) -> bool {
-        self.is_quiet
+        self.validator.is_ok() && !self.is_waited_for
     }
 
     /// The server refuses further requests, so the quiet answer is all that there is.
     pub(super) fn wait_for_good(&mut self) {
-        (self.is_quiet, self.is_waited_for) = (false, true);
+        self.is_waited_for = true;
     }
 
     /// The bytes that the caller lacks among the answer's next `data`. `None` if the others are not the caller's.
@@ -195,7 +187,6 @@ impl Progress {
         if part.start > self.next || is_open_ended {
             return Err(Unusable::Now);
         }
-        self.is_quiet = false;
         self.has_started_over = answer.status == StatusCode::OK && part.start < self.next;
         (self.part, self.size, self.end) = (part, self.size.or(part.size), self.end.or(part.size));
         Ok(())
@@ -227,18 +218,19 @@ impl Progress {
     /// Whether the bytes of `answer` are encoded as the caller's are.
     fn counts_alike(&self, answer: Answer<'_>, part: Option<Part>) -> bool {
         let is_alike = answer.encoding() == self.encoding.as_ref();
-        match answer.encoding() {
-            _ if answer.status == StatusCode::OK => is_alike,
-            _ if self.may_be_decoded
-                && part.is_some_and(|it| it.size.is_some_and(|size| size < self.next)) =>
-            {
-                false
-            }
-            _ if !self.asks_for_ranges || answer.is_transcoded() => false,
-            // A 206 may leave its encoding out, but some servers pack only what is asked for whole. The size tells.
-            None if !is_alike => self.size.is_some() && part.is_some_and(|it| it.size == self.size),
+        if answer.status == StatusCode::OK {
+            return is_alike;
+        }
+        let size = part.and_then(|it| it.size);
+        let is_too_small = self.may_be_decoded && size.is_some_and(|size| size < self.next);
+        if is_too_small || !self.asks_for_ranges || answer.is_transcoded() {
+            false
+        } else if is_alike {
             // A client beneath that decompresses removes the length and the encoding.
-            _ => is_alike && (self.end.is_some() || answer.headers.contains_key(CONTENT_LENGTH)),
+            self.end.is_some() || answer.headers.contains_key(CONTENT_LENGTH)
+        } else {
+            // A 206 may leave its encoding out, but some servers pack only what is asked for whole. The size tells.
+            answer.encoding().is_none() && size.is_some() && size == self.size
         }
     }
 }

@@ -8,19 +8,18 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_keel_core::{
     Priority,
-    internal::{
-        protocol::Carry,
-        scope::{self, Caller},
-    },
+    internal::{protocol::Carry, scope},
     protocol::{Classify, Reject, Target},
 };
 use tower_service::Service;
 
 use super::{permit::Permit, wait::Wait};
+use crate::held::Held;
 
 pin_project! {
     /// The future of [`Concurrency`](super::Concurrency).
-    pub struct ResponseFuture<S, P, Req, F, C = P> { pub(super) held: Option<Box<Held<S, Req>>>,
+    pub struct ResponseFuture<S, P, Req, F, C = P> {
+        pub(super) held: Option<Box<Held<S, Req, Wait>>>,
         #[pin]
         pub(super) inner: Option<F>,
         pub(super) permit: Option<Permit>,
@@ -28,14 +27,6 @@ pin_project! {
         pub(super) protocol: P,
         pub(super) carrier: PhantomData<fn() -> C>,
     }
-}
-
-/// A request that has not been started yet.
-pub(super) struct Held<S, Req> {
-    pub(super) service: S,
-    pub(super) request: Req,
-    pub(super) caller: Caller,
-    pub(super) wait: Wait,
 }
 
 impl<S, P, Req, F, C> Future for ResponseFuture<S, P, Req, F, C>
@@ -60,8 +51,7 @@ where
                         );
                     }
                     Poll::Pending => {
-                        // The service may hold capacity, which it must not keep while the call waits.
-                        held.service = held.service.clone();
+                        held.give_capacity_back();
                         return Poll::Pending;
                     }
                 }
@@ -70,11 +60,7 @@ where
         }
         let outcome = ready!(scope::with_priority(*this.priority, || {
             if let Some(held) = this.held.take() {
-                let Held { mut service, mut request, caller, .. } = *held;
-                if let Some(time_left) = scope::time_left() {
-                    protocol.refresh_deadline(&mut request, time_left);
-                }
-                this.inner.set(Some(caller.call(|| service.call(request))));
+                this.inner.set(Some(held.send(protocol, drop)));
             }
             this.inner.as_pin_mut().expect("a call is either held or started").poll(cx)
         }));

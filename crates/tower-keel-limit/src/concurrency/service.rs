@@ -1,6 +1,5 @@
 use std::{
     marker::PhantomData,
-    mem,
     task::{Context, Poll},
 };
 
@@ -17,13 +16,8 @@ use tower_keel_core::{
 };
 use tower_service::Service;
 
-use super::{
-    future::{Held, ResponseFuture},
-    layer::ConcurrencyLayer,
-    permit::Permit,
-    wait::Wait,
-};
-use crate::table::backend_of;
+use super::{future::ResponseFuture, layer::ConcurrencyLayer, permit::Permit, wait::Wait};
+use crate::{held::Held, table::backend_of};
 
 /// The service that a [`ConcurrencyLayer`] makes.
 #[derive(Clone, Debug)]
@@ -75,10 +69,8 @@ where
                 state.has_room_for(kind).then(|| state.start(kind, priority, now))
             });
             let Some(call) = started else {
-                let unready = self.inner.clone();
-                let service = mem::replace(&mut self.inner, unready);
                 let wait = Wait::new(limiter, kind, priority, rules.bounds);
-                future.held = Some(Box::new(Held { service, request, caller, wait }));
+                future.held = Some(Held::new(&mut self.inner, request, caller, wait));
                 return future;
             };
             future.permit = Some(Permit::new(limiter, call, priority, None));

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Sleep, sleep_until};
+use tokio::time::Sleep;
 use tower_keel_core::{
     Priority, RejectReason, Rejected,
     internal::{
@@ -22,7 +22,7 @@ use super::{
     limiter::{Limiter, State},
     permit::Permit,
 };
-use crate::{cost::Cost, gates::adaptive::Started, queue::Ticket};
+use crate::{cost::Cost, gates::adaptive::Started, held::poll_sleep, queue::Ticket};
 
 /// The shortest wait that `Retry-After` can ask for. A waiter also looks this often, in case nobody polls the first.
 const SECOND: Duration = Duration::from_secs(1);
@@ -83,11 +83,7 @@ impl Wait {
                         queued_since,
                     )));
                 }
-                Next::Sleep(until) => {
-                    let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
-                    timer.as_mut().reset(until);
-                    ready!(timer.as_mut().poll(cx));
-                }
+                Next::Sleep(until) => ready!(poll_sleep(&mut self.timer, until, cx)),
                 Next::Shed => {
                     limiter.source.emit(Event::Shed(self.priority));
                     return Poll::Ready(Err(Rejected::new(RejectReason::Overloaded, SECOND)));

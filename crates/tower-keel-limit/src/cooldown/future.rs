@@ -6,17 +6,17 @@ use std::{
 
 use pin_project_lite::pin_project;
 use tower_keel_core::{
-    internal::scope::{self, Caller, Recipient},
+    internal::scope::{Caller, Recipient},
     protocol::{Classify, Reject, Target},
 };
 use tower_service::Service;
 
-use crate::{answers::Sent, wait::Wait};
+use crate::{answers::Sent, held::Held, wait::Wait};
 
 pin_project! {
     /// The future of [`Cooldown`](super::Cooldown).
     pub struct ResponseFuture<S, P, Req, F> {
-        held: Option<Box<Held<S, Req>>>,
+        held: Option<Box<Held<S, Req, Wait>>>,
         #[pin]
         inner: Option<F>,
         sent: Option<Sent>,
@@ -25,17 +25,9 @@ pin_project! {
     }
 }
 
-/// A request that has not been sent yet.
-pub(super) struct Held<S, Req> {
-    pub(super) service: S,
-    pub(super) request: Req,
-    pub(super) caller: Caller,
-    pub(super) wait: Wait,
-}
-
 impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
     pub(super) fn new(
-        held: Option<Box<Held<S, Req>>>,
+        held: Option<Box<Held<S, Req, Wait>>>,
         inner: Option<F>,
         sent: Option<Sent>,
         protocol: P,
@@ -57,8 +49,7 @@ where
         let mut this = self.project();
         if let Some(held) = this.held {
             let Poll::Ready(waited) = held.wait.poll(this.sender, cx) else {
-                // The service may be queued for capacity, which it must not win while the call waits.
-                held.service = held.service.clone();
+                held.give_capacity_back();
                 return Poll::Pending;
             };
             if let Err(rejected) = waited {
@@ -67,12 +58,7 @@ where
             ready!(held.service.poll_ready(cx)).map_err(|error| this.protocol.pass_error(error))?;
         }
         if let Some(held) = this.held.take() {
-            let Held { mut service, mut request, caller, wait } = *held;
-            if let Some(time_left) = scope::time_left() {
-                this.protocol.refresh_deadline(&mut request, time_left);
-            }
-            *this.sent = Some(wait.send());
-            this.inner.set(Some(caller.call(|| service.call(request))));
+            this.inner.set(Some(held.send(this.protocol, |wait| *this.sent = Some(wait.send()))));
         }
 
         let outcome =

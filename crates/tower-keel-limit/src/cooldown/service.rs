@@ -1,6 +1,5 @@
 use std::{
     fmt::Write,
-    mem,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -18,9 +17,10 @@ use tower_keel_core::{
 };
 use tower_service::Service;
 
-use super::future::{Held, ResponseFuture};
+use super::future::ResponseFuture;
 use crate::{
-    answers::Sent, cost::Cost, keys::Limiters, limiter::MustQueue, table::backend_of, wait::Wait,
+    answers::Sent, cost::Cost, held::Held, keys::Limiters, limiter::MustQueue, table::backend_of,
+    wait::Wait,
 };
 
 /// The service that a [`CooldownLayer`](crate::CooldownLayer) makes.
@@ -100,9 +100,6 @@ where
                 Some(Sent::new(limiter, group, cost, self.max_wait, now)),
             ),
             Err(MustQueue) => {
-                // The call gives this instance's capacity back if it does have to wait.
-                let unready = self.inner.clone();
-                let service = mem::replace(&mut self.inner, unready);
                 if is_per_model {
                     let backend = || {
                         self.limiters.backends.get(
@@ -116,7 +113,7 @@ where
                 let priority =
                     self.protocol.priority(&mut request, None).unwrap_or_else(Priority::current);
                 let wait = Wait::new(limiter, group, (cost, priority), self.max_wait);
-                (Some(Box::new(Held { service, request, caller, wait })), None, None)
+                (Some(Held::new(&mut self.inner, request, caller, wait)), None, None)
             }
         };
         ResponseFuture::new(held, future, sent, self.protocol.clone(), caller)

@@ -4,12 +4,9 @@
 use std::time::Duration;
 
 use tower_keel_core::internal::time::{Instant, after};
-use tower_keel_fleet::internal::EPOCH;
+use tower_keel_fleet::internal::{EPOCH, Place};
 
-use crate::{
-    Rate,
-    share::{Newcomer, Share},
-};
+use crate::{Rate, share::Share};
 
 /// One wild cost must not shut a key off for good.
 const LONGEST_DEBT: Duration = Duration::from_secs(86_400);
@@ -57,18 +54,19 @@ impl Given {
         self.full_at = self.full_at.saturating_sub(self.time_to_pay(cost));
     }
 
-    /// Has the first call of a `newcomer` go after one for each process before it, as far as their demand bears that out.
-    /// If they did not count on it, they may have taken the whole burst. Tells whether the call has to wait.
-    pub(crate) fn fall_in(&mut self, newcomer: Newcomer, cost: u64, now: Instant) -> bool {
+    /// Has a new process's first call go after one for each process before it, as far as their `demand`, in seconds of the
+    /// whole rate, bears that out. If they did not count on it, they may have taken the whole burst.
+    /// Tells whether the call has to wait.
+    pub(crate) fn fall_in(&mut self, place: Place, demand: f64, cost: u64, now: Instant) -> bool {
         let nanos = |seconds: f64| (seconds * 1e9) as u64;
-        let (now, age) = (self.date(now), nanos(newcomer.age.as_secs_f64()));
-        let (demand, turn) = (nanos(newcomer.demand), self.nanos(cost.into()));
+        let (now, age) = (self.date(now), nanos(place.age.as_secs_f64()));
+        let (demand, turn) = (nanos(demand), self.nanos(cost.into()));
         // One that came just before what the store remembers may have had its turn within that.
-        let forgotten = if newcomer.age >= EPOCH { demand.min(turn) } else { 0 };
-        let ahead = demand.min((newcomer.rank * turn as f64) as u64).saturating_add(forgotten);
-        let burst = if newcomer.is_counted_on { self.headroom(cost, 1.0) } else { 0 };
+        let forgotten = if place.age >= EPOCH { demand.min(turn) } else { 0 };
+        let ahead = demand.min((place.rank * turn as f64) as u64).saturating_add(forgotten);
+        let burst = if place.is_counted_on { self.headroom(cost, 1.0) } else { 0 };
         self.first_turn = now.saturating_add(ahead.saturating_sub(age).saturating_sub(burst));
-        if !newcomer.is_counted_on {
+        if !place.is_counted_on {
             let lacks = self.headroom(cost, self.share.now).saturating_sub(age);
             self.full_at = self.full_at.max(now.saturating_add(lacks));
         }

@@ -9,6 +9,8 @@ mod build;
 #[cfg(feature = "serde")]
 mod inherit;
 mod invalid;
+#[cfg(any(feature = "http", feature = "grpc"))]
+mod protocols;
 #[cfg(feature = "serde")]
 mod read;
 mod sections;
