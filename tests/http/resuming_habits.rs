@@ -136,6 +136,17 @@ async fn another_file_is_not_joined_where_a_server_ignores_if_range() {
 }
 
 #[tokio::test]
+async fn a_change_that_neither_a_part_nor_the_overlap_would_show_is_asked_about() {
+    let edited = Bytes::from([&file(0)[..CUT], &file(1)[CUT..]].concat());
+    let found = download(false, move |number, asked| match asked.get("if-unmodified-since") {
+        _ if number == 1 => halting(&[DATE, SIZED], false),
+        Some(date) if date == DATE.1 => with(412, &[], Body::empty()),
+        _ => part(asked, &[], edited.clone()),
+    });
+    assert_eq!(found.await, changed_after(2));
+}
+
+#[tokio::test]
 async fn ranges_that_count_other_bytes_than_those_sent_are_not_used() {
     // Cloud Storage unpacks an object, and other servers pack one, only for a request with no range.
     let cases: [Headers; 3] = [
@@ -226,15 +237,21 @@ async fn a_quiet_body_that_cant_be_resumed_is_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quiet_body_is_waited_for_if_its_url_is_good_for_only_one_request() {
-    let asked = Notes::default();
-    let notes = asked.clone();
-    let server = service_fn(move |_: http::Request<()>| {
-        let first = (notes.add(()) == 1).then(|| halting(&[TAG, SIZED], true));
-        std::future::ready(Ok::<_, Failure>(first.unwrap_or_else(|| with(403, &[], Body::empty()))))
-    });
-    let response = send(&layer().layer(server), http::Request::new(())).await.unwrap();
-    let (bytes, error) = read(response.into_body()).await;
-    assert!(bytes == file(0) && error.is_none(), "{error:?}");
-    assert_eq!(asked.count(), 2);
+async fn a_quiet_body_is_waited_for_if_the_next_answer_shows_that_there_can_be_no_other() {
+    // A URL that is good for one request, a file that has changed, and a part that names no version.
+    let cases: [(u16, Headers); 3] = [(403, &[]), (200, &[("etag", "\"8\"")]), (206, &[])];
+    for (status, headers) in cases {
+        let asked = Notes::default();
+        let notes = asked.clone();
+        let server = service_fn(move |_: http::Request<()>| {
+            let first = (notes.add(()) == 1).then(|| halting(&[TAG, SIZED], true));
+            std::future::ready(Ok::<_, Failure>(
+                first.unwrap_or_else(|| with(status, headers, Body::empty())),
+            ))
+        });
+        let response = send(&layer().layer(server), http::Request::new(())).await.unwrap();
+        let (bytes, error) = read(response.into_body()).await;
+        assert!(bytes == file(0) && error.is_none(), "{status}: {error:?}");
+        assert_eq!(asked.count(), 2);
+    }
 }

@@ -94,8 +94,8 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                 let (asked, quiet) = (self.ask().await, self.quiet.take());
                 cut = match asked {
                     Ok(()) => None,
-                    Err(Setback::Passing(verdict, _))
-                        if quiet.is_some() && verdict.ends_call().is_some() =>
+                    Err(setback)
+                        if quiet.is_some() && self.leaves_only_the_quiet_body(&setback) =>
                     {
                         self.body = quiet;
                         self.progress.wait_for_good();
@@ -105,6 +105,14 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                     Err(Setback::Lasting(obstacle)) => return Err(end(obstacle)),
                 };
             }
+        }
+    }
+
+    fn leaves_only_the_quiet_body(&self, setback: &Setback) -> bool {
+        match setback {
+            Setback::Passing(verdict, _) => verdict.ends_call().is_some(),
+            // A file that is replaced may end its readers early, which only a known length shows.
+            Setback::Lasting(_) => self.progress.left().is_some(),
         }
     }
 

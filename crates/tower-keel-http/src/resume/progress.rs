@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode,
     header::{
-        CONTENT_LENGTH, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
+        CONTENT_LENGTH, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE,
+        LAST_MODIFIED, RANGE,
     },
 };
 
@@ -40,7 +41,7 @@ pub(super) struct Progress {
     /// What is left of the answer that is being read.
     part: Part,
     asks_for_ranges: bool,
-    /// Another answer would be refused, or start over and fall quiet in the same way.
+    /// Another answer would be of no use, or start over and fall quiet in the same way.
     is_waited_for: bool,
     /// The present answer has ignored the range.
     has_started_over: bool,
@@ -113,7 +114,7 @@ impl Progress {
         self.validator.is_ok() && !self.is_waited_for
     }
 
-    /// The server refuses further requests, so the quiet answer is all that there is.
+    /// No other answer can go on from the quiet one, so that is all that there is.
     pub(super) fn wait_for_good(&mut self) {
         self.is_waited_for = true;
     }
@@ -155,12 +156,16 @@ impl Progress {
         let first = self.next - if self.is_in_doubt { self.tail.len() as u64 } else { 0 };
         let last = self.end.map(|end| end.saturating_sub(1).to_string()).unwrap_or_default();
         let range = format!("bytes={first}-{last}");
-        if let (Ok((_, version)), Ok(range), true) =
+        if let (Ok((name, version)), Ok(range), true) =
             (&self.validator, HeaderValue::try_from(range), self.asks_for_ranges)
         {
             // `insert` would panic on a map that is full. With no range the answer is only longer.
             let _ =
                 (headers.try_insert(RANGE, range), headers.try_insert(IF_RANGE, version.clone()));
+            // A 206 need not show its date, so a server that ignores `If-Range` is asked in this way too.
+            if name == LAST_MODIFIED {
+                let _ = headers.try_insert(IF_UNMODIFIED_SINCE, version.clone());
+            }
         }
     }
 
