@@ -17,11 +17,12 @@ use tower::{
 use tower_keel::{
     DeadlineExceeded, Rejected, Stack, VerdictKind,
     config::{Config, ConfigLayer},
+    find_error,
     http::{Http, rejection_response},
     protocol::Classify,
 };
 
-use crate::{gateway::Unreadable, upstream::Upstream};
+use crate::{call_log, gateway::Unreadable, upstream::Upstream};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -82,7 +83,11 @@ where
             outbound(request, upstream.as_ref()).map(|request| client.clone().oneshot(request));
         async move {
             Ok::<_, Infallible>(match call {
-                Ok(call) => call.await.map_or_else(failure, inbound),
+                Ok(call) => {
+                    let outcome = call.await;
+                    call_log::note(&outcome);
+                    outcome.map_or_else(failure, inbound)
+                }
                 Err(_) => StatusCode::BAD_REQUEST.into_response(),
             })
         }
@@ -114,7 +119,7 @@ fn failure(error: BoxError) -> Response {
     if error.is::<Unreadable>() {
         return (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()).into_response();
     }
-    let timed_out = error.is::<Elapsed>() || error.is::<DeadlineExceeded>();
+    let timed_out = find_error::<Elapsed>(&*error).is_some() || error.is::<DeadlineExceeded>();
     match protocol().classify(&Err::<Response, _>(error)).kind() {
         VerdictKind::Local => {
             (StatusCode::BAD_REQUEST, "the request was not valid\n").into_response()

@@ -6,23 +6,32 @@
 //! cargo run --example proxy -- --listen 127.0.0.1:8080 --config examples/proxy/gateway.toml
 //! ```
 
+mod call_log;
 mod forward;
 mod gateway;
 #[path = "../logging.rs"]
 mod logging;
 mod metrics;
-mod settings;
+mod signals;
 #[cfg(test)]
 mod tests;
 mod upstream;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use axum::{Json, Router, routing::get, serve::ListenerExt};
 use clap::Parser;
 use tokio::net::TcpListener;
 use tower::BoxError;
-use tower_keel::{StackHandle, config::Config, presets, redis::RedisStore};
+use tower_keel::{
+    StackHandle,
+    config::{Config, FileError},
+    presets,
+    redis::RedisStore,
+};
 use upstream::Upstream;
 
 /// Forwards every request to an upstream, with retries, a circuit breaker and a retry budget.
@@ -39,7 +48,7 @@ struct Args {
     /// credentials too
     #[arg(long, value_name = "URL", requires = "upstream")]
     fallback: Vec<Upstream>,
-    /// A TOML file of settings, such as examples/proxy/proxy.toml. With no --upstream, its [members] are the
+    /// A TOML, JSON or YAML file of settings, such as examples/proxy/proxy.toml. With no --upstream, its [members] are the
     /// upstreams. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -61,7 +70,8 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    logging::init("info");
+    // Spans are for a trace. In a log they would lengthen every line.
+    logging::init("info,tower_keel::attempt=off");
     match run(args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -72,7 +82,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<(), BoxError> {
-    let mut config = args.config.as_deref().map_or(Ok(Config::default()), settings::read)?;
+    let mut config = args.config.as_ref().map_or(Ok(Config::default()), Config::from_path)?;
     if let Some(url) = &args.redis {
         let fleet = RedisStore::new(url).processes(args.processes).fleet();
         config = config.shared(&fleet.map_err(|error| format!("--redis: {error}"))?);
@@ -83,8 +93,9 @@ async fn run(args: Args) -> Result<(), BoxError> {
     };
     #[cfg(unix)]
     if let Some(path) = &args.config {
-        settings::reload_on_sighup(path, reload)?;
+        signals::reload_on_sighup(reload, path.clone())?;
     }
+    let shutdown = signals::shutdown(handle.clone())?;
     if let Some(address) = &args.metrics {
         let listener = bind(address).await?;
         eprintln!("metrics on http://{}/metrics", listener.local_addr()?);
@@ -95,16 +106,22 @@ async fn run(args: Args) -> Result<(), BoxError> {
     }
     let listener = bind(&args.listen).await?;
     eprintln!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), app).await?)
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    tokio::spawn(call_log::flush_every_second());
+    axum::serve(listener, app).with_graceful_shutdown(shutdown).await?;
+    call_log::flush();
+    tracing::info!("drained");
+    Ok(())
 }
 
 /// The routes, the handle to their layers if they have any, and what applies a new file.
-type App = (Router, Option<StackHandle>, Box<dyn Fn(&Config) + Send>);
+type App = (Router, Option<StackHandle>, Reload);
+type Reload = Box<dyn Fn(&Path) -> Result<(), FileError> + Send>;
 
 fn to_members(config: &Config) -> Result<App, BoxError> {
     let layers = config.to_layer(forward::protocol());
     let app = gateway::router(&layers)?;
-    Ok((app, Some(layers.handle()), Box::new(move |config| layers.reload(config))))
+    Ok((app, Some(layers.handle()), Box::new(move |path| layers.reload_from(path))))
 }
 
 fn to_upstreams(args: &Args, config: Config) -> Result<App, BoxError> {
@@ -121,7 +138,7 @@ fn to_upstreams(args: &Args, config: Config) -> Result<App, BoxError> {
             (forward::failover(equals, fallbacks, &layers)?, Some(layers.handle()))
         }
     };
-    Ok((app, handle, Box::new(move |config| layers.reload(config))))
+    Ok((app, handle, Box::new(move |path| layers.reload_from(path))))
 }
 
 async fn bind(address: &str) -> Result<TcpListener, String> {

@@ -5,6 +5,7 @@ mod echo;
 mod failover;
 mod faults;
 mod hedging;
+mod production;
 mod server;
 mod service_config;
 mod tiers;

@@ -11,8 +11,10 @@ use tower_http::{
     compression::CompressionLayer, decompression::DecompressionLayer,
     follow_redirect::FollowRedirectLayer, set_header::SetRequestHeaderLayer, trace::TraceLayer,
 };
-use tower_keel::{CircuitBreakerLayer, RetryBudget, RetryBudgetLayer, http::Http};
-use tower_reqwest::HttpClientLayer;
+use tower_keel::{
+    CircuitBreakerLayer, RetryBudget, RetryBudgetLayer,
+    http::{Http, IntoReqwestLayer},
+};
 
 /// Fails once at `/`, then echoes the body, compressed if asked. `/moved` redirects there,
 /// and `/hang` hangs once.
@@ -39,7 +41,7 @@ macro_rules! survives {
     ($method:ident $path:literal -> $expected:expr, [$($outer:tt)*], [$($inner:tt)*]) => {
         survives!(@over hyper_client::<axum::body::Body>(), axum::body::Body, $method $path $expected, [$($outer)*], [$($inner)*]);
         let reqwests = reqwest_builder().redirect(reqwest::redirect::Policy::none()).build().unwrap();
-        survives!(@over tower::Layer::layer(&HttpClientLayer, reqwests), reqwest::Body, $method $path $expected, [$($outer)*], [$($inner)*]);
+        survives!(@over tower::Layer::layer(&IntoReqwestLayer::new(), reqwests), reqwest::Body, $method $path $expected, [$($outer)*], [$($inner)*]);
     };
     (@over $client:expr, $body:ty, $method:ident $path:literal $expected:expr, [$($outer:tt)*], [$($inner:tt)*]) => {
         let budget = RetryBudget::ratio(0.0).build().unwrap();

@@ -17,12 +17,18 @@ async fn after<const N: usize>(
 ) -> (StopReason, Duration) {
     let upstream =
         Upstream::start(move |n| (status(if n == 1 { code } else { 200 }), headers)).await;
+    let delays = Notes::default();
+    let planned = delays.clone();
+    let policy = quick().on_retry(move |retry| _ = planned.add(retry.delay())).build().unwrap();
     let response = retry(Http::client())
+        .policy(policy)
         .layer(reqwest_client())
         .oneshot(reqwest_request(Method::POST, &upstream.url));
     let summary = summary(&response.await.unwrap());
     assert_eq!(summary.attempts() as usize, upstream.seen.count());
-    (summary.reason(), summary.waited())
+    let delay = delays.all().into_iter().sum();
+    assert!(summary.waited() >= delay);
+    (summary.reason(), delay)
 }
 
 #[tokio::test]

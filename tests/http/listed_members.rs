@@ -133,7 +133,7 @@ async fn a_reload_changes_them_and_those_that_stay_keep_their_state() {
     assert_eq!(gateway.get("/").await, "d");
 
     let log = Log::capture();
-    gateway.layer.reload(&config(""));
+    gateway.layer.reload(&config("preset = 'default'"));
     assert!(log.lines()[0].contains("the last ones stay"), "{:?}", log.lines());
     assert_eq!(gateway.get("/").await, "d");
     sleep(secs(60)).await;
@@ -184,7 +184,7 @@ fn a_fault_names_its_key_and_repeats_no_secret() {
             "members.a = { url = 'http://a', model = { gpt-4.1 = 'b' } }",
             "a name that has a dot in quotes",
         ),
-        ("members.a = { url = 'http://a', burst = 2 }", r#"`members."a".rate` is empty"#),
+        ("members.a = { url = 'http://a', burst = 2 }", r#"`members."a".rate` is missing"#),
     ] {
         let error = toml::from_str::<Config>(file).unwrap_err();
         assert!(

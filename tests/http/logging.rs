@@ -18,12 +18,24 @@ async fn retries_give_ups_and_transitions_are_logged_without_secrets() {
 
     send(&client, request).await.unwrap_err();
 
-    let expected = [
-        "DEBUG tower_keel::retry: retrying layer=\"default\" attempt=1 cause=connect delay_ms=1".to_owned(),
-        format!(r#"WARN attempt{{http.request.resend_count=1}}: tower_keel::breaker: circuit changed state layer="default" key="{url}" from=closed to=open open_for_ms=600000"#),
-        "DEBUG tower_keel::retry: giving up layer=\"default\" attempts=2 reason=circuit open cause=connect waited_ms=1".to_owned(),
+    let port = url.rsplit(':').next().unwrap();
+    let span = format!(
+        r#"attempt{{otel.kind="client" otel.name="PUT" http.request.method="PUT" http.request.resend_count=1 url.scheme="http" server.address="127.0.0.1" server.port={port}}}"#
+    );
+    let starts = [
+        r#"DEBUG tower_keel::retry: retrying layer="default" attempt=1 cause=connect delay_ms=1"#.to_owned(),
+        format!(r#"WARN {span}: tower_keel::breaker: circuit changed state layer="default" key="{url}" from=closed to=open open_for_ms=600000"#),
+        r#"DEBUG tower_keel::retry: giving up layer="default" attempts=2 reason=circuit open cause=connect waited_ms="#.to_owned(),
     ];
-    assert_eq!(log.lines(), expected);
+    let lines = log.lines();
+    assert!(
+        lines.len() == 3 && lines.iter().zip(starts).all(|(line, start)| line.starts_with(&start)),
+        "{lines:#?}"
+    );
+    assert!(
+        lines[2].contains(&format!(" at {url}: connect failed after "))
+            && !lines.concat().contains("secret")
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! HTTP over real loopback sockets.
 
 mod accounts;
+mod adapters;
 mod answers;
 mod bodies;
 mod buffering;
@@ -11,6 +12,7 @@ mod configured;
 mod discovery;
 mod endpoints;
 mod events;
+mod explaining;
 mod failover;
 mod faults;
 mod file_server;
@@ -37,6 +39,7 @@ mod resuming_members;
 mod rewriting;
 mod secrets;
 mod server;
+mod shutdown;
 mod tiers;
 mod vendors;
 mod verdicts;

@@ -70,7 +70,7 @@ async fn so_does_a_retry_that_an_open_circuit_rejects() {
     let result = send(&client, keyed(&upstream.url)).await;
     assert!(Http::client().may_have_been_processed(&result));
     assert_eq!(
-        result.unwrap_err().to_string(),
+        result.unwrap_err().source().unwrap().to_string(),
         "the request failed with status 503, and may have been processed"
     );
 

@@ -151,7 +151,7 @@ async fn a_refused_post_is_retried_only_over_a_client_that_we_know_of() {
 
     let result = preset.layer(own_client()).oneshot(post()).await;
     assert!(!Http::client().may_have_been_processed(&result));
-    assert!(result.unwrap_err().downcast_ref::<reqwest::Error>().unwrap().is_connect());
+    assert!(tower_keel::find_error::<reqwest::Error>(&*result.unwrap_err()).unwrap().is_connect());
     let middleware = KeelMiddleware::new(preset.clone()).over(own_client()).build();
     let result = middleware.post(&closed).send().await;
     assert!(!Http::client().may_have_been_processed(&result) && result.unwrap_err().is_connect());
@@ -244,6 +244,6 @@ async fn our_client_follows_redirects_as_reqwest_does() {
     let looping = reqwest_request(Method::GET, &format!("{url}/loop"));
     let error =
         presets::client().policy(policy).layer(own_client()).oneshot(looping).await.unwrap_err();
-    assert!(error.to_string().ends_with("too many redirects"));
+    assert!(error.source().unwrap().to_string().ends_with("too many redirects"));
     assert_eq!(reasons.all(), [StopReason::NotRetryable]);
 }

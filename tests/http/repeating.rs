@@ -134,7 +134,12 @@ async fn the_final_response_carries_the_summary() {
             String::new(),
         ));
         let summary: Summary = call.await.unwrap().extensions_mut().remove().unwrap();
-        assert_eq!((summary.attempts(), summary.waited(), summary.reason()), expected);
+        // A real timer is late by a little.
+        assert_eq!(
+            (summary.attempts(), summary.waited().min(expected.1), summary.reason()),
+            expected
+        );
+        assert_eq!(summary.timeline().len() as u32, 2 * summary.attempts() - 1);
     }
 }
 
@@ -193,11 +198,13 @@ async fn the_hint_on_a_409_is_honoured() {
         Upstream::start(|n| (status(if n == 1 { 409 } else { 200 }), [("retry-after-ms", "20")]))
             .await;
     let client = retry(Http::client().generate_idempotency_keys()).layer(reqwest_client());
+    let summary =
+        summary(&client.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap());
     assert_eq!(
-        summary(&client.oneshot(reqwest_request(Method::POST, &upstream.url)).await.unwrap())
-            .waited(),
-        ms(20)
+        summary.timeline()[1].kind(),
+        tower_keel::timeline::StepKind::Wait(tower_keel::timeline::WaitCause::Hint)
     );
+    assert!(summary.waited() >= ms(20));
 }
 
 #[tokio::test]

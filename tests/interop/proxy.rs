@@ -110,6 +110,53 @@ async fn a_bad_config_file_is_a_clear_message_and_a_failure() {
 
 #[tokio::test]
 #[ignore = "needs Unix and the built examples"]
+async fn sigterm_ends_a_backoff_lets_an_attempt_finish_and_exits() {
+    use axum::routing::get;
+    use tokio::sync::{Notify, mpsc};
+    let ((arrival, mut arrivals), release) =
+        (mpsc::unbounded_channel(), std::sync::Arc::new(Notify::new()));
+    let (other, gate) = (arrival.clone(), release.clone());
+    let slow = async move || {
+        arrival.send(()).unwrap();
+        gate.notified().await;
+        "finished"
+    };
+    let down = async move || {
+        other.send(()).unwrap();
+        (status(503), "busy")
+    };
+    let upstream = serve(Router::new().route("/slow", get(slow)).route("/down", get(down))).await;
+    let (config, address, mut proxy) =
+        (file("retry.fixed_delay = '1h'"), reserved_address(), example("proxy"));
+    proxy
+        .args(["--listen", &address.to_string(), "--upstream", &upstream, "--config"])
+        .arg(config.path());
+    let proxy = proxy.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    until_listening(address).await;
+    let [slow, down] = ["slow", "down"].map(|path| {
+        tokio::spawn(reqwest_client().get(format!("http://{address}/{path}?key=secret")).send())
+    });
+    for _ in 0..2 {
+        soon(arrivals.recv()).await;
+    }
+
+    signal(&proxy, "TERM");
+    assert_eq!(soon(down).await.unwrap().unwrap().text().await.unwrap(), "busy");
+    release.notify_one();
+    assert_eq!(soon(slow).await.unwrap().unwrap().text().await.unwrap(), "finished");
+    let output = soon(proxy.wait_with_output()).await.unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && arrivals.is_empty(), "{log}");
+    assert!(
+        log.contains("call gave up (shutting down)")
+            && log.contains("drained")
+            && !log.contains("secret"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Unix and the built examples"]
 async fn sighup_reloads_the_file_and_keeps_an_open_circuit_which_is_listed() {
     use tokio::io::AsyncBufReadExt;
     let settings = |attempts: &str| {
@@ -136,10 +183,17 @@ async fn sighup_reloads_the_file_and_keeps_an_open_circuit_which_is_listed() {
     let mut log = tokio::io::BufReader::new(proxy.stderr.take().unwrap()).lines();
     until_listening(address).await;
 
-    for (attempts, message, total) in
-        [("3", "reloaded", 3), ("'many'", "`retry.max_attempts` is", 6), ("2", "reloaded", 6)]
-    {
-        std::fs::write(&config, settings(attempts)).unwrap();
+    for (attempts, message, total) in [
+        ("3", "reloaded", 3),
+        ("'many'", "`retry.max_attempts` is", 6),
+        ("", "the file is empty", 6),
+        ("2", "reloaded", 6),
+    ] {
+        std::fs::write(
+            &config,
+            if attempts.is_empty() { String::new() } else { settings(attempts) },
+        )
+        .unwrap();
         signal(&proxy, "HUP");
         while !soon(log.next_line()).await.unwrap().unwrap().contains(message) {}
         reqwest_client().get(format!("http://{address}")).send().await.unwrap();

@@ -199,7 +199,7 @@ fn an_error_names_the_key_and_what_is_allowed() {
             "`breaker.outage` is 95.0, but must be a rate above 0",
         ),
         ("cooldown.max_keys = 0", "`cooldown.max_keys` is 0"),
-        ("[hedge]", "`hedge.delay` is empty"),
+        ("[hedge]", "`hedge.delay` is missing"),
         ("deadline.call = '0s'", "`deadline.call` is \"0s\", but must be longer than zero"),
         ("routes.'/a'.retry.max_delay = 1", "`routes.\"/a\".retry.max_delay` is 1"),
         ("routes.'/a'.max_attempts = 1", "`routes.\"/a\".max_attempts` is not a setting"),
@@ -218,7 +218,7 @@ fn an_error_names_the_key_and_what_is_allowed() {
             "`http.replay_limit` is \"1 mile\", but must be a whole number of bytes",
         ),
         ("grpc.retry_codes = ['NOPE']", "`grpc.retry_codes` is"),
-        ("[buffer]", "`buffer.limit` is empty"),
+        ("[buffer]", "`buffer.limit` is missing"),
         ("hedge = { delay = '1s', max_attempts = 1 }", "`hedge.max_attempts` is 1"),
         (
             "breaker = { not_ready_while_open = true, per_host = true }",

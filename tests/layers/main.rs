@@ -19,6 +19,7 @@ mod evidence;
 mod failover;
 mod failover_stacks;
 mod feedback;
+mod files;
 mod fleet;
 mod fleet_config;
 mod fleet_store;
@@ -39,7 +40,9 @@ mod retry;
 mod retry_hooks;
 mod scope;
 mod settings;
+mod shutdown;
 mod stamps;
 #[cfg(feature = "metrics")]
 mod telemetry;
+mod timelines;
 mod types;

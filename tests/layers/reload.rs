@@ -164,7 +164,7 @@ async fn a_member_that_cools_down_is_skipped_under_a_file_with_routes() {
 
 #[tokio::test(start_paused = true)]
 async fn reloading_one_layer_leaves_the_others_of_its_config_alone() {
-    let (old, new) = (config(""), config("breaker.probes = 1"));
+    let (old, new) = (config("preset = 'default'"), config("breaker.probes = 1"));
     let (reloaded, other) = (old.to_layer::<_, ()>(as_told()), new.to_layer::<_, ()>(as_told()));
     reloaded.handle().force_open();
     reloaded.reload(&new);
@@ -292,7 +292,7 @@ async fn a_member_that_leaves_takes_no_state_of_another_whose_name_begins_with_i
 
 #[tokio::test(start_paused = true)]
 async fn a_rate_that_is_turned_off_or_removed_lets_its_waiters_go() {
-    for without in ["", "cooldown = { enabled = false, rate = '1/s' }"] {
+    for without in ["preset = 'default'", "cooldown = { enabled = false, rate = '1/s' }"] {
         let ((layer, client), start) = (running("cooldown.rate = '1/s'"), Instant::now());
         let reload = async {
             sleep(ms(1500)).await;

@@ -195,7 +195,7 @@ async fn a_detailed_error_has_the_attempts_the_reason_and_the_original() {
         (error.summary().attempts(), error.summary().reason(), error.summary().waited()),
         (4, StopReason::Exhausted, ms(3))
     );
-    assert_eq!(error.to_string(), "gave up after 4 attempts: attempts exhausted");
+    assert_eq!(error.to_string(), format!("simulated failure; {}", error.summary()));
     assert!(error.source().unwrap().is::<Fault>());
     assert!(error.into_source().is::<Fault>());
 }

@@ -177,7 +177,7 @@ async fn key_labels_are_opt_in_bounded_and_harmless() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn events_land_in_the_callers_span_and_each_retry_has_its_own() {
+async fn events_land_in_the_callers_span_and_each_attempt_has_its_own() {
     let log = Log::capture();
     let service = RetryLayer::new(as_told())
         .policy(quick().max_attempts(3).build().unwrap())
@@ -191,7 +191,7 @@ async fn events_land_in_the_callers_span_and_each_retry_has_its_own() {
         .await
         .unwrap_err();
     let starts = [
-        "INFO mine: caller: sent",
+        "INFO mine:attempt: caller: sent",
         "DEBUG mine: tower_keel::retry: retrying",
         "INFO mine:attempt{http.request.resend_count=1}: caller: sent",
         "DEBUG mine: tower_keel::retry: retrying",

@@ -4,7 +4,12 @@ use std::fs;
 
 use crate::project::*;
 
-const ADVICE: [(&str, &str); 8] = [
+const ADVICE: [(&str, &str); 10] = [
+    ("timeout_among_a_servers_layers", "PutPresetsServerAboveTowersTimeout"),
+    (
+        "http_preset_on_a_tonic_channel",
+        "error[E0277]: a `tonic::body::Body` can't be sent again: on a tonic channel add `.protocol(Grpc::client())`",
+    ),
     ("request_is_not_clone", "derive that, or put it in an `Arc`"),
     ("body_is_not_replayable", "use `request.map(ReplayBody::new)`"),
     ("feature_is_missing", "tower-keel's `reqwest` feature"),
@@ -20,7 +25,9 @@ fn complaint(program: &str) -> String {
         r#"axum = {{ version = "0.8", default-features = false }}
         hyper = "1"
         reqwest = {{ version = "0.13", default-features = false }}
-        tower = {{ version = "0.5", features = ["limit", "util"] }}
+        tonic = "0.14"
+        tonic-health = "0.14"
+        tower = {{ version = "0.5", features = ["limit", "timeout", "util"] }}
         tower-keel = {{ path = {:?} }}"#,
         checkout().join("crates/tower-keel")
     );

@@ -166,6 +166,8 @@ mod manual {
     struct Configuration;
     #[doc = include_str!("../../docs/choosing.md")]
     struct Choosing;
+    #[doc = include_str!("../../docs/telemetry.md")]
+    struct Telemetry;
     #[doc = include_str!("../../docs/testing.md")]
     struct Testing;
     #[doc = include_str!("../../docs/migrating.md")]

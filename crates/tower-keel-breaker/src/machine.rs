@@ -176,7 +176,8 @@ impl Machine {
             Phase::ForcedOpen => (at.settings.max_open, Outlook::Lasting),
         };
         let outlook = if at.settings.probes.is_some() { Outlook::Lasting } else { outlook };
-        Some(Rejected::new(RejectReason::CircuitOpen, wait).with_outlook(outlook))
+        let rejected = Rejected::new(RejectReason::CircuitOpen, wait).with_outlook(outlook);
+        Some(rejected.with_forcing(matches!(self.phase, Phase::ForcedOpen)))
     }
 
     /// Whether it takes the request to tell if that applies.

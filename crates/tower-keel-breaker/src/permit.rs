@@ -78,7 +78,7 @@ impl Permit {
     #[inline]
     pub(crate) fn begin_waiting(&mut self) {
         self.sender.locate();
-        self.started.get_or_insert_with(Instant::now);
+        self.started.get_or_insert_with(scope::note_waiting);
     }
 
     #[inline]

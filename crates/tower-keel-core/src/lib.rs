@@ -22,6 +22,7 @@
 
 pub mod key;
 pub mod protocol;
+pub mod timeline;
 
 mod apart;
 mod cause;
@@ -32,6 +33,7 @@ mod jitter;
 mod priority;
 mod rejected;
 mod retry_error;
+
 mod summary;
 mod verdict;
 
@@ -47,7 +49,8 @@ pub use jitter::Jitter;
 pub use priority::Priority;
 pub use protocol::generic::{AnyError, classify_fn, on_error};
 pub use rejected::{RejectReason, Rejected};
-pub use retry_error::RetryError;
+pub use retry_error::{RetryError, find_error};
+
 pub use summary::{StopReason, Summary};
 pub use verdict::{Health, Retryable, Verdict, VerdictKind};
 

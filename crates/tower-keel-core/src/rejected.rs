@@ -5,19 +5,19 @@ use std::{
     time::Duration,
 };
 
-use crate::internal::sources;
+use crate::{Summary, internal::sources};
 
 /// A local refusal: the request was not sent.
 ///
 /// A client finds it in the error's source chain, with [`Rejected::find`]. A
-/// server's response carries it as an extension.
+/// server's response carries it as an extension. That of a preset or a config's layer also prints the call's [`Summary`].
 #[derive(Clone, Eq)]
 pub struct Rejected {
     reason: RejectReason,
-    // In a `Duration` these would take 8 bytes more, in every future of a stack with a breaker.
-    seconds: u64,
-    nanos: u32,
+    retry_after: Duration,
     pub(crate) outlook: Outlook,
+    pub(crate) is_forced: bool,
+    pub(crate) summary: Option<Box<Summary>>,
 }
 
 /// Whether another attempt may soon be let in.
@@ -34,13 +34,13 @@ pub enum Outlook {
 /// By what its methods show.
 impl PartialEq for Rejected {
     fn eq(&self, other: &Self) -> bool {
-        (self.reason, self.retry_after()) == (other.reason, other.retry_after())
+        (self.label(), self.retry_after()) == (other.label(), other.retry_after())
     }
 }
 
 impl Hash for Rejected {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.reason, self.retry_after()).hash(state);
+        (self.label(), self.retry_after()).hash(state);
     }
 }
 
@@ -57,13 +57,14 @@ pub enum RejectReason {
     NoMembers,
     /// A limit on concurrency has shed the call.
     Overloaded,
+    /// The stack is shutting down, and the call would have had to wait.
+    ShuttingDown,
 }
 
 impl Rejected {
     /// A rejection that is expected to hold for `retry_after`.
     pub fn new(reason: RejectReason, retry_after: Duration) -> Self {
-        let (seconds, nanos) = (retry_after.as_secs(), retry_after.subsec_nanos());
-        Self { reason, seconds, nanos, outlook: Outlook::Lasting }
+        Self { reason, retry_after, outlook: Outlook::Lasting, is_forced: false, summary: None }
     }
 
     /// The rejection that is `error` or one of its sources.
@@ -78,9 +79,18 @@ impl Rejected {
         self.reason
     }
 
+    /// Whether somebody has forced the circuit open, so that no wait will end the rejection.
+    pub fn is_forced(&self) -> bool {
+        self.is_forced
+    }
+
+    pub(crate) fn label(&self) -> &'static str {
+        if self.is_forced { "circuit forced open" } else { self.reason.as_str() }
+    }
+
     /// How long to wait before calling again.
     pub fn retry_after(&self) -> Duration {
-        Duration::new(self.seconds, self.nanos)
+        self.retry_after
     }
 }
 
@@ -92,6 +102,7 @@ impl RejectReason {
             Self::Cooldown => "cooling down",
             Self::NoMembers => "no member discovered",
             Self::Overloaded => "overloaded",
+            Self::ShuttingDown => "shutting down",
         }
     }
 }
@@ -101,14 +112,19 @@ impl fmt::Debug for Rejected {
         f.debug_struct("Rejected")
             .field("reason", &self.reason)
             .field("retry_after", &self.retry_after())
+            .field("is_forced", &self.is_forced)
+            .field("summary", &self.summary)
             .finish()
     }
 }
 
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reason = self.reason.as_str();
-        write!(f, "{reason}: try again in {:.1?}", self.retry_after())
+        f.write_str(self.label())?;
+        if !self.is_forced && self.reason != RejectReason::ShuttingDown {
+            write!(f, ": try again in {:.1?}", self.retry_after())?;
+        }
+        self.summary.iter().try_for_each(|summary| write!(f, "; {summary}"))
     }
 }
 

@@ -1,14 +1,15 @@
 use std::{error::Error, fmt};
 
-use crate::{BoxError, Summary};
+use crate::{BoxError, Summary, internal::sources};
 
-/// The last error of a call, with how many attempts were made and why no more.
+/// The last error of a call, with the call's [`Summary`]. It prints both on one line.
 ///
-/// Returned after `detailed_errors`. Its [`source`](Error::source) is the original error.
+/// A preset or a config's layer wraps the service's errors in this, and so does a retry after `detailed_errors`. Its
+/// [`source`](Error::source) is the original error, which [`find_error`] finds.
 #[derive(Debug)]
 pub struct RetryError {
     source: BoxError,
-    summary: Summary,
+    pub(crate) summary: Summary,
 }
 
 impl RetryError {
@@ -17,7 +18,7 @@ impl RetryError {
         Self { source, summary }
     }
 
-    /// How many attempts were made, how long was waited, and why there was no further one.
+    /// How the call went.
     pub fn summary(&self) -> Summary {
         self.summary.clone()
     }
@@ -30,9 +31,7 @@ impl RetryError {
 
 impl fmt::Display for RetryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (attempts, reason) = (self.summary.attempts(), self.summary.reason());
-        let plural = if attempts == 1 { "" } else { "s" };
-        write!(f, "gave up after {attempts} attempt{plural}: {reason}")
+        write!(f, "{}; {}", self.source, self.summary)
     }
 }
 
@@ -40,4 +39,22 @@ impl Error for RetryError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         Some(&*self.source)
     }
+}
+
+/// The first `E` among `error` and its sources. For a `BoxError`, pass `&*error`.
+///
+/// ```
+/// use std::io;
+/// use tower::{Layer, ServiceExt, service_fn};
+/// use tower_keel::{AnyError, find_error, presets};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let backend = service_fn(async |()| Err::<(), _>(io::Error::from(io::ErrorKind::TimedOut)));
+/// let error = presets::client().protocol(AnyError).layer(backend).oneshot(()).await.unwrap_err();
+/// assert_eq!(find_error::<io::Error>(&*error).unwrap().kind(), io::ErrorKind::TimedOut);
+/// # }
+/// ```
+pub fn find_error<'e, E: Error + 'static>(error: &'e (dyn Error + 'static)) -> Option<&'e E> {
+    sources::find(error)
 }

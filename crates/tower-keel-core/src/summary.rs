@@ -1,28 +1,78 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{error::Error, fmt, sync::Arc, time::Duration};
 
-use crate::RejectReason;
+use crate::{
+    DeadlineExceeded, RejectReason, Rejected, RetryError,
+    internal::{sources, telemetry::printable, timeline::Timeline},
+    timeline::{Rounded, Step},
+};
+
+/// The line has the first steps, which show how the trouble began, and as many of the last.
+const STEPS_AT_EACH_END: usize = 8;
 
 /// How a call went, over all its attempts.
+///
+/// `http::summary` takes it from a response, and [`find`](Self::find) from an error. It prints as one line, which has no
+/// path, query, header or text of an error:
+///
+/// ```text
+/// succeeded after 2.2s at https://api.example.com: status 429 after 90ms, waited 2.0s (hint), status 200 after 120ms
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Summary {
     pub(crate) attempts: u32,
-    pub(crate) waited: Duration,
+
     pub(crate) reason: StopReason,
     pub(crate) member: Option<Arc<str>>,
     pub(crate) moves: u32,
     pub(crate) may_have_been_processed: bool,
+    /// There unless the first attempt succeeded at once.
+    pub(crate) story: Option<Arc<Story>>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Story {
+    pub(crate) timeline: Timeline,
+    pub(crate) host: Option<String>,
 }
 
 impl Summary {
+    /// The summary in `error` or one of its sources. For a `BoxError`, pass `&*error`.
+    pub fn find<'e>(error: &'e (dyn Error + 'static)) -> Option<&'e Self> {
+        sources::links(error).find_map(|link| {
+            (link.downcast_ref::<RetryError>().map(|it| &it.summary))
+                .or_else(|| link.downcast_ref::<Rejected>()?.summary.as_deref())
+                .or_else(|| link.downcast_ref::<DeadlineExceeded>()?.0.as_deref())
+        })
+    }
+
+    /// Every attempt and every wait, in the order in which they began. Past 256, the middle is left out.
+    ///
+    /// It is empty if the first attempt succeeded with no wait, since such a call keeps no record.
+    pub fn timeline(&self) -> &[Step] {
+        self.story.as_ref().map_or(&[], |story| &story.timeline.steps)
+    }
+
+    /// From the start of its timeline to the end.
+    pub fn elapsed(&self) -> Duration {
+        let steps = self.timeline();
+        let ends = steps.iter().map(|step| (step.began - steps[0].began) + step.duration);
+        ends.max().unwrap_or_default()
+    }
+
+    /// The scheme, host and port that the timeline's attempts were for, unless they went to members.
+    pub fn host(&self) -> Option<&str> {
+        self.story.as_ref()?.host.as_deref()
+    }
+
     /// The attempts made, including the first and one that a breaker rejected. A pass through the
     /// members of a `Failover` is one attempt.
     pub fn attempts(&self) -> u32 {
         self.attempts
     }
 
-    /// The sum of the delays between those attempts.
+    /// The sum of its waits, in queues and between attempts.
     pub fn waited(&self) -> Duration {
-        self.waited
+        self.story.as_ref().map_or(Duration::ZERO, |story| story.timeline.waited)
     }
 
     /// Why there was no further attempt.
@@ -44,6 +94,30 @@ impl Summary {
     /// How often a `Failover` went on to another member after a failure. Skipping one is no move.
     pub fn moves(&self) -> u32 {
         self.moves
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.reason {
+            StopReason::Succeeded => f.write_str("succeeded")?,
+            reason => write!(f, "gave up ({reason})")?,
+        }
+        let Some(Story { timeline, host }) = self.story.as_deref() else {
+            f.write_str(" at once")?;
+            return self.member().into_iter().try_for_each(|it| write!(f, " [{}]", printable(it)));
+        };
+        write!(f, " after {}", Rounded(self.elapsed()))?;
+        host.iter().try_for_each(|host| write!(f, " at {host}"))?;
+        let middle = STEPS_AT_EACH_END..timeline.steps.len().saturating_sub(STEPS_AT_EACH_END);
+        for (at, step) in timeline.steps.iter().enumerate() {
+            if !middle.contains(&at) || middle.len() == 1 {
+                write!(f, "{} {step}", if at == 0 { ':' } else { ',' })?;
+            } else if at == middle.start {
+                write!(f, ", {} more steps", middle.len() + timeline.left_out as usize)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -81,6 +155,8 @@ pub enum StopReason {
     Cancelled,
     /// The response failed after the caller had been given its head, as in gRPC's trailers.
     Committed,
+    /// Its stack was told to shut down.
+    ShuttingDown,
 }
 
 impl From<RejectReason> for StopReason {
@@ -90,6 +166,7 @@ impl From<RejectReason> for StopReason {
             RejectReason::Cooldown => Self::Cooldown,
             RejectReason::NoMembers => Self::NotReady,
             RejectReason::Overloaded => Self::Overloaded,
+            RejectReason::ShuttingDown => Self::ShuttingDown,
         }
     }
 }
@@ -112,6 +189,7 @@ impl fmt::Display for StopReason {
             Self::NotReady => "service not ready",
             Self::Cancelled => "cancelled",
             Self::Committed => "committed",
+            Self::ShuttingDown => "shutting down",
         })
     }
 }

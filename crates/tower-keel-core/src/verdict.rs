@@ -48,6 +48,8 @@ pub struct Verdict {
     pub(crate) outlook: Outlook,
     /// The outcome says that the backend is not there, and so is about no one request.
     pub(crate) is_unavailable: bool,
+    /// The response takes nothing from other calls if it is kept through a backoff.
+    pub(crate) is_light: bool,
     pub(crate) note: u16,
     pub(crate) inspector: &'static Inspector,
 }
@@ -122,6 +124,7 @@ impl Verdict {
             },
             outlook: Outlook::Lasting,
             is_unavailable: matches!(kind, VerdictKind::Unsent),
+            is_light: false,
             note: 0,
             inspector: &Inspector::BASIC,
             cause: Cause::new(label),
@@ -179,7 +182,7 @@ impl Verdict {
             Outlook::Lasting => Retryable::Never,
             Outlook::ProbeAtEnd | Outlook::Passing => Retryable::Always,
         };
-        let refused = Self::new(VerdictKind::Refused, retryable, Health::Unknown, reason.as_str());
+        let refused = Self::new(VerdictKind::Refused, retryable, Health::Unknown, rejected.label());
         Self {
             refusal: Some(reason),
             wait: Some(rejected.retry_after()),

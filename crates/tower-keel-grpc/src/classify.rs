@@ -60,6 +60,7 @@ impl<B: Default + 'static, Err: 'static> Classify<Response<B>, Err> for Grpc {
             Classify::<_, Err>::limit_body(self, response, time_left);
         }
         if summary != Summary::AT_ONCE {
+            crate::summaries::attach(&summary, response.headers_mut());
             response.extensions_mut().insert(summary);
         }
     }

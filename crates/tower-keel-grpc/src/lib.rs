@@ -32,6 +32,7 @@ mod reject;
 mod replay;
 mod service_config;
 mod status;
+mod summaries;
 mod timeout;
 mod watched_body;
 

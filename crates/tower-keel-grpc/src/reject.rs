@@ -6,7 +6,10 @@ use http::Response;
 use tonic::{Status, body::Body};
 use tower_keel_core::{
     BoxError, Rejected,
-    internal::protocol::{CarriedPermit, Carry, Decline},
+    internal::{
+        chain,
+        protocol::{Answer, CarriedPermit, Carry, Decline},
+    },
     protocol::{Reject, Side},
 };
 
@@ -58,6 +61,22 @@ impl<B: Default, Err> Reject<Response<B>, Err> for Grpc<Server> {
 
     fn side(&self) -> Side {
         Side::Server
+    }
+}
+
+impl<B: Default> Answer<Response<B>> for Grpc<Server> {
+    fn answer(error: BoxError) -> Response<B> {
+        let status = match Status::try_from_error(error) {
+            Ok(status) => status,
+            Err(error) if chain::timeout(&*error).is_some() => timeout::expired(),
+            Err(error) if chain::shed(&*error).is_some() => Status::unavailable("overloaded"),
+            Err(error) => {
+                let mut status = Status::internal("the service failed");
+                status.set_source(error.into());
+                status
+            }
+        };
+        status.into_http()
     }
 }
 

@@ -1,6 +1,8 @@
 //! Saving a call and sending it again.
 
-use std::{borrow::Cow, fmt, mem, task::Waker, time::Duration};
+use std::{
+    borrow::Cow, convert::Infallible, fmt, mem, num::NonZeroU32, task::Waker, time::Duration,
+};
 
 use http::{HeaderName, Request};
 use tonic::{Code, body::Body};
@@ -15,7 +17,7 @@ use tower_keel_core::{
 use tower_keel_http::internal::{FlatHeaders, Head, SavedBody, attempt_number};
 
 use crate::{
-    Grpc,
+    Grpc, Server,
     code::CodeSet,
     status::{decide, noted_code},
     timeout,
@@ -66,6 +68,10 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
             is_hedged: rules.hedging_delay.is_some(),
             retried_transparently: false,
         })
+    }
+
+    fn http_method<'r>(&self, request: &'r Request<Body>) -> Option<&'r str> {
+        Some(request.method().as_str())
     }
 
     fn pass_on_deadline(&self, request: &mut Request<Body>, time_left: Duration) {
@@ -131,6 +137,24 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
             let _ = request.headers_mut().try_insert(PREVIOUS_ATTEMPTS, previous.into());
         }
         Some(request)
+    }
+}
+
+/// A server's handler is never repeated. This is for a config's stack, which always has a retry.
+impl<B, Res> Replay<Request<B>, Res> for Grpc<Server> {
+    type Saved = Infallible;
+
+    fn save(&self, _: &mut Request<B>, limits: &mut CallLimits) -> Option<Infallible> {
+        limits.set_max_attempts(NonZeroU32::MIN);
+        None
+    }
+
+    fn repeatable(&self, never: &Infallible) -> Repeatable {
+        match *never {}
+    }
+
+    fn replay(&self, never: &mut Infallible, _: NextAttempt) -> Option<Request<B>> {
+        match *never {}
     }
 }
 

@@ -51,7 +51,7 @@ pub(crate) fn write(headers: &mut HeaderMap, timeout: Duration) {
 
 pub(crate) fn expired() -> Status {
     let mut status = Status::deadline_exceeded("deadline exceeded");
-    status.set_source(Arc::new(DeadlineExceeded::default()));
+    status.set_source(Arc::new(DeadlineExceeded::of_dropped_call()));
     status
 }
 

@@ -4,7 +4,7 @@ use std::{any::Any, error::Error, fmt, time::Duration};
 
 use http::StatusCode;
 use tower_keel_core::{
-    BoxError, Cause, Health, Rejected, RetryError, Retryable, Summary, Verdict,
+    BoxError, Cause, Health, RejectReason, Rejected, Retryable, Summary, Verdict,
     internal::{
         chain,
         inspect::{Allowance, Inspector},
@@ -18,7 +18,7 @@ use crate::{
     buffer::HiddenFailure,
     endpoint::OwnAccount,
     hint,
-    message::HttpResponse,
+    message::{HttpResponse, is_light},
     protocol::{Dialect, Role, Settings},
     redirects::{self, Hops, Unsent},
     shed, transport,
@@ -36,7 +36,10 @@ impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> f
                 {
                     Verdict::success().with_cause(status_cause(status))
                 }
-                _ => self.settings().judge_whole_exchange(response),
+                _ => self
+                    .settings()
+                    .judge_whole_exchange(response)
+                    .with_lightness(is_light(response)),
             },
             Err(error) => self.settings().judge_error(error, S::SIDE),
         };
@@ -52,14 +55,27 @@ impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> f
     }
 
     fn annotate(&self, outcome: &mut Result<Res, Err>, summary: Summary) {
-        if let Ok(response) = outcome {
-            shed::unmark(response);
-            response.extensions_mut().insert(summary);
+        match outcome {
+            Ok(response) => {
+                shed::unmark(response);
+                response.extensions_mut().insert(summary);
+            }
+            // It is printed along with the summary.
+            #[cfg(feature = "reqwest")]
+            Err(error) => <dyn Any>::downcast_mut(error)
+                .into_iter()
+                .for_each(crate::reqwest::hide_credentials),
+            #[cfg(not(feature = "reqwest"))]
+            Err(_) => {}
         }
     }
 
     fn stand_in(&self, verdict: Verdict) -> Option<Err> {
-        chain::cast(BoxError::from(EarlierAttempt(verdict))).ok()
+        let error: BoxError = match verdict.refusal() {
+            Some(RejectReason::ShuttingDown) => Rejected::shutting_down().into(),
+            _ => EarlierAttempt(verdict).into(),
+        };
+        chain::cast(error).ok()
     }
 }
 
@@ -89,7 +105,7 @@ impl<S: Role, B> Http<S, B> {
             Err(error) if transport::view(error).and_then(transport::status_of).is_some() => {
                 return true;
             }
-            Err(error) => transport::view(error).and_then(chain::find).map(RetryError::summary),
+            Err(error) => transport::view(error).and_then(Summary::find).cloned(),
         };
         summary.map_or_else(
             || self.classify(result).may_have_been_processed(),

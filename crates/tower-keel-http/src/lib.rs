@@ -21,9 +21,12 @@
 //! | [`BufferResponseLayer`] | reading a body, or the start of an event stream, before it is judged |
 //! | [`ResumeLayer`] | a download that is cut or stalls |
 //! | [`EndpointLayer`] | the base URL, the credentials and the model of one member of a failover |
+//! | `IntoHttpLayer`, `IntoReqwestLayer` | tower-http's layers over reqwest |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "reqwest")]
+pub mod adapter;
 pub mod buffer;
 pub mod endpoint;
 pub mod resume;
@@ -72,12 +75,17 @@ pub mod internal {
         head::Head,
         incoming::{Incoming, into_incoming},
         numbering::attempt_number,
-        reject::OnAnAxumRouteUseHttpServerNotHttpClient,
+        reject::{
+            OnAnAxumRouteUseHttpServerNotHttpClient,
+            PutPresetsServerAboveTowersTimeoutOrUseDeadlineLayer,
+        },
         target::priority_of,
         transport::{Fault, erase, hyper::judge_connect, judge_link, unknown, view},
     };
 }
 
+#[cfg(feature = "reqwest")]
+pub use adapter::{IntoHttpLayer, IntoReqwestLayer};
 pub use body::{CloneBodies, KnownBodies, ReplayBody, Replayable, set_total_replay_limit};
 pub use buffer::layer::BufferResponseLayer;
 pub use endpoint::layer::EndpointLayer;

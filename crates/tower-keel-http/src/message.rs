@@ -1,9 +1,12 @@
 //! One view of the `http` crate's messages and reqwest's.
 
-use std::fmt;
+use std::{any::Any, fmt};
+
+use bytes::Bytes;
+use http_body_util::Full;
 
 use http::{
-    Extensions, HeaderMap, HeaderValue, Method, StatusCode,
+    Extensions, HeaderMap, HeaderValue, Method, StatusCode, Version,
     header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH},
 };
 use tower_keel_core::Summary;
@@ -89,6 +92,21 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
+/// Whether `response` can be kept unread at no cost to other calls. A short body leaves an HTTP/1 connection by
+/// itself, but stays in the window that an HTTP/2 connection's streams share.
+pub(crate) fn is_light(response: &(impl HttpResponse + 'static)) -> bool {
+    const SHORT: u64 = 4096;
+    let (head, any) = (response.head(), response as &dyn Any);
+    let read = head.body().map_or(0, |body| body.len() as u64);
+    let is_short =
+        |length| length == read || length <= SHORT && response.version() < Version::HTTP_2;
+    head.status.as_u16() >= 400
+        && (content_length(head.headers).is_some_and(is_short)
+            || any.is::<http::Response<()>>()
+            || any.is::<http::Response<String>>()
+            || any.is::<http::Response<Full<Bytes>>>())
+}
+
 /// `None` if the content is not compressed.
 pub(crate) fn content_encoding(headers: &HeaderMap) -> Option<&HeaderValue> {
     headers.get(CONTENT_ENCODING).filter(|it| *it != "identity")
@@ -109,6 +127,8 @@ pub(crate) fn ask_for_identity(headers: &mut HeaderMap) {
 pub trait HttpResponse: Sized {
     fn head(&self) -> ResponseHead<'_>;
 
+    fn version(&self) -> Version;
+
     fn extensions_mut(&mut self) -> &mut Extensions;
 
     fn headers_mut(&mut self) -> &mut HeaderMap;
@@ -126,6 +146,10 @@ pub trait HttpResponse: Sized {
 }
 
 impl<B> HttpResponse for http::Response<B> {
+    fn version(&self) -> Version {
+        self.version()
+    }
+
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
     }
@@ -143,10 +167,9 @@ impl<B> HttpResponse for http::Response<B> {
     }
 }
 
-/// The attempts, total wait and stop reason of the call that ended in `response`, which
-/// is an `http::Response` or reqwest's.
+/// How the call went that ended in `response`, which is an `http::Response` or reqwest's.
 ///
-/// A `RetryLayer` leaves them as a [`Summary`] extension, except on a first attempt that
+/// A `RetryLayer` leaves that as a [`Summary`] extension, except on a first attempt that
 /// succeeds, which is spared the allocation. This reads both cases.
 pub fn summary(response: &impl HttpResponse) -> Summary {
     response.head().extensions.get().cloned().unwrap_or(Summary::AT_ONCE)

@@ -1,11 +1,14 @@
 //! The answers that the layers give in place of the service's.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, error::Error, sync::Arc};
 
 use http::{HeaderValue, Response, StatusCode, header::RETRY_AFTER};
 use tower_keel_core::{
     BoxError, DeadlineExceeded, Rejected,
-    internal::{chain, protocol::Decline},
+    internal::{
+        chain,
+        protocol::{Answer, Decline},
+    },
     protocol::{Reject, Side},
 };
 
@@ -19,7 +22,7 @@ impl<Res, Err: Into<BoxError> + 'static, Bodies> Reject<Res, Err> for Http<Clien
     }
 
     fn expire(&self) -> Result<Res, BoxError> {
-        Err(Box::new(DeadlineExceeded::default()))
+        Err(Box::new(DeadlineExceeded::of_dropped_call()))
     }
 
     fn pass_error(&self, error: Err) -> BoxError {
@@ -53,6 +56,20 @@ impl<B: Default, Err, Bodies> Reject<Response<B>, Err> for Http<Server, Bodies> 
     }
 }
 
+impl<B: Default, Bodies> Answer<Response<B>> for Http<Server, Bodies> {
+    fn answer(error: BoxError) -> Response<B> {
+        let mut response = Response::new(B::default());
+        // A rejection may be that of a handler's own call, so none is marked as unprocessed.
+        *response.status_mut() = match chain::refusal(&*error).or_else(|| chain::shed(&*error)) {
+            Some(_) => StatusCode::SERVICE_UNAVAILABLE,
+            None if chain::timeout(&*error).is_some() => StatusCode::GATEWAY_TIMEOUT,
+            None => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        response.extensions_mut().insert(Arc::<dyn Error + Send + Sync>::from(error));
+        response
+    }
+}
+
 impl<B, Bodies> Decline<Response<B>> for Http<Server, Bodies> {
     fn decline(&self, response: &mut Response<B>) {
         // `insert` would panic on a map that is full.
@@ -67,6 +84,16 @@ pub enum OnAnAxumRouteUseHttpServerNotHttpClient {}
 
 impl From<OnAnAxumRouteUseHttpServerNotHttpClient> for Infallible {
     fn from(never: OnAnAxumRouteUseHttpServerNotHttpClient) -> Self {
+        match never {}
+    }
+}
+
+/// The same for Tower's `.timeout()` among a server's layers.
+#[derive(Debug)]
+pub enum PutPresetsServerAboveTowersTimeoutOrUseDeadlineLayer {}
+
+impl From<PutPresetsServerAboveTowersTimeoutOrUseDeadlineLayer> for Infallible {
+    fn from(never: PutPresetsServerAboveTowersTimeoutOrUseDeadlineLayer) -> Self {
         match never {}
     }
 }

@@ -153,7 +153,15 @@ impl<S: Role, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S,
     }
 
     fn backend<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
-        host_of(request).filter(|_| S::SIDE == Side::Client)
+        host_of(request.uri()).filter(|_| S::SIDE == Side::Client)
+    }
+
+    fn saved_backend<'s>(&self, saved: &'s Self::Saved) -> Option<Host<'s>> {
+        host_of(&saved.head.uri).filter(|_| S::SIDE == Side::Client)
+    }
+
+    fn http_method<'r>(&self, request: &'r Request<B>) -> Option<&'r str> {
+        (S::SIDE == Side::Client).then(|| request.method().as_str())
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {

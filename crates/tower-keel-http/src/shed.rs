@@ -8,9 +8,9 @@ use crate::message::HttpResponse;
 const NOT_PROCESSED: HeaderName = HeaderName::from_static("x-not-processed");
 const OVERLOADED: HeaderValue = HeaderValue::from_static("overloaded");
 
-/// Marks the answer to a request that was rejected for this `reason`, if that is shedding.
+/// Marks the answer to a request that was rejected for this `reason`, if that is shedding or a shutdown.
 pub fn mark(headers: &mut HeaderMap, reason: RejectReason) {
-    if reason == RejectReason::Overloaded {
+    if matches!(reason, RejectReason::Overloaded | RejectReason::ShuttingDown) {
         headers.insert(NOT_PROCESSED, OVERLOADED);
     }
 }

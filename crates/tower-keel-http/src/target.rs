@@ -19,7 +19,7 @@ impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
     const HAS_HOSTS: bool = true;
 
     fn host<'r>(&self, request: &'r Request<B>) -> Option<Host<'r>> {
-        host_of(request)
+        host_of(request.uri())
     }
 
     fn credential(&self, request: &Request<B>) -> Option<u64> {
@@ -103,9 +103,8 @@ pub fn priority_of(
 }
 
 #[inline]
-pub(crate) fn host_of<B>(request: &Request<B>) -> Option<Host<'_>> {
-    let (scheme, authority) =
-        (request.uri().scheme_str().unwrap_or("http"), request.uri().authority()?);
+pub(crate) fn host_of(uri: &http::Uri) -> Option<Host<'_>> {
+    let (scheme, authority) = (uri.scheme_str().unwrap_or("http"), uri.authority()?);
     // Most are a name alone, and are spared the slow search for their parts.
     let has_parts = authority.as_str().bytes().fold(false, |has, byte| has | b":@".contains(&byte));
     Some(match has_parts {

@@ -12,6 +12,7 @@ use tower_keel_core::{
         time::{Instant, after, scale},
     },
     protocol::Repeatable,
+    timeline::WaitCause,
 };
 
 use crate::{LongHint, patience::Patience, policy::Rules};
@@ -43,6 +44,7 @@ pub(crate) struct Situation<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     pub(crate) delay: Duration,
+    pub(crate) cause: WaitCause,
     streak: Streak,
     /// `None` if the budgets are not asked.
     kind: Option<RetryKind>,
@@ -104,6 +106,11 @@ pub(crate) fn plan(
         plan.delay = patience
             .after_rejection(rules, verdict.outlook(), verdict.refused_for(), now)
             .ok_or(reason)?;
+        plan.cause = match reason {
+            RejectReason::CircuitOpen => WaitCause::OpenCircuit,
+            RejectReason::NoMembers => WaitCause::Readiness,
+            _ => WaitCause::Queue,
+        };
         // The probes are what limits the load now.
         plan.kind = plan.kind.filter(|_| !patience.lasts(rules, now));
     } else if let Some((until, reason)) =
@@ -114,6 +121,7 @@ pub(crate) fn plan(
             .then(|| patience.wait_for_probe(rules, until - now, now))
             .flatten()
             .ok_or(reason)?;
+        plan.cause = WaitCause::OpenCircuit;
     }
     // 5. Does the delay end before the deadline?
     let due = after(now, plan.delay);
@@ -134,7 +142,12 @@ fn choose_delay(rules: &Rules, situation: &Situation<'_>, patience: &mut Patienc
     let Situation { verdict, last, .. } = *situation;
     let streak = last.map(|last| last.streak).unwrap_or_default();
     let hint = verdict.hint().unwrap_or_default();
-    let plan = |delay, streak, kind| Some(Plan { delay, streak, kind, is_unpaid: false });
+    let plan = |delay, streak, kind| {
+        let is_hinted =
+            verdict.horizon().is_some() || !hint.is_zero() && delay <= scale(hint, HINT_SPREAD);
+        let cause = if is_hinted { WaitCause::Hint } else { WaitCause::Backoff };
+        Some(Plan { delay, cause, streak, kind, is_unpaid: false })
+    };
     let least = match (verdict.timing(), rules.settings.long_hint) {
         (Timing::InPlace, _) => return plan(Duration::ZERO, streak, None),
         // The backend never saw that attempt, so this one costs what it would have.

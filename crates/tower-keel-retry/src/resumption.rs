@@ -2,11 +2,14 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
+use tokio::time::timeout;
+
 use tower_keel_core::{
     StopReason, Verdict,
     internal::{
         budget::{Account, Dated, Withdrawal},
-        scope::{AttemptScope, Caller, Heard, Returned, Role, SenderScope},
+        scope::{self, AttemptScope, Caller, Heard, Returned, Role, SenderScope},
+        shutdown::Shutdown,
         telemetry::Event,
         time::Instant,
     },
@@ -38,6 +41,8 @@ pub struct Resumption {
     itinerary: Itinerary,
     /// The next request goes to another member, which is succeeding.
     is_moving: bool,
+    /// Noted at the head too.
+    shutdown: Option<Shutdown>,
 }
 
 impl Resumption {
@@ -56,6 +61,7 @@ impl Resumption {
             has_progressed: false,
             itinerary: Itinerary::default(),
             is_moving: false,
+            shutdown: None,
         }
     }
 
@@ -87,7 +93,7 @@ impl Resumption {
             self.scope.report(verdict, Returned::Surely);
         }
         self.scope.pass_up(heard);
-        self.funds = self.scope.funds();
+        (self.funds, self.shutdown) = (self.scope.funds(), scope::shutdown());
     }
 
     /// Makes the next request a repeat of this call, and no new one, for the budgets beneath.
@@ -100,6 +106,9 @@ impl Resumption {
     pub fn plan(&mut self, verdict: Verdict) -> Result<Duration, StopReason> {
         if let Some(reason) = verdict.ends_call() {
             return Err(reason);
+        }
+        if self.is_shutting_down() {
+            return Err(StopReason::ShuttingDown);
         }
         if mem::take(&mut self.is_moving) {
             return Ok(Duration::ZERO);
@@ -139,9 +148,19 @@ impl Resumption {
         Ok(plan.delay)
     }
 
-    /// Whether the policy has an attempt after the first.
+    /// Sleeps for the `delay` that was planned, unless a shutdown begins.
+    pub async fn back_off(&mut self, delay: Duration) -> Result<(), StopReason> {
+        let shutdown = self.shutdown.clone().unwrap_or_default();
+        timeout(delay, shutdown.begun()).await.map_or(Ok(()), |()| Err(StopReason::ShuttingDown))
+    }
+
+    fn is_shutting_down(&self) -> bool {
+        self.shutdown.as_ref().is_some_and(Shutdown::has_begun)
+    }
+
+    /// Whether there may be another attempt at all.
     pub fn allows_retries(&self) -> bool {
-        self.policy.rules().settings.max_attempts > 1
+        self.policy.allows_retries() && !self.is_shutting_down()
     }
 
     /// Whether new bytes have come since the last retry.

@@ -157,6 +157,7 @@ impl<P, B, M> Retrier<P, B, M> {
         let (mut budget, mut call, mut sender) = self.start();
         let mut attempts = pin!(async {
             loop {
+                call.attempt.begin(None);
                 let mut attempt = pin!(async {
                     let permit = match self.breaker.admit(&self.protocol) {
                         Ok(permit) => permit,
@@ -166,9 +167,14 @@ impl<P, B, M> Retrier<P, B, M> {
                     (state, self.judge(permit, outcome))
                 });
                 let ran;
-                (state, ran) =
-                    poll_fn(|cx| sender.enter(&mut call.attempt, || attempt.as_mut().poll(cx)))
-                        .await;
+                (state, ran) = poll_fn(|cx| {
+                    let ran = sender.enter(&mut call.attempt, || attempt.as_mut().poll(cx));
+                    if ran.is_pending() {
+                        call.attempt.note_pending();
+                    }
+                    ran
+                })
+                .await;
                 let mut delay = match self.conclude(&mut call, &mut sender, ran) {
                     Continue(delay) => Some(delay),
                     Break(result) => return result,
@@ -208,6 +214,8 @@ impl<P, B, M> Retrier<P, B, M> {
         let (mut budget, mut call, mut sender) = self.start();
         let _entered = budget.enter();
         loop {
+            call.attempt.begin(None);
+            call.attempt.start_clock();
             let ran =
                 sender.enter(&mut call.attempt, || match self.breaker.admit(&self.protocol) {
                     Ok(permit) => self.judge(permit, operation()),

@@ -101,7 +101,7 @@ pub use tower_keel_budget::{RetryBudget, RetryBudgetBuilder, RetryBudgetLayer, b
 pub use tower_keel_core::{
     AnyError, BoxError, Cause, ConfigError, DeadlineExceeded, Health, Jitter, Priority,
     RejectReason, Rejected, RetryError, Retryable, StopReason, Summary, Verdict, VerdictKind,
-    apart, classify_fn, key, on_error, protocol,
+    apart, classify_fn, find_error, key, on_error, protocol, timeline,
 };
 pub use tower_keel_fleet::Fleet;
 #[cfg(feature = "grpc")]

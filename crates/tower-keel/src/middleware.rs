@@ -17,7 +17,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    BoxError, Rejected, RetryError, Stack,
+    BoxError, DeadlineExceeded, Rejected, RetryError, Stack, Summary,
     http::{Http, ReqwestClient, RetryOptions, set_priority},
     presets,
 };
@@ -35,8 +35,10 @@ type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<Response, BoxError>> + S
 /// ```
 ///
 /// Middleware that is added after this runs once for each attempt. reqwest's errors come
-/// back as `Error::Reqwest`, and a [`Rejected`] as an `Error::Middleware` that downcasts
-/// to it. A request takes [`RetryOptions`] and a [`Priority`](crate::Priority) through `with_extension`.
+/// back as `Error::Reqwest`, which has no room for the call's [`Summary`]: that is among the request's extensions.
+/// [`Rejected::find`] and [`Summary::find`] see into all others.
+///
+/// A request takes [`RetryOptions`] and a [`Priority`](crate::Priority) through `with_extension`.
 ///
 /// The layers are applied anew for each request. Ours keep their state in the layer, but
 /// one that makes it in `Layer::layer`, such as Tower's rate limit, would start afresh.
@@ -94,6 +96,9 @@ where
         let result = self.layers.run(rest, request).await;
         if let Some(latest) = lock(&latest).take() {
             *extensions = latest;
+        }
+        if let Some(summary) = result.as_ref().err().and_then(|error| Summary::find(&**error)) {
+            extensions.insert(summary.clone());
         }
         result.map_err(unbox)
     }
@@ -186,12 +191,32 @@ impl Error for FromMiddleware {
     }
 }
 
-/// `anyhow` can downcast only to the type that it was given, so known ones leave their box.
+/// reqwest's errors and those of other middleware come back as they were.
 fn unbox(error: BoxError) -> reqwest_middleware::Error {
     use reqwest_middleware::Error;
+
+    let is_foreign = |it: &(dyn std::error::Error + 'static)| {
+        it.is::<reqwest::Error>() || it.is::<FromMiddleware>()
+    };
+    let error = match error.downcast::<RetryError>() {
+        Ok(explained) if explained.source().is_some_and(is_foreign) => explained.into_source(),
+        Ok(explained) => explained,
+        Err(error) => error,
+    };
     (error.downcast().map(|error| Error::Reqwest(*error)))
         .or_else(|error| error.downcast::<FromMiddleware>().map(|error| Error::Middleware(error.0)))
-        .or_else(|error| error.downcast::<Rejected>().map(|error| Error::middleware(*error)))
-        .or_else(|error| error.downcast::<RetryError>().map(|error| Error::middleware(*error)))
-        .unwrap_or_else(|error| Error::Middleware(anyhow::Error::from_boxed(error)))
+        .unwrap_or_else(|error| Error::Middleware(report(error)))
+}
+
+/// reqwest-middleware's error stands in for the outermost one of a report, which is then not among its sources. So
+/// that one is only a copy of the text. `anyhow` can downcast only to a type that it was given, so ours leave their box.
+fn report(error: BoxError) -> anyhow::Error {
+    let text = error.to_string();
+    (error.downcast::<Rejected>().map(|error| anyhow::Error::new(*error)))
+        .or_else(|error| error.downcast::<RetryError>().map(|error| anyhow::Error::new(*error)))
+        .or_else(|error| {
+            error.downcast::<DeadlineExceeded>().map(|error| anyhow::Error::new(*error))
+        })
+        .unwrap_or_else(anyhow::Error::from_boxed)
+        .context(text)
 }

@@ -9,13 +9,13 @@
 use crate::{
     ServerStack, Stack,
     http::{BufferResponseLayer, Http, Server},
-    settings::{Parts, Sections},
+    settings::{GRPC_HEALTH, Parts, Sections},
 };
 
 /// The default retry, and a budget and a breaker for each host, over [`Http::client`], and a
 /// [timeout for each attempt](Stack::attempt_timeout).
 pub fn client() -> Stack<Http> {
-    of(&Sections::default())
+    of(Sections::default)
 }
 
 /// For LLM APIs such as OpenAI's and Anthropic's.
@@ -30,13 +30,14 @@ pub fn client() -> Stack<Http> {
 /// Calls then wait their turn, and [wait out](Stack::wait_out) an outage of up to 2 minutes, so a batch gets through
 /// with no settings.
 pub fn llm() -> Stack<Http, BufferResponseLayer> {
-    let stack = of(&Sections::llm());
+    let stack = of(Sections::llm);
     let buffer = stack.parts.buffer.clone().expect("the preset has one");
-    stack.over(buffer)
+    stack.map(|protocol, _| (protocol, buffer))
 }
 
 /// For a server: [overload control](crate::ConcurrencyLayer) over all its routes and connections, and the
-/// [no-retry signal](crate::NoRetrySignalLayer). It never repeats a handler, and adds no error of its own.
+/// [no-retry signal](crate::NoRetrySignalLayer). It never repeats a handler, and has no errors, so Tower's
+/// `.timeout()` can go beneath it on an axum router.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -49,10 +50,13 @@ pub fn llm() -> Stack<Http, BufferResponseLayer> {
 ///
 /// On tonic, give it `.protocol(Grpc::server())`. gRPC's health checks are exempt already.
 pub fn server() -> ServerStack<Http<Server>> {
-    ServerStack::new(Http::server()).exempt("/grpc.health.v1.Health")
+    ServerStack::new(Http::server()).exempt(GRPC_HEALTH)
 }
 
-fn of(sections: &Sections) -> Stack<Http> {
-    let parts = Parts::build("default", sections, |_| None).expect("a preset is valid");
-    Stack::new(parts.http.iter().fold(Http::client(), |http, it| it.apply(http)), parts)
+fn of(preset: fn() -> Sections) -> Stack<Http> {
+    let parts = Parts::build("default", &preset(), |_| None).expect("a preset is valid");
+    let mut stack =
+        Stack::new(parts.http.iter().fold(Http::client(), |http, it| it.apply(http)), parts);
+    stack.preset = preset;
+    stack
 }

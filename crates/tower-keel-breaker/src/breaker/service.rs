@@ -30,7 +30,7 @@ pub struct CircuitBreakerService<S, P, K = Unkeyed> { // Not a Service? ServiceE
     breaker: CircuitBreaker,
     /// Set if `poll_ready` found the circuit open. The inner service was then not
     /// asked, so the next call must be rejected even if the circuit has closed since.
-    rejection: Option<Rejected>,
+    rejection: Option<Box<Rejected>>,
     /// Set while `poll_ready` waits.
     waiting: Option<Box<Waiting>>,
 }
@@ -87,7 +87,7 @@ where
             matches!(keying, Keying::Single | Keying::Balanced).then_some(&circuits.unkeyed);
         let ready = loop {
             let (rejection, may_spare) = circuit.and_then(|circuit| circuit.would_reject()).unzip();
-            self.rejection = rejection;
+            self.rejection = rejection.map(Box::new);
             if may_spare == Some(true)
                 && keying == Keying::Single
                 && let Poll::Ready(ready) = self.inner.poll_ready(cx)
@@ -107,7 +107,7 @@ where
             // The circuit may open before the inner service is ready. Going round again
             // catches a change from just before the listening began.
             match &mut self.waiting {
-                Some(waiting) => ready!(waiting.poll(self.rejection.as_ref(), cx)),
+                Some(waiting) => ready!(waiting.poll(self.rejection.as_deref(), cx)),
                 None if circuit.is_none() => return Poll::Pending,
                 None => {}
             }
@@ -124,7 +124,7 @@ where
             (&self.protocol, self.key.keying(), self.breaker.circuits());
         if let Some(rejected) = self.rejection.take() {
             circuits.unkeyed.announce_rejection();
-            return ResponseFuture::rejected(rejected, protocol.clone());
+            return ResponseFuture::rejected(*rejected, protocol.clone());
         }
         if keying == Keying::Single {
             circuits.note_unkeyed_call();

@@ -3,13 +3,17 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
-    ConfigError, RejectReason, Rejected, Retryable, StopReason, Summary, Verdict, VerdictKind,
+    BoxError, ConfigError, DeadlineExceeded, RejectReason, Rejected, RetryError, Retryable,
+    StopReason, Summary, Verdict, VerdictKind,
     internal::{
         chain,
         inspect::Inspector,
+        telemetry::printable,
+        timeline::Timeline,
         timing::{Reach, Timing},
     },
     rejected::Outlook,
+    summary::Story,
 };
 
 impl Inspector {
@@ -53,20 +57,36 @@ impl Summary {
     /// Of a call whose first attempt succeeded.
     pub const AT_ONCE: Self = Self {
         attempts: 1,
-        waited: Duration::ZERO,
         reason: StopReason::Succeeded,
         member: None,
         moves: 0,
         may_have_been_processed: true,
+        story: None,
     };
 
-    pub fn new(
-        attempts: u32,
-        waited: Duration,
-        reason: StopReason,
-        may_have_been_processed: bool,
-    ) -> Self {
-        Self { attempts, waited, reason, member: None, moves: 0, may_have_been_processed }
+    pub fn new(attempts: u32, reason: StopReason, may_have_been_processed: bool) -> Self {
+        Self { attempts, reason, may_have_been_processed, ..Self::AT_ONCE }
+    }
+
+    /// Puts it in `error`. Our own errors have room for it, and so stay of their type.
+    pub fn explain(self: Box<Self>, mut error: BoxError) -> BoxError {
+        if let Some(Rejected { summary, .. }) = error.downcast_mut() {
+            *summary = Some(self);
+        } else if let Some(DeadlineExceeded(summary)) = error.downcast_mut() {
+            *summary = Some(self);
+        } else {
+            return RetryError::new(error, *self).into();
+        }
+        error
+    }
+
+    pub fn with_timeline(self, timeline: Option<&Timeline>, host: Option<&str>) -> Self {
+        let story = timeline.filter(|it| !it.is_empty()).map(|timeline| {
+            let has_members = timeline.steps.iter().any(|step| step.member.is_some());
+            let host = host.filter(|_| !has_members).map(printable);
+            Arc::new(Story { timeline: timeline.clone(), host })
+        });
+        Self { story, ..self }
     }
 
     #[inline]
@@ -179,6 +199,15 @@ impl Verdict {
         self.is_unavailable
     }
 
+    pub const fn with_lightness(mut self, is_light: bool) -> Self {
+        self.is_light = is_light;
+        self
+    }
+
+    pub fn is_light(&self) -> bool {
+        self.is_light
+    }
+
     /// The retry counts these for a call, and the cooldown reads that count.
     pub fn asks_to_wait(&self) -> bool {
         self.kind() == VerdictKind::Throttled || self.hint().is_some()
@@ -230,6 +259,16 @@ impl Verdict {
 
 #[doc(hidden)]
 impl Rejected {
+    /// Another process may take the call after the shortest wait that `Retry-After` can ask for.
+    pub fn shutting_down() -> Self {
+        Self::new(RejectReason::ShuttingDown, Duration::from_secs(1))
+    }
+
+    pub fn with_forcing(mut self, is_forced: bool) -> Self {
+        self.is_forced = is_forced;
+        self
+    }
+
     pub fn with_outlook(mut self, outlook: Outlook) -> Self {
         self.outlook = outlook;
         self

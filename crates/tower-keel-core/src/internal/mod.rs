@@ -16,9 +16,11 @@ pub mod random;
 pub mod rolling;
 
 pub mod scope;
+pub mod shutdown;
 pub mod sync;
 pub mod telemetry;
 pub mod time;
+pub mod timeline;
 
 mod accessors;
 mod methods;

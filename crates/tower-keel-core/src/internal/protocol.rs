@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 pub use super::timing::{Reach, Timing};
 pub use crate::rejected::Outlook;
 use crate::{
-    Jitter,
+    BoxError, Jitter,
     internal::{affinity::Affinity, backoff::Backoff},
 };
 
@@ -27,6 +27,16 @@ pub trait RequestTimeout<Req> {
 pub trait Decline<Res> {
     /// Marks the failed `response` as not worth a retry.
     fn decline(&self, response: &mut Res);
+}
+
+/// Answers a request whose service has failed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't answer an error with a `{Res}`",
+    note = "`presets::server()` works with `Http::server()` and `Grpc::server()`, where the response's body is `Default`"
+)]
+pub trait Answer<Res> {
+    /// The response in place of `error`, whose text it does not show the caller.
+    fn answer(error: BoxError) -> Res;
 }
 
 /// Lets a response take the permit of its call along, until its body has ended.

@@ -1,6 +1,6 @@
 //! Time arithmetic that saturates.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, sync::LazyLock, time::Duration};
 
 pub use tokio::time::Instant;
 
@@ -27,5 +27,26 @@ pub fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
     match (a, b) {
         (Some(a), Some(b)) => Some(a.min(b)),
         _ => a.or(b),
+    }
+}
+
+/// An optional `Instant` takes 16 bytes of every call's future, and this takes 8.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp(NonZeroU64);
+
+/// Far ahead, since a paused clock may be behind any other.
+static EPOCH: LazyLock<Instant> = LazyLock::new(|| Instant::now() + CENTURY);
+
+impl From<Instant> for Stamp {
+    #[inline]
+    fn from(at: Instant) -> Self {
+        let nanos = (*EPOCH - at).as_nanos().try_into().unwrap_or(u64::MAX);
+        Self(NonZeroU64::new(nanos).unwrap_or(NonZeroU64::MIN))
+    }
+}
+
+impl From<Stamp> for Instant {
+    fn from(Stamp(nanos): Stamp) -> Self {
+        *EPOCH - Duration::from_nanos(nanos.get())
     }
 }

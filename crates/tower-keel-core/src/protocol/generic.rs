@@ -277,7 +277,7 @@ macro_rules! clone_requests_and_box_errors {
             }
 
             fn expire(&self) -> Result<Res, BoxError> {
-                Err(Box::new(DeadlineExceeded))
+                Err(Box::new(DeadlineExceeded::of_dropped_call()))
             }
 
             fn pass_error(&self, error: Err) -> BoxError {

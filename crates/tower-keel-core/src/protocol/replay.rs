@@ -26,6 +26,18 @@ pub trait Replay<Req, Res> {
         None
     }
 
+    /// The same for a request that has been saved, for the call's summary.
+    #[doc(hidden)]
+    fn saved_backend<'s>(&self, _: &'s Self::Saved) -> Option<Host<'s>> {
+        None
+    }
+
+    /// That of a client's `request`, for the attempt's span.
+    #[doc(hidden)]
+    fn http_method<'r>(&self, _: &'r Req) -> Option<&'r str> {
+        None
+    }
+
     /// Tells the server how much time the call has left, just before an attempt is sent.
     /// This is called only if the call has a deadline, and by each retry and hedge on the way down.
     fn pass_on_deadline(&self, request: &mut Req, time_left: Duration) {

@@ -27,10 +27,10 @@ use tower_keel_core::BoxError;
 /// It is implemented for `String`, `Full`, `Empty`, the boxed bodies of `http-body-util`
 /// with a `BoxError`, [`ReplayBody`], and with their features axum's and reqwest's.
 #[diagnostic::on_unimplemented(
-    message = "a request body of the type `{Self}` can't be sent again",
+    message = "a `{Self}` can't be sent again: on a tonic channel add `.protocol(Grpc::client())`, and over HTTP use `request.map(ReplayBody::new)`",
     note = "axum's and reqwest's bodies need tower-keel's feature of that name",
     note = "for a `Clone` body whose clones share no cursor, use `Http::client().clone_bodies()`",
-    note = "for any other, such as hyper's `Incoming`, use `request.map(ReplayBody::new)`"
+    note = "`Grpc` is in `tower_keel::grpc`, with the feature `grpc`"
 )]
 pub trait Replayable: Sized {
     /// What is kept while an attempt is out.

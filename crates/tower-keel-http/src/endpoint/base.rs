@@ -6,9 +6,12 @@ use http::{Extensions, HeaderName, HeaderValue, Method, Request, Uri, header::HO
 use tower_keel_core::ConfigError;
 
 use super::{InvalidRequest, Models};
+use tower_keel_core::internal::{scope::Sign, telemetry::AttemptSpan};
+
 use crate::{
     credentials::{is_credential, is_harmless, looks_secret, name_of},
     message::HttpRequest,
+    target::host_of,
     vendor::{self, CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER},
 };
 
@@ -40,6 +43,13 @@ impl OwnHeaders {
 }
 
 impl Base {
+    pub(super) fn name_server(&self, span: &AttemptSpan) {
+        if let Some(host) = self.url.parse().ok().as_ref().and_then(host_of) {
+            AttemptSpan::server(host)(span);
+            Sign::NamedServer.raise();
+        }
+    }
+
     pub(super) fn parse(url: &str) -> Result<Self, ConfigError> {
         let invalid = |allowed| ConfigError::secret("base_url", allowed);
         if url.contains(|c: char| !c.is_ascii_graphic()) {

@@ -7,7 +7,10 @@ use std::{
 use http::Extensions;
 use tower_keel_core::{
     BoxError,
-    internal::scope::{Caller, Sign},
+    internal::{
+        scope::{Caller, Sign},
+        telemetry::AttemptSpan,
+    },
 };
 use tower_service::Service;
 
@@ -53,6 +56,11 @@ where
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
+        if AttemptSpan::may_be_wanted()
+            && let Some(span) = AttemptSpan::current()
+        {
+            self.base.name_server(&span);
+        }
         let (base, extensions) = (Arc::clone(&self.base), Extensions::new());
         let mut future = ResponseFuture {
             refusal: None,

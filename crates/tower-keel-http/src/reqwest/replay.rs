@@ -118,6 +118,14 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
         self.host(request)
     }
 
+    fn saved_backend<'s>(&self, saved: &'s Self::Saved) -> Option<Host<'s>> {
+        self.host(&saved.head)
+    }
+
+    fn http_method<'r>(&self, request: &'r Request) -> Option<&'r str> {
+        Some(request.method().as_str())
+    }
+
     fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {
         self.settings().write_deadline(request, time_left);
     }

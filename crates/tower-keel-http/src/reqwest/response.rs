@@ -15,6 +15,10 @@ use crate::{
 };
 
 impl HttpResponse for Response {
+    fn version(&self) -> http::Version {
+        self.version()
+    }
+
     fn head(&self) -> ResponseHead<'_> {
         ResponseHead {
             status: self.status(),

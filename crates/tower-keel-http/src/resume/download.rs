@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tower_keel_core::{
     BoxError, Cause, StopReason, Verdict,
     internal::{
@@ -86,9 +86,12 @@ impl<S, P, Saved, B: Body<Error: Into<BoxError>>> Download<S, P, Saved, B> {
                     return Err(end(obstacle));
                 }
                 if let Some(verdict) = verdict {
-                    match self.resumption.plan(verdict) {
-                        Ok(delay) => sleep(delay).await,
-                        Err(reason) => return Err(end(Obstacle::GaveUp(reason, verdict.cause()))),
+                    let waited = match self.resumption.plan(verdict) {
+                        Ok(delay) => self.resumption.back_off(delay).await,
+                        refused => refused.map(drop),
+                    };
+                    if let Err(reason) = waited {
+                        return Err(end(Obstacle::GaveUp(reason, verdict.cause())));
                     }
                 }
                 let (asked, quiet) = (self.ask().await, self.quiet.take());

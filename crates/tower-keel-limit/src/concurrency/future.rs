@@ -42,21 +42,16 @@ where
         let mut this = self.project();
         let protocol = &*this.protocol;
         if let Some(held) = this.held {
-            if this.permit.is_none() {
-                match held.wait.poll(cx) {
-                    Poll::Ready(Ok(permit)) => *this.permit = Some(permit),
-                    Poll::Ready(Err(rejected)) => {
-                        return Poll::Ready(
-                            protocol.reject(rejected).map(|it| C::carry(it, || None)),
-                        );
-                    }
-                    Poll::Pending => {
-                        held.give_capacity_back();
-                        return Poll::Pending;
-                    }
+            let turn = |wait: &mut Wait, cx: &mut Context<'_>| match this.permit {
+                Some(_) => Poll::Ready(Ok(())),
+                None => wait.poll(cx).map_ok(|permit| *this.permit = Some(permit)),
+            };
+            match ready!(held.poll(cx, turn)) {
+                Ok(ready) => ready.map_err(|error| protocol.pass_error(error))?,
+                Err(rejected) => {
+                    return Poll::Ready(protocol.reject(rejected).map(|it| C::carry(it, || None)));
                 }
             }
-            ready!(held.service.poll_ready(cx)).map_err(|error| protocol.pass_error(error))?;
         }
         let outcome = ready!(scope::with_priority(*this.priority, || {
             if let Some(held) = this.held.take() {
@@ -65,7 +60,8 @@ where
             this.inner.as_pin_mut().expect("a call is either held or started").poll(cx)
         }));
 
-        let permit = this.permit.take().map(|permit| permit.answered(&protocol.classify(&outcome)));
+        let permit =
+            this.permit.take().and_then(|permit| permit.answered(&protocol.classify(&outcome)));
         let mut response = outcome.map_err(|error| protocol.pass_error(error))?;
         C::mark_started(&mut response);
         Poll::Ready(Ok(C::carry(response, || Some(Box::new(permit?)))))

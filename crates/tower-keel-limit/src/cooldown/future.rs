@@ -48,14 +48,10 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(held) = this.held {
-            let Poll::Ready(waited) = held.wait.poll(this.sender, cx) else {
-                held.give_capacity_back();
-                return Poll::Pending;
-            };
-            if let Err(rejected) = waited {
-                return Poll::Ready(this.protocol.reject(rejected));
+            match ready!(held.poll(cx, |wait, cx| wait.poll(this.sender, cx))) {
+                Ok(ready) => ready.map_err(|error| this.protocol.pass_error(error))?,
+                Err(rejected) => return Poll::Ready(this.protocol.reject(rejected)),
             }
-            ready!(held.service.poll_ready(cx)).map_err(|error| this.protocol.pass_error(error))?;
         }
         if let Some(held) = this.held.take() {
             this.inner.set(Some(held.send(this.protocol, |wait| *this.sent = Some(wait.send()))));

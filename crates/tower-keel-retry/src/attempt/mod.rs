@@ -9,6 +9,7 @@ mod record;
 mod redirects;
 mod sender;
 mod timeout;
+mod trace;
 
 pub(crate) use earlier::Earlier;
 pub(crate) use record::{Attempt, Judged};

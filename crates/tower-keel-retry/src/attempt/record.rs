@@ -5,28 +5,31 @@ use tower_keel_core::{
     internal::{
         budget::Withdrawal,
         protocol::Effect,
-        scope::{AttemptScope, Heard},
-        telemetry::ResendSpan,
+        scope::{self, AttemptScope, Feedback, Heard},
+        telemetry::AttemptSpan,
+        time::Stamp,
     },
     protocol::{CallLimits, NextAttempt},
 };
 
-use super::redirects::Redirects;
+use super::{redirects::Redirects, trace::Trace};
 
-/// One send of a request.
+/// One send of a request, which becomes the next when that is sent.
 #[derive(Debug)]
 pub(crate) struct Attempt {
     pub(crate) scope: AttemptScope,
     /// There if the request is a write.
     pub(super) redirects: Option<Redirects>,
+    /// When it, or the wait after it, began.
+    pub(super) began: Option<Stamp>,
     /// Boxed, since a first attempt that succeeds has none.
-    pub(super) repeat: Option<Box<Repeat>>,
+    pub(super) rest: Option<Box<Rest>>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Repeat {
+pub(super) struct Rest {
     pub(super) withdrawal: Option<Withdrawal>,
-    pub(super) span: ResendSpan,
+    pub(super) trace: Trace,
     heard: Heard,
 }
 
@@ -52,18 +55,30 @@ impl Attempt {
     /// Of a request that was saved with these `limits`.
     #[inline]
     pub(crate) fn first(limits: &CallLimits) -> Self {
-        Self::numbered(1, matches!(limits.own.effect, Effect::Write | Effect::KeyedWrite))
+        let mut first =
+            Self::numbered(1, matches!(limits.own.effect, Effect::Write | Effect::KeyedWrite));
+        if AttemptSpan::may_be_wanted()
+            && let Some(span) = scope::swap_span(None)
+        {
+            (first.trace().sent_above, first.trace().span) = (span.resend_count, Some(span));
+        }
+        first
     }
 
     /// One like this, to be paid for and advanced while this one is still out.
     pub(crate) fn twin(&self) -> Self {
-        Self::numbered(self.number(), self.redirects.is_some())
+        let mut twin =
+            Self { began: self.began, ..Self::numbered(self.number(), self.redirects.is_some()) };
+        if let Some(rest) = self.rest.as_ref().filter(|rest| rest.trace.sent_above > 0) {
+            twin.trace().sent_above = rest.trace.sent_above;
+        }
+        twin
     }
 
     #[inline]
     fn numbered(number: u32, is_write: bool) -> Self {
         let scope = AttemptScope { number, ..AttemptScope::default() };
-        Self { scope, redirects: is_write.then(Redirects::default), repeat: None }
+        Self { scope, redirects: is_write.then(Redirects::default), began: None, rest: None }
     }
 
     /// Counted from 1.
@@ -75,18 +90,24 @@ impl Attempt {
     /// Keeps the feedback of the latest poll.
     #[cold]
     pub(super) fn hear(&mut self, heard: Option<Heard>) {
-        self.repeat.get_or_insert_default().heard = heard.unwrap_or_default();
+        let mut heard = heard.unwrap_or_default();
+        for steps in heard.0.extract_if(.., |it| matches!(it, Feedback::Steps(_))) {
+            if let Feedback::Steps(steps) = steps {
+                self.take_in(steps);
+            }
+        }
+        self.rest.get_or_insert_default().heard = heard;
     }
 
     #[inline]
     pub(crate) fn has_feedback(&self) -> bool {
-        self.repeat.is_some()
+        self.rest.is_some()
     }
 
     /// Ties what the layers beneath have said to the `outcome` that they said it of.
     #[inline]
     pub(crate) fn judged<Out>(&mut self, outcome: Out, verdict: Verdict) -> Judged<Out> {
-        let heard = self.repeat.as_mut().map(|repeat| std::mem::take(&mut repeat.heard));
+        let heard = self.rest.as_mut().map(|rest| std::mem::take(&mut rest.heard));
         Judged { outcome, verdict, heard: heard.unwrap_or_default() }
     }
 
@@ -97,9 +118,7 @@ impl Attempt {
 
     /// Becomes the next attempt, which is about to be sent. What was paid for it is now spent.
     pub(crate) fn advance(&mut self) {
-        let repeat = self.repeat.get_or_insert_default();
-        repeat.span = ResendSpan::new(self.scope.number);
-        repeat.withdrawal.iter_mut().for_each(Withdrawal::mark_sent);
+        self.rest.get_or_insert_default().withdrawal.iter_mut().for_each(Withdrawal::mark_sent);
         self.scope.number = self.number().saturating_add(1);
         self.forget_redirects();
     }
@@ -107,24 +126,26 @@ impl Attempt {
     /// Tells the budgets that paid for it how it ended.
     #[inline(always)]
     pub(crate) fn settle(&mut self, verdict: &Verdict) {
-        if let Some(withdrawal) = self.repeat.take().and_then(|repeat| repeat.withdrawal) {
+        if let Some(withdrawal) = self.take_withdrawal() {
             withdrawal.settle(verdict);
         }
     }
 
     /// Refunds what was paid for it, since no server saw it after all, or only one that is well.
     pub(crate) fn refund(&mut self) {
-        self.repeat
-            .as_mut()
-            .and_then(|repeat| repeat.withdrawal.take())
-            .into_iter()
-            .for_each(Withdrawal::refund);
+        self.take_withdrawal().into_iter().for_each(Withdrawal::refund);
     }
 
-    /// Ends its span, and refunds what was paid for an attempt that will not be sent.
+    #[inline(always)]
+    fn take_withdrawal(&mut self) -> Option<Withdrawal> {
+        self.rest.as_mut()?.withdrawal.take()
+    }
+
+    /// Ends any wait, and refunds what was paid for an attempt that will not be sent.
     #[inline]
     pub(crate) fn release(&mut self) {
-        self.repeat = None;
+        self.take_withdrawal();
+        self.stop_waiting();
     }
 
     pub(super) fn forget_redirects(&mut self) {

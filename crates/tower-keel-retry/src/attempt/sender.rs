@@ -8,8 +8,10 @@ use tower_keel_core::{
     Health, Retryable, Summary, Verdict,
     internal::{
         budget::RetryKind,
+        key::Key,
         protocol::Reach,
         scope::{self, Caller, Recipient, Returned, Role, SenderScope, Sign, Times, Watch},
+        telemetry::AttemptSpan,
         time::{Instant, earliest},
     },
     protocol::{CallLimits, Classify, EndListener, NextAttempt, Repeatable, Replay},
@@ -53,17 +55,58 @@ impl<P, Saved> Sender<P, Saved> {
 
     /// Tells the server how much time is left, and hands `request` to a `service` that is ready.
     #[inline(always)]
-    pub(crate) fn send<S, Req, Res>(
+    pub(crate) fn send<S: Service<Req>, Req, Res>(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
+        member: Option<&str>,
         service: &mut S,
-        mut request: Req,
+        request: Req,
     ) -> S::Future
     where
-        S: Service<Req>,
         P: Replay<Req, Res>,
     {
-        let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
+        if attempt.rest.is_some() || AttemptSpan::may_be_wanted() {
+            attempt.begin(self.protocol.http_method(&request));
+        }
+        match attempt.rest.as_mut().and_then(|rest| rest.trace.span.take()) {
+            None => self.hand_down(service, request),
+            Some(span) => self.hand_down_in(span, attempt, member, service, request),
+        }
+    }
+
+    #[inline(never)]
+    fn hand_down_in<S: Service<Req>, Req, Res>(
+        &self,
+        span: Box<AttemptSpan>,
+        attempt: &mut Attempt,
+        member: Option<&str>,
+        service: &mut S,
+        request: Req,
+    ) -> S::Future
+    where
+        P: Replay<Req, Res>,
+    {
+        member.inspect(|member| span.record_member(member));
+        // The host of a request to a failover says nothing of where its member sends it.
+        let server =
+            self.protocol.backend(&request).filter(|_| member.is_none()).map(AttemptSpan::server);
+        let (current, watch) = (span.clone(), Watch::begin());
+        let (_entered, outer) = (current.enter(), scope::swap_span(Some(span)));
+        let future = self.hand_down(service, request);
+        attempt.trace().span = scope::swap_span(outer);
+        if let Some((record, span)) = server.zip(attempt.span())
+            && !watch.seen().has(Sign::NamedServer)
+        {
+            record(span);
+        }
+        future
+    }
+
+    #[inline(always)]
+    fn hand_down<S: Service<Req>, Req, Res>(&self, service: &mut S, mut request: Req) -> S::Future
+    where
+        P: Replay<Req, Res>,
+    {
         let _times = self.impose_times();
         if let Some(time_left) = scope::time_left() {
             self.protocol.pass_on_deadline(&mut request, time_left);
@@ -77,11 +120,11 @@ impl<P, Saved> Sender<P, Saved> {
     pub(crate) fn enter<R>(&mut self, attempt: &mut Attempt, beneath: impl FnOnce() -> R) -> R {
         let mut heard = None;
         let result = {
-            let _span = attempt.repeat.as_ref().map(|repeat| repeat.span.enter());
+            let _span = attempt.span().map(AttemptSpan::enter);
             let _times = self.impose_times();
             self.scope.enter(attempt.scope, &mut heard, beneath)
         };
-        if heard.is_some() || attempt.repeat.is_some() {
+        if heard.is_some() || attempt.rest.is_some() {
             attempt.hear(heard);
         }
         result
@@ -97,6 +140,9 @@ impl<P, Saved> Sender<P, Saved> {
     ) -> Poll<F::Output> {
         let watch = attempt.redirects.map(|_| Watch::begin());
         let outcome = self.enter(attempt, || poll_and_drop(future, cx));
+        if outcome.is_pending() {
+            attempt.note_pending();
+        }
         if let Some((redirects, watch)) = attempt.redirects.as_mut().zip(watch) {
             redirects.note_poll(watch.seen(), outcome.is_pending());
             // A retry or a failover may go on to further attempts, and sums them up for those above it.
@@ -178,6 +224,14 @@ impl<P, Saved> Sender<P, Saved> {
         })
     }
 
+    /// The scheme, host and port of the saved request.
+    pub(crate) fn host<Req, Res>(&self) -> Option<Box<str>>
+    where
+        P: Replay<Req, Res, Saved = Saved>,
+    {
+        Some(Key::of_host(self.protocol.saved_backend(self.saved.as_ref()?)?).as_str().into())
+    }
+
     /// Frees the saved request.
     pub(crate) fn send_no_more(&mut self) {
         self.saved = None;
@@ -192,9 +246,9 @@ impl<P, Saved> Sender<P, Saved> {
 
     /// Pays for the attempt after `attempt`. That is refunded unless it comes to [`Attempt::advance`].
     pub(crate) fn pay(&self, attempt: &mut Attempt, kind: RetryKind) -> bool {
-        let repeat = attempt.repeat.get_or_insert_default();
-        repeat.withdrawal = self.scope.withdraw(kind);
-        repeat.withdrawal.is_some()
+        let rest = attempt.rest.get_or_insert_default();
+        rest.withdrawal = self.scope.withdraw(kind);
+        rest.withdrawal.is_some()
     }
 
     pub(crate) fn replay<Req, Res>(&mut self, next: NextAttempt) -> Option<Req>

@@ -12,10 +12,11 @@ use tower_keel_core::{
         backoff::Backoff,
         protocol::{DefaultJitter, Effect},
         scope::{self, Returned, Sign},
+        shutdown::Listener,
         telemetry::{self, Event, Stopwatch},
         time::Instant,
     },
-    protocol::{CallLimits, EndListener},
+    protocol::{CallLimits, EndListener, Replay},
 };
 
 use crate::{
@@ -45,14 +46,15 @@ pub(crate) struct Call<Out> {
 
 struct History<Out> {
     own_backoff: Option<Arc<Backoff>>,
-    waited: Duration,
+    host: Option<Box<str>>,
     /// The retry that is being slept for, or was sent last.
     plan: Option<Plan>,
     /// There if the policy has hooks.
-    journal: Option<Journal>,
+    journal: Option<Box<Journal>>,
     patience: Patience,
-    /// The outcome to return if the budget never grants the retry that is being slept for.
-    unpaid: Option<Box<(Verdict, Out)>>,
+    /// The outcome to return if the retry that is being slept for is never sent, for the budget or a shutdown.
+    held: Option<Box<(Verdict, Out)>>,
+    shutdown: Listener,
     /// The protocol was told that the attempt that is out is the last.
     is_last: bool,
     member: Option<Arc<str>>,
@@ -93,10 +95,15 @@ impl<Out> Call<Out> {
         sender: &Sender<P, Saved>,
         verdict: &Verdict,
     ) -> bool {
-        let done = self.history.is_none() && sender.is_plain() && verdict.is_success();
+        let done = self.history.is_none()
+            && sender.is_plain()
+            && verdict.is_success()
+            && !self.attempt.has_steps();
         if done {
             if self.attempt.has_feedback() {
-                sender.pass_up(&mut self.attempt.judged((), *verdict));
+                let mut judged = self.attempt.judged((), *verdict);
+                self.attempt.end(&judged);
+                sender.pass_up(&mut judged);
             }
             sender.settle(&mut self.attempt, verdict, Returned::Surely);
             self.finished = true;
@@ -112,16 +119,19 @@ impl<Out> Call<Out> {
     pub(crate) fn finish_later(&mut self, judged: &Judged<impl Sized>) -> (Summary, EndListener) {
         let head = judged.verdict;
         _ = self.note_routing(judged);
+        self.attempt.end(judged);
         self.attempt.settle(&head);
         self.may_have_been_processed = true;
         let (summary, policy) = (self.summary(StopReason::Succeeded), mem::take(&mut self.policy));
         let history = self.history.take().map(|history| {
-            let History { waited, journal, member, moves, .. } = *history;
-            Box::new(History::<()> { waited, journal, member, moves, ..History::default() })
+            let History { journal, member, moves, .. } = *history;
+            Box::new(History::<()> { journal, member, moves, ..History::default() })
         });
+        let twin = self.attempt.twin();
+        let attempt = mem::replace(&mut self.attempt, twin);
         let mut call = Call {
             policy,
-            attempt: self.attempt.twin(),
+            attempt,
             max_attempts: self.max_attempts,
             default_jitter: self.default_jitter,
             effect: self.effect,
@@ -158,7 +168,7 @@ impl<Out> Call<Out> {
     pub(crate) fn resume(&mut self) {
         let history = self.history.get_or_insert_default();
         let delay = history.plan.map_or(Duration::ZERO, |plan| plan.delay);
-        history.waited = history.waited.saturating_add(delay);
+
         history.member = None;
         self.attempt.advance();
         self.emit(Event::AttemptBegan { after_delay: Some(delay) });
@@ -180,7 +190,11 @@ impl<Out> Call<Out> {
         if failed && (summary.attempts() > 1 || summary.moves() > 0) {
             Sign::GaveUp.raise();
         }
+
         self.emit_finished(&summary, verdict);
+        if reason != StopReason::Succeeded {
+            scope::leave_summary(&summary);
+        }
         summary
     }
 
@@ -189,19 +203,30 @@ impl<Out> Call<Out> {
     }
 
     fn summary(&self, reason: StopReason) -> Summary {
-        let (waited, member, moves) = self
+        let (host, member, moves) = self
             .history
             .as_ref()
-            .map(|it| (it.waited, it.member.clone(), it.moves))
+            .map(|it| (it.host.as_deref(), it.member.clone(), it.moves))
             .unwrap_or_default();
-        Summary::new(self.attempt.number(), waited, reason, self.may_have_been_processed)
+        Summary::new(self.attempt.number(), reason, self.may_have_been_processed)
             .with_member(member, moves)
+            .with_timeline(self.attempt.timeline(), host)
+    }
+
+    /// Has the summary name the host that `sender` sends to.
+    pub(crate) fn note_host<P: Replay<Req, Res>, Req, Res>(
+        &mut self,
+        sender: &Sender<P, P::Saved>,
+    ) {
+        let history = self.history.get_or_insert_default();
+        history.host = history.host.take().or_else(|| sender.host());
     }
 
     #[cold]
     fn abandon(&mut self) {
         // An attempt may be out.
         self.may_have_been_processed = true;
+        self.attempt.cut_off(scope::take_steps());
         // A `DeadlineLayer` above drops its call within the scope.
         if is_expired() {
             self.finish(StopReason::Deadline, Some(&Verdict::timeout()));
@@ -226,11 +251,12 @@ impl<Out> Default for History<Out> {
     fn default() -> Self {
         Self {
             own_backoff: None,
-            waited: Duration::ZERO,
+            host: None,
             plan: None,
             journal: None,
             patience: Patience::default(),
-            unpaid: None,
+            held: None,
+            shutdown: Listener::default(),
             is_last: false,
             member: None,
             moves: 0,
@@ -243,7 +269,7 @@ impl<Out> History<Out> {
     /// For a call that has hooks or a backoff of its own, and so needs one from the start.
     fn begin(rules: &Rules, limits: &CallLimits) -> Box<Self> {
         let observers = &rules.settings.observers;
-        let mut journal = (!observers.is_empty()).then(|| Journal::new(Instant::now()));
+        let mut journal = (!observers.is_empty()).then(|| Box::new(Journal::new(Instant::now())));
         journal.iter_mut().for_each(|journal| journal.hear(observers, FIRST_ATTEMPT));
         Box::new(Self { own_backoff: limits.own.backoff.clone(), journal, ..Self::default() })
     }

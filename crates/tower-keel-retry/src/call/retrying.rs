@@ -1,16 +1,18 @@
 //! What follows an attempt that has not succeeded.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{ops::ControlFlow, task::Context, time::Duration};
 
 use tower_keel_core::{
-    Health, StopReason, Summary, Verdict,
+    Health, Rejected, StopReason, Summary, Verdict,
     internal::{
         budget::RetryKind,
+        protocol::Effect,
         scope::{self, Heard, Returned, Routing, Setbacks, Turn},
         telemetry::Event,
         time::{Instant, after},
     },
     protocol::{Repeatable, Replay},
+    timeline::WaitCause,
 };
 
 use super::{Call, is_expired};
@@ -43,6 +45,10 @@ impl<Out> Call<Out> {
         error: Option<Exposed<'_>>,
     ) -> ControlFlow<Summary, Next<Req>> {
         let verdict = &judged.verdict;
+        self.attempt.end(judged);
+        if self.attempt.has_steps() {
+            self.note_host::<P, Req, Res>(sender);
+        }
         let outlook = self.note_routing(judged);
         let end = outlook.ends_call();
         let turn = self.count_attempt(sender, judged, end.is_none());
@@ -58,6 +64,7 @@ impl<Out> Call<Out> {
                 StopReason::Deadline
             }
             Some(reason) => reason,
+            None if scope::is_shutting_down() => StopReason::ShuttingDown,
             None => {
                 let mut arrange = |verdict| {
                     self.arrange_retry::<P, Req, Res>(sender, verdict, &judged.heard, turn, error)
@@ -172,6 +179,9 @@ impl<Out> Call<Out> {
             .with_in_place(!verdict.counts() || verdict.refusal().is_some());
         let request = sender.replay(next).ok_or(StopReason::NotReplayable)?;
         history.plan = Some(plan);
+        if !plan.delay.is_zero() {
+            self.attempt.wait(plan.cause);
+        }
         sender.keep_place(turn.and_then(|turn| turn.queued_since));
         self.emit(Event::Retrying { attempt: number, verdict: &verdict, delay: plan.delay });
         if let Some(journal) = self.history.as_mut().and_then(|history| history.journal.as_mut()) {
@@ -187,16 +197,34 @@ impl<Out> Call<Out> {
     }
 
     pub(crate) fn hold(&mut self, verdict: Verdict, outcome: Out) {
-        self.history.get_or_insert_default().unpaid = Some(Box::new((verdict, outcome)));
+        self.history.get_or_insert_default().held = Some(Box::new((verdict, outcome)));
+    }
+
+    pub(crate) fn take_held(&mut self) -> Option<(Verdict, Out)> {
+        self.history.as_mut()?.held.take().map(|held| *held)
+    }
+
+    /// The outcome that is held, once a shutdown has begun. Until then the task is woken by one.
+    pub(crate) fn take_held_at_shutdown(&mut self, cx: &mut Context<'_>) -> Option<(Verdict, Out)> {
+        self.history.as_mut()?.shutdown.is_shutting_down(cx).then(|| self.take_held())?
+    }
+
+    /// The verdict to make an error of, where a response with this `verdict` is too costly to hold for a shutdown.
+    pub(crate) fn at_shutdown(&self, verdict: Verdict) -> Verdict {
+        match self.effect != Effect::Read && verdict.may_have_been_processed() {
+            true => verdict,
+            false => Verdict::refused(&Rejected::shutting_down()),
+        }
     }
 
     /// Comes after the delay of each retry.
     pub(crate) fn fund<P, Saved>(&mut self, sender: &Sender<P, Saved>) -> Funding<Out> {
-        let history = self.history.get_or_insert_default();
-        let Some((verdict, outcome)) = history.unpaid.take().map(|held| *held) else {
+        let Some((verdict, outcome)) = self.is_unpaid().then(|| self.take_held()).flatten() else {
             return Funding::Granted(None);
         };
+        let history = self.history.get_or_insert_default();
         if sender.pay(&mut self.attempt, RetryKind::Waited) {
+            history.plan.iter_mut().for_each(|plan| plan.is_unpaid = false);
             return Funding::Granted(Some((verdict, outcome)));
         }
         let (_times, rules, now) = (sender.impose_times(), self.policy.rules(), Instant::now());
@@ -204,8 +232,8 @@ impl<Out> Call<Out> {
         if history.patience.lasts(rules, now)
             && scope::deadline().is_none_or(|it| after(now, delay) < it)
         {
-            history.unpaid = Some(Box::new((verdict, outcome)));
-            history.waited = history.waited.saturating_add(delay);
+            self.hold(verdict, outcome);
+            self.attempt.wait(WaitCause::Budget);
             return Funding::AskAgainIn(delay);
         }
         Funding::Refused(self.finish(StopReason::BudgetSpent, Some(&verdict)), verdict, outcome)

@@ -7,7 +7,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower_keel_core::{
-    internal::scope::{self, Sign},
+    internal::scope::{self, Caller, Recipient, Sign},
     protocol::{Classify, Reject},
 };
 
@@ -54,8 +54,13 @@ where
             }
             ready!(this.timer.poll(cx));
             // Dropped in scope, so that a breaker beneath knows it for a timeout.
-            this.inner.set(None);
-            Poll::Ready(this.protocol.expire())
+            let mut outcome = None;
+            let steps = scope::cut_off(|| {
+                this.inner.set(None);
+                outcome = Some(this.protocol.expire());
+            });
+            Recipient::Unlocated(Caller::Unknown).post_steps(steps);
+            outcome.map_or(Poll::Pending, Poll::Ready)
         });
         if is_callers && outcome.is_ready() && expiry <= Instant::now() {
             Sign::CallerLeft.raise();

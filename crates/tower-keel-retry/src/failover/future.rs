@@ -5,7 +5,10 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
-use tower_keel_core::protocol::{Classify, Reject, Replay};
+use tower_keel_core::{
+    internal::scope,
+    protocol::{Classify, Reject, Replay},
+};
 use tower_service::Service;
 
 use super::pass::Pass;
@@ -15,15 +18,17 @@ pin_project! {
     pub struct ResponseFuture<S, P, Req, Saved, F, Out> {
         #[pin]
         sent: Option<F>,
-#[pin]
-sent_next: Option<F>,
+        #[pin]
+        sent_next: Option<F>,
         pass: Pass<S, P, Req, Saved, Out>,
     }
 
     impl<S, P, Req, Saved, F, Out> PinnedDrop for ResponseFuture<S, P, Req, Saved, F, Out> {
         fn drop(this: Pin<&mut Self>) {
             let this = this.project();
-            this.pass.discard(this.sent_next);
+            let mut places = [this.sent, this.sent_next];
+            scope::leave_steps(|| this.pass.cut_off(&mut places));
+            this.pass.discard(places[1].as_mut());
         }
     }
 }

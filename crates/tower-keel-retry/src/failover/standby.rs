@@ -10,7 +10,10 @@ use tokio::{
     task::unconstrained,
     time::{Sleep, sleep_until},
 };
-use tower_keel_core::{Verdict, VerdictKind, internal::time::Instant};
+use tower_keel_core::{
+    Verdict, VerdictKind,
+    internal::{shutdown::Listener, time::Instant},
+};
 use tower_service::Service;
 
 use super::roster::Roster;
@@ -27,6 +30,7 @@ pub(super) struct Standby<S> {
     timer: Option<Pin<Box<Sleep>>>,
     /// One of them has been given the call, which may be waiting in its cooldown.
     pub(super) is_used: bool,
+    pub(super) shutdown: Listener,
 }
 
 impl<S: Clone> Standby<S> {
@@ -105,7 +109,13 @@ impl<S: Clone> Standby<S> {
 
 impl<S> Default for Standby<S> {
     fn default() -> Self {
-        Self { unready: Vec::new(), cooling: Vec::new(), timer: None, is_used: false }
+        Self {
+            unready: Vec::new(),
+            cooling: Vec::new(),
+            timer: None,
+            is_used: false,
+            shutdown: Listener::default(),
+        }
     }
 }
 

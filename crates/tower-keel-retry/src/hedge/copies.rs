@@ -9,7 +9,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tower_keel_core::{
-    internal::{budget::RetryKind, scope},
+    internal::{budget::RetryKind, scope, shutdown::Listener},
     protocol::{Repeatable, Replay},
 };
 use tower_service::Service;
@@ -38,11 +38,20 @@ pub(super) struct Copies<S> {
     /// Until the next. Zero once that is due.
     wait: Duration,
     timer: Option<Pin<Box<Sleep>>>,
+    shutdown: Listener,
 }
 
 impl<S> Copies<S> {
     pub(super) fn new(service: S, first: &Attempt, left: u32, delay: Duration) -> Self {
-        Self { service, latest: first.twin(), left, delay, wait: delay, timer: None }
+        Self {
+            service,
+            latest: first.twin(),
+            left,
+            delay,
+            wait: delay,
+            timer: None,
+            shutdown: Listener::default(),
+        }
     }
 
     pub(super) fn send_next_in(&mut self, wait: Duration) {
@@ -59,7 +68,11 @@ impl<S> Copies<S> {
     where
         S: Service<Req>,
     {
-        let may_go = self.left > 0 && ready!(self.poll_due(sender, any_is_out, cx));
+        // With an attempt out, the call is not waiting, and a shutdown need not wake it.
+        let is_shutting_down =
+            if any_is_out { scope::is_shutting_down() } else { self.shutdown.is_shutting_down(cx) };
+        let may_go =
+            self.left > 0 && !is_shutting_down && ready!(self.poll_due(sender, any_is_out, cx));
         let mut attempt = self.latest.twin();
         if !may_go || !sender.pay(&mut attempt, RetryKind::Hedge) {
             return Poll::Ready(None);
@@ -69,7 +82,7 @@ impl<S> Copies<S> {
             attempt.advance();
             self.latest = attempt.twin();
             self.send_next_in(self.delay);
-            let future = Some(sender.send(&attempt, &mut self.service, request));
+            let future = Some(sender.send(&mut attempt, None, &mut self.service, request));
             InFlight { future, attempt }
         }))
     }

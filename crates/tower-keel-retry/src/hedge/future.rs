@@ -1,6 +1,7 @@
 use std::{
     fmt,
     marker::PhantomData,
+    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -12,6 +13,7 @@ use tower_keel_core::{
     internal::{
         scope::{self, Feedback, Returned},
         telemetry::{Event, Source},
+        timeline::Timeline,
     },
     protocol::{Classify, Replay},
 };
@@ -31,11 +33,19 @@ pin_project! {
         // The most telling failure so far. The budgets have heard of it.
         failed: Option<Box<Judged<Out>>>,
         may_have_been_processed: bool,
+// Of the attempts that have ended.
+timeline: Timeline,
         asked: Option<Vec<Arc<str>>>,
         rules: Rules,
         sender: Sender<P, Saved>,
         source: Arc<Source>,
         request: PhantomData<fn(Req)>,
+    }
+
+    impl<S, P, Req, Saved, F, Out> PinnedDrop for ResponseFuture<S, P, Req, Saved, F, Out> {
+        fn drop(this: Pin<&mut Self>) {
+            scope::leave_steps(|| this.drop_attempts());
+        }
     }
 }
 
@@ -63,6 +73,7 @@ impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
             planned,
             failed: None,
             may_have_been_processed: false,
+            timeline: Timeline::default(),
             asked: None,
             rules,
             sender,
@@ -73,6 +84,21 @@ impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
 
     fn any_is_out(&self) -> bool {
         self.first.is_some() || !self.sent.is_empty()
+    }
+
+    /// Drops those that are out, and returns the steps of all.
+    fn drop_attempts(self: Pin<&mut Self>) -> Timeline {
+        let mut this = self.project();
+        let copies = this.sent.iter_mut().map(Pin::as_mut);
+        for out in this.first.as_mut().as_pin_mut().into_iter().chain(copies) {
+            let mut out = out.project();
+            out.attempt.cut_off(scope::cut_off(|| out.future.set(None)));
+            this.timeline.append(out.attempt.take_timeline());
+        }
+        this.first.set(None);
+        this.sent.clear();
+        *this.planned = None;
+        mem::take(this.timeline)
     }
 }
 
@@ -99,6 +125,10 @@ where
                 match ready!(planned.poll_send(this.sender, any_is_out, cx)) {
                     Some(copy) => {
                         this.source.emit(Event::HedgeSent);
+                        this.first
+                            .as_pin_mut()
+                            .into_iter()
+                            .for_each(|first| first.project().attempt.note_rival());
                         this.sent.push(Box::pin(copy));
                     }
                     None => *this.planned = None,
@@ -121,13 +151,15 @@ where
     fn poll_attempts(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Judged<Result<Res, Err>>> {
         let mut this = self.project();
         if let Some(first) = this.first.as_mut().as_pin_mut()
-            && let Poll::Ready(judged) = Self::poll_one(this.sender, first, cx)
+            && let Poll::Ready(judged) = Self::poll_one(this.sender, first, this.timeline, cx)
         {
             this.first.set(None);
             return Poll::Ready(judged);
         }
         for at in 0..this.sent.len() {
-            if let Poll::Ready(judged) = Self::poll_one(this.sender, this.sent[at].as_mut(), cx) {
+            if let Poll::Ready(judged) =
+                Self::poll_one(this.sender, this.sent[at].as_mut(), this.timeline, cx)
+            {
                 this.sent.remove(at);
                 if is_good(&judged.verdict) {
                     this.source.emit(Event::HedgeWon);
@@ -141,6 +173,7 @@ where
     fn poll_one(
         sender: &mut Sender<P, Saved>,
         one: Pin<&mut InFlight<F>>,
+        timeline: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Judged<Result<Res, Err>>> {
         let one = one.project();
@@ -148,6 +181,8 @@ where
         let verdict = sender.classify(&outcome);
         let judged = sender.judge(one.attempt, outcome, verdict);
         one.attempt.settle(&judged.verdict);
+        one.attempt.end(&judged);
+        timeline.append(one.attempt.take_timeline());
         Poll::Ready(judged)
     }
 
@@ -201,24 +236,18 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut asked = self.as_mut().project().asked.take();
         let winner = scope::sharing_members(&mut asked, || self.as_mut().poll_winner(cx));
-        let mut this = self.project();
-        *this.asked = asked;
-        let mut drop_attempts = || {
-            this.first.set(None);
-            this.sent.clear();
-            *this.planned = None;
-        };
-        let last = if let Poll::Ready(winner) = winner {
-            scope::discarding(drop_attempts);
-            winner
+        *self.as_mut().project().asked = asked;
+        let (last, steps) = if let Poll::Ready(winner) = winner {
+            (winner, scope::discarding(|| self.as_mut().drop_attempts()))
         } else {
+            let this = self.as_mut().project();
             let timeout = ready!(this.sender.poll_timeout(cx));
             // Dropped in scope, so that a breaker knows it for a timeout.
             let _times = this.sender.impose_times();
-            drop_attempts();
-            timeout
+            (timeout, self.as_mut().drop_attempts())
         };
-        Poll::Ready(this.sender.deliver(last, &Summary::AT_ONCE))
+        self.sender.above().post_steps(steps);
+        Poll::Ready(self.sender.deliver(last, &Summary::AT_ONCE))
     }
 }
 

@@ -63,14 +63,14 @@ where
             &mut request,
             &mut limits,
         );
-        let attempt = Attempt::first(&limits);
+        let mut attempt = Attempt::first(&limits);
         let may_copy = limits.max_attempts() > 1
             && !limits.own.forbids_hedging
             && sender.repeatable() == Repeatable::Idempotent;
         if !may_copy {
             sender.send_no_more();
         }
-        let future = Some(sender.send(&attempt, &mut self.inner, request));
+        let future = Some(sender.send(&mut attempt, None, &mut self.inner, request));
         let (rules, delay, attempts) = match limits.own.hedging_delay {
             Some(delay) => (Rules::Grpc, delay, limits.max_attempts()),
             // A request's own number of attempts is meant for the retry, and only lowers ours.

@@ -110,6 +110,20 @@ impl RetryPolicy {
         builder.assemble()
     }
 
+    /// The same under the name `to`, if its name is `from`.
+    #[doc(hidden)]
+    pub fn renamed(&self, from: &str, to: &str) -> Self {
+        match **self.rules().source.name() == *from && from != to {
+            true => self.to_builder().name(to).assemble(),
+            false => self.clone(),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn allows_retries(&self) -> bool {
+        self.rules().settings.max_attempts > 1
+    }
+
     #[inline]
     pub(crate) fn rules(&self) -> &Rules {
         self.0.as_deref().unwrap_or_else(|| &DEFAULT)

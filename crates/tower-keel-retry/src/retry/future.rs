@@ -10,8 +10,12 @@ use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep};
 use tower_keel_core::{
     StopReason, Summary, Verdict,
-    internal::{chain::ErasedError, scope::BudgetScope},
+    internal::{
+        chain::ErasedError,
+        scope::{self, BudgetScope},
+    },
     protocol::{Classify, Replay},
+    timeline::WaitCause,
 };
 use tower_service::Service;
 
@@ -119,12 +123,15 @@ where
                     }
                 }
                 StateProjection::BackingOff { sleep, .. } => {
+                    if let Some((verdict, held)) = call.take_held_at_shutdown(cx) {
+                        let summary = call.finish(StopReason::ShuttingDown, Some(&verdict));
+                        return Poll::Ready(self.finish(Self::restore(verdict, held), summary));
+                    }
                     ready!(sleep.as_mut().poll(cx));
                     match call.fund(sender) {
                         Funding::Granted(None) => {}
                         Funding::Granted(Some((verdict, held))) => {
-                            let held = Self::restore(verdict, held);
-                            Self::keep(call, sender.protocol(), held);
+                            Self::put_away(call, sender.protocol(), Self::restore(verdict, held));
                         }
                         Funding::AskAgainIn(delay) => {
                             sleep.as_mut().reset(Instant::now() + delay);
@@ -134,9 +141,13 @@ where
                             return Poll::Ready(self.finish(Self::restore(verdict, held), summary));
                         }
                     }
-                    match ready!(this.service.poll_ready(cx)) {
-                        Ok(()) => self.as_mut().send_retry(),
-                        Err(error) => return Poll::Ready(self.fail_unready(error)),
+                    match this.service.poll_ready(cx) {
+                        Poll::Ready(Ok(())) => self.as_mut().send_retry(),
+                        Poll::Ready(Err(error)) => return Poll::Ready(self.fail_unready(error)),
+                        Poll::Pending => {
+                            call.attempt.wait(WaitCause::Readiness);
+                            return Poll::Pending;
+                        }
                     }
                 }
                 StateProjection::Done => panic!("polled after completion"),
@@ -166,23 +177,18 @@ where
             Continue((request, delay)) => {
                 let reviewed = judged.verdict.with_inspector(verdict.inspector());
                 if this.call.is_unpaid() {
-                    let held = judged.outcome.map_err(|error| {
-                        let mut error = Some(error);
-                        (verdict.inspector().erase)(&mut error).ok_or(error)
-                    });
-                    match held {
-                        Ok(response) => this.call.hold(reviewed, Ok(response)),
-                        Err(Ok(error)) => this.call.hold(reviewed, Err(error)),
+                    match Self::erase(judged.outcome, &reviewed) {
+                        Ok(held) => this.call.hold(reviewed, held),
                         // An error of a type that is not known can't be held, so the call can't wait.
-                        Err(Err(error)) => {
+                        Err(error) => {
                             let summary =
                                 this.call.finish(StopReason::BudgetSpent, Some(&reviewed));
-                            let error = error.expect("it is taken only if it is erased");
+
                             return Break(self.finish(Judged::new(Err(error), reviewed), summary));
                         }
                     }
                 } else {
-                    Self::keep(
+                    Self::put_away(
                         this.call,
                         this.sender.protocol(),
                         Judged::new(judged.outcome, reviewed),
@@ -198,16 +204,50 @@ where
         }
     }
 
+    /// Keeps what the caller may yet be given of an outcome that is being retried.
+    fn put_away(
+        call: &mut Call<Result<Res, ErasedError>>,
+        protocol: &P,
+        judged: Judged<Result<Res, Err>>,
+    ) {
+        if scope::shutdown().is_none() {
+            return Self::keep(call, protocol, judged);
+        }
+        let Judged { outcome, verdict, .. } = judged;
+        let outcome = match verdict.is_light() {
+            true => outcome,
+            false => Judged::new(outcome, call.at_shutdown(verdict)).detach(protocol),
+        };
+        Self::erase(outcome, &verdict).into_iter().for_each(|held| call.hold(verdict, held));
+    }
+
+    /// The outcome that was held for a shutdown is now an earlier one.
+    fn release(call: &mut Call<Result<Res, ErasedError>>, protocol: &P) {
+        if let Some((verdict, held)) = call.take_held() {
+            Self::keep(call, protocol, Self::restore(verdict, held));
+        }
+    }
+
     fn keep(
         call: &mut Call<Result<Res, ErasedError>>,
         protocol: &P,
         judged: Judged<Result<Res, Err>>,
     ) {
         let verdict = judged.verdict;
-        call.keep(&verdict, || match judged.detach(protocol) {
-            Ok(response) => Some(Ok(response)),
-            Err(error) => (verdict.inspector().erase)(&mut Some(error)).map(Err),
-        });
+        call.keep(&verdict, || Self::erase(judged.detach(protocol), &verdict).ok());
+    }
+
+    /// An error of a type that the protocol does not know is given back.
+    fn erase(
+        outcome: Result<Res, Err>,
+        verdict: &Verdict,
+    ) -> Result<Result<Res, ErasedError>, Err> {
+        let mut error = match outcome {
+            Ok(response) => return Ok(Ok(response)),
+            Err(error) => Some(error),
+        };
+        let erased = (verdict.inspector().erase)(&mut error);
+        erased.map(Err).ok_or_else(|| error.expect("it is taken only if it is erased"))
     }
 
     fn restore(verdict: Verdict, held: Result<Res, ErasedError>) -> Judged<Result<Res, Err>> {
@@ -223,8 +263,9 @@ where
         if let OwnedState::BackingOff { request, .. } =
             this.state.as_mut().project_replace(State::Done)
         {
+            Self::release(this.call, this.sender.protocol());
             this.call.resume();
-            let future = this.sender.send(&this.call.attempt, this.service, *request);
+            let future = this.sender.send(&mut this.call.attempt, None, this.service, *request);
             this.state.set(State::Attempting { future: Some(future) });
         }
     }
@@ -240,10 +281,16 @@ where
     #[inline]
     fn poll_timeout(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
         let mut this = self.as_mut().project();
+        // A deadline above is about to drop the call, and then its request can't be looked at.
+        if scope::expiry().is_some_and(|expiry| expiry <= scope::waiting_since()) {
+            this.call.note_host::<P, Req, Res>(this.sender);
+        }
         let judged = ready!(this.sender.poll_timeout(cx));
         if let State::Attempting { .. } = *this.state {
             // Dropped in scope, so that a breaker knows it for a timeout.
-            this.sender.enter(&mut this.call.attempt, || this.state.set(State::Done));
+            let drop = || scope::cut_off(|| this.state.set(State::Done));
+            let steps = this.sender.enter(&mut this.call.attempt, drop);
+            this.call.attempt.cut_off(steps);
             this.call.may_have_been_processed = true;
             this.call.note_attempt(judged.verdict);
         }
@@ -259,6 +306,7 @@ where
     ) -> Result<Res, M::Error> {
         let mut this = self.project();
         this.state.set(State::Done);
+        Self::release(this.call, this.sender.protocol());
         last.outcome = match this.call.instead_of(&last) {
             Some(Ok(response)) => Ok(response),
             Some(Err(error)) => error.downcast().map_or(last.outcome, |error| Err(*error)),

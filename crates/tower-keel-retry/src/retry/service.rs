@@ -1,7 +1,4 @@
-use std::{
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::task::{Context, Poll};
 
 use tower_keel_core::{
     StopReason, Summary,
@@ -51,7 +48,7 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        let unsent = || Summary::new(0, Duration::ZERO, StopReason::NotReady, false);
+        let unsent = || Summary::new(0, StopReason::NotReady, false);
         self.inner.poll_ready(cx).map_err(|error| M::wrap(error, unsent()))
     }
 
@@ -61,14 +58,14 @@ where
         let outer = Caller::note_call();
 
         let caller = if self.layer.budget.is_some() { Caller::Layer } else { outer };
-        let (sender, call);
+        let (sender, mut call);
         {
             let mut limits = policy.limits();
             sender = Sender::save(Role::Retry, caller, protocol.clone(), &mut request, &mut limits);
             call = Call::start(policy.clone(), &limits);
         }
         // The first attempt takes this instance's readiness. Retries wait for the clone's.
-        let first = sender.send(&call.attempt, &mut self.inner, request);
+        let first = sender.send(&mut call.attempt, None, &mut self.inner, request);
         let budget =
             BudgetScope::new(budget.as_ref().map(|it| it.account(scope::backend())), outer);
         ResponseFuture::new(first, self.inner.clone(), sender, call, budget)

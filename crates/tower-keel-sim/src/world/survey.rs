@@ -67,7 +67,7 @@ impl<'a> Worlds<'a> {
         guard: impl Fn() -> G + Sync + 'a,
     ) -> Self
     where
-        G: Layer<Server, Service: Service<Request<String>, Error = BoxError>>,
+        G: Layer<Server, Service: Service<Request<String>, Error: Into<BoxError>>>,
         L: Layer<Remote<G::Service>, Service = S>,
         S: Service<Request<String>, Response = Response<B>> + Clone + 'static,
     {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use tower_keel_core::internal::sync::Mutex;
 
 use super::{
+    faults::read_or_list,
     fleet::FleetSetting,
     overrides::Overrides,
     scopes::{Plan, States},
@@ -15,7 +16,7 @@ use crate::{
     settings::{Invalid, Preset, Sections, Table, read},
 };
 
-/// The settings of a whole stack, from any format that serde reads: TOML, JSON or YAML.
+/// The settings of a whole stack, [from a file](Self::from_path) in TOML, JSON or YAML, or from any format that serde reads.
 ///
 /// ```
 /// use tower::ServiceBuilder;
@@ -47,6 +48,8 @@ pub struct Config {
     pub(super) plan: Plan,
     /// The breakers and budgets of its first layer, for the next.
     pub(super) states: Arc<Mutex<States>>,
+    /// Its file has no settings, as one has for a moment while an editor saves it.
+    pub(super) is_empty: bool,
 }
 
 impl Config {
@@ -66,8 +69,11 @@ impl Config {
         self
     }
 
-    fn read(document: Value) -> Result<Self, Invalid> {
+    pub(super) fn read(document: Value) -> Result<Self, Invalid> {
         let mut root = Table::new("the file", document)?;
+        // These are for editors, and for what YAML's aliases refer to.
+        root.0.retain(|key, _| key != "$schema" && !key.starts_with("x-") && !key.starts_with('.'));
+        let is_empty = root.0.is_empty();
         let name = root.take("name")?.map_or(Ok("default".into()), |name| read("name", name))?;
         let preset = match root.take("preset")?.map(|it| read("preset", it)).transpose()? {
             None | Some(Preset::Default) => Sections::default(),
@@ -98,22 +104,24 @@ impl Config {
             attempt_deadline: None,
             fleet: redis.map(FleetSetting::read).transpose()?.flatten(),
         };
-        Ok(Self { plan, states: Arc::default() })
+        Ok(Self { plan, states: Arc::default(), is_empty })
     }
 }
 
 /// The three default layers.
 impl Default for Config {
     fn default() -> Self {
-        Self::read(Value::Null).expect("an empty file is valid")
+        Self { is_empty: false, ..Self::read(Value::Null).expect("an empty file is valid") }
     }
 }
 
 // By way of a tree, so that errors name their key in every format.
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::read(Tree::deserialize(deserializer)?.0)
-            .map_err(|invalid| D::Error::custom(invalid.0))
+        read_or_list(Tree::deserialize(deserializer)?.0).map_err(|faults| {
+            let lines: Vec<_> = faults.iter().map(|fault| fault.invalid.to_string()).collect();
+            D::Error::custom(lines.join("\n"))
+        })
     }
 }
 

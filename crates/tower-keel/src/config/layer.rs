@@ -1,12 +1,15 @@
 //! The layer that a config makes.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{fmt, marker::PhantomData, path::Path, sync::Arc};
 
 use tower::{Layer, Service, ServiceExt, util::BoxCloneSyncService as Boxed};
-use tower_keel_core::{internal::key::MemberId, protocol::Reject};
+use tower_keel_core::{
+    internal::{key::MemberId, telemetry::warn_of_setting},
+    protocol::{Reject, Side},
+};
 
 use super::{
-    Config, ConfigService,
+    Config, ConfigService, FileError,
     live::Live,
     protocols::Configurable,
     running::Running,
@@ -17,7 +20,7 @@ use crate::{
     StackHandle,
     discover::Source,
     handle::{Controls, State},
-    stack::{AroundFailover, Backend, Stackable},
+    stack::{AroundFailover, Backend, Outermost, Stackable},
 };
 
 /// The layer that [`Config::to_layer`] returns. Its clones and all its services share their settings and
@@ -64,17 +67,37 @@ impl<P: Configurable, Req> ConfigLayer<P, Req> {
     /// breaker get their new settings. Open circuits, forcing, balances and pauses are kept, for the top level
     /// and for each override that stays.
     ///
-    /// ```
-    /// use tower_keel::{AnyError, config::Config};
+    /// The config of a file with no settings changes nothing, and logs a warning. To go back to the defaults, write
+    /// `preset = "default"`.
+    pub fn reload(&self, config: &Config) {
+        match config.is_empty {
+            true => warn_of_setting(&"the file is empty, so the old settings stay"),
+            false => self.running.reload(config),
+        }
+    }
+
+    /// [Reads](Config::from_path) a file, and [applies](Self::reload) it.
     ///
-    /// let layer = Config::default().to_layer::<_, ()>(AnyError);
-    /// match toml::from_str("retry.max_attempts = 2") {
-    ///     Ok(config) => layer.reload(&config),
-    ///     Err(error) => eprintln!("keeping the old settings: {error}"),
+    /// ```
+    /// # let layer = tower_keel::config::Config::default().to_layer::<_, ()>(tower_keel::AnyError);
+    /// if let Err(error) = layer.reload_from("keel.toml") {
+    ///     eprintln!("keeping the old settings: {error}");
     /// }
     /// ```
-    pub fn reload(&self, config: &Config) {
-        self.running.reload(config);
+    ///
+    /// # Errors
+    ///
+    /// If it is faulty, or is empty, as a file is for a moment while an editor saves it. The settings then stay.
+    pub fn reload_from(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        let config = Config::from_path(&path)?;
+        if config.is_empty {
+            return Err(FileError::new(
+                path.as_ref(),
+                r#"the file is empty; for the defaults, write `preset = "default"`"#,
+            ));
+        }
+        self.running.reload(&config);
+        Ok(())
     }
 }
 
@@ -91,9 +114,11 @@ where
     fn layer(&self, inner: S) -> Self::Service {
         self.warn_of_members();
         let protocol = Arc::new(self.running.scopes.load().protocol.clone());
-        let inner = Boxed::new(
-            inner.map_err(move |it| Reject::<Res, S::Error>::pass_error(&*protocol, it)),
-        );
+        let inner = inner.map_err(move |it| Reject::<Res, S::Error>::pass_error(&*protocol, it));
+        let inner = match P::SIDE {
+            Side::Server => Boxed::new(Outermost::around_handler(inner)),
+            _ => Boxed::new(inner),
+        };
         ConfigService(Boxed::new(Live::new(Arc::clone(&self.running), move |scopes, stack| {
             let stacked = stack.layer(read_ahead(scopes, stack, inner.clone()));
             P::guard(stack, resume(scopes, stack, Boxed::new(stacked)))

@@ -9,7 +9,7 @@ use tower::{Service, ServiceExt, util::BoxCloneSyncService as Boxed};
 use tower_keel_core::{internal::scope::Caller, protocol::Target};
 
 use super::{
-    protocols::{Configurable, misfit},
+    protocols::{Configurable, misfits},
     running::Running,
     scopes::Scopes,
 };
@@ -39,7 +39,7 @@ impl<P: Configurable, Req, Res, Err> Live<P, Req, Res, Err> {
         wrap: impl Fn(&Scopes<P>, &Stack<P>) -> Boxed<Req, Res, Err> + Send + Sync + 'static,
     ) -> Self {
         let wrap = move |scopes: &Scopes<P>, stack: &Stack<P>| {
-            misfit::<P>(&stack.parts).inspect(|fault| scopes.warn(fault));
+            misfits::<P>(&stack.parts).for_each(|fault| scopes.warn(fault));
             wrap(scopes, stack)
         };
         Self { site: Arc::new(Site { running, wrap }), stacked: None }

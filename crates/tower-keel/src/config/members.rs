@@ -116,7 +116,7 @@ fn table(
 
 /// Gives a builder's error the `key` that the file has for the setting.
 fn at(key: &'static str) -> impl Fn(ConfigError) -> Invalid {
-    move |error| Invalid(error.to_string().replacen(error.setting(), key, 1))
+    move |error| Invalid { key: key.into(), ..error.into() }
 }
 
 /// The text of `value`, with that of each environment variable that it names as `${NAME}`.

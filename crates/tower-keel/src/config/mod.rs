@@ -24,10 +24,13 @@
 #![cfg_attr(docsrs, doc = include_str!("../../docs/configuration.md"))]
 #![cfg_attr(not(docsrs), doc = "The keys are in `docs/configuration.md` of the source.")]
 
+mod faults;
 mod file;
 mod fleet;
+mod format;
 mod layer;
 mod live;
+mod load;
 #[cfg(feature = "http")]
 mod members;
 mod overrides;
@@ -41,4 +44,5 @@ mod tree;
 
 pub use file::Config;
 pub use layer::ConfigLayer;
+pub use load::FileError;
 pub use service::ConfigService;

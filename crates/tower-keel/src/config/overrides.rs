@@ -176,8 +176,7 @@ impl Overrides {
         let fitting = fewer.find(|section| section.build("").is_ok());
         if fitting.is_some() {
             warn_of_setting(&format_args!(
-                "{}, so it does not start from the overrides above it",
-                conflict.0
+                "{conflict}, so it does not start from the overrides above it"
             ));
         }
         fitting.map(Some).ok_or(conflict)

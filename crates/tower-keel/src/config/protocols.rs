@@ -16,6 +16,7 @@ pub struct ProtocolSections<'a>(
 )]
 pub trait Configurable: Clone + Send + Sync + 'static {
     const SIDE: Side = Side::Client;
+    const CAN_REPEAT: bool = true;
 
     /// The name of the section that is for this protocol.
     const SECTION: &str = "";
@@ -75,24 +76,32 @@ impl Configurable for crate::grpc::Grpc {
     }
 }
 
-/// The section of `parts` that is for another protocol than `P`, as a warning.
-pub(super) fn misfit<P: Configurable>(parts: &Parts) -> Option<&'static str> {
-    #[cfg(feature = "http")]
-    if parts.http.is_some() && P::SECTION != "http" {
-        return Some("`[http]` is for `Http`");
-    }
-    #[cfg(feature = "grpc")]
-    if parts.grpc.is_some() && P::SECTION != "grpc" {
-        return Some("`[grpc]` is for `Grpc::client()`");
-    }
-    #[cfg(feature = "http")]
-    if parts.http.as_ref().is_some_and(|it| it.no_retry_signal == Some(true))
-        && P::SIDE != Side::Server
-    {
-        return Some("`preset = \"server\"` and `http.no_retry_signal` are for `Http::server()`");
-    }
-    if parts.concurrency.is_on && P::SIDE != Side::Server {
-        return Some("`[concurrency]` is for `Http::server()`");
-    }
-    None
+#[cfg(feature = "grpc")]
+impl Configurable for crate::grpc::Grpc<crate::grpc::Server> {
+    const SIDE: Side = Side::Server;
+    const CAN_REPEAT: bool = false;
+}
+
+/// A warning for each section of `parts` that is for another protocol than `P`.
+pub(super) fn misfits<P: Configurable>(parts: &Parts) -> impl Iterator<Item = &'static str> {
+    let is_server = P::SIDE == Side::Server;
+    let repeats = || parts.hedge.is_some() || parts.retry.policy.allows_retries();
+    [
+        #[cfg(feature = "http")]
+        (
+            P::SECTION != "http" && parts.http.as_ref().is_some_and(|it| it.configures_protocol()),
+            "`[http]` is for `Http`",
+        ),
+        #[cfg(feature = "grpc")]
+        (P::SECTION != "grpc" && parts.grpc.is_some(), "`[grpc]` is for `Grpc::client()`"),
+        #[cfg(feature = "http")]
+        (
+            !is_server && parts.http.as_ref().is_some_and(|it| it.no_retry_signal == Some(true)),
+            "`preset = \"server\"` and `http.no_retry_signal` are for `Http::server()` and `Grpc::server()`",
+        ),
+        (!is_server && parts.concurrency.is_on, "`[concurrency]` is for `Http::server()` and `Grpc::server()`"),
+        (!P::CAN_REPEAT && repeats(), "`[retry]` and `[hedge]` are not for `Grpc::server()`, which never repeats a handler"),
+    ]
+    .into_iter()
+    .filter_map(|(misfits, warning)| misfits.then_some(warning))
 }

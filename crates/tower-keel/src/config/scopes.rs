@@ -3,15 +3,13 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::Duration,
 };
 
 use tower_keel_core::{
     internal::{
+        shutdown::Shutdown,
         sync::{Mutex, lock},
         telemetry::warn_of_setting,
     },
@@ -51,6 +49,7 @@ pub(super) struct Wishes {
     pub(super) listeners: Vec<Listener>,
     pub(super) order: Option<Order>,
     pub(super) has_failover: bool,
+    pub(super) shutdown: Shutdown,
     /// Each gives a failover the members of a new file, and returns whether that still lives.
     pub(super) followers: Vec<Box<Follower>>,
 }
@@ -64,7 +63,7 @@ pub(super) struct Scopes<P> {
     mixed: Mutex<BTreeMap<Vec<usize>, Arc<Scope<P>>>>,
     /// Those of the file's members, by name.
     pub(super) cooldowns: BTreeMap<Arc<str>, Kept<CooldownLayer<()>>>,
-    has_warned: AtomicBool,
+    warnings: Mutex<Vec<&'static str>>,
 }
 
 pub(super) struct Scope<P> {
@@ -87,8 +86,8 @@ pub(super) type States = HashMap<Vec<Selector>, Own>;
 impl<P: Configurable> Scopes<P> {
     /// A scope that is among the `old` ones keeps its state, which is given the new settings.
     pub(super) fn new(plan: Plan, protocol: P, old: &States, wishes: &Wishes) -> Self {
-        let (listed, mixed, cooldowns, has_warned) = Default::default();
-        let mut scopes = Self { plan, protocol, listed, mixed, cooldowns, has_warned };
+        let (listed, mixed, cooldowns, warnings) = Default::default();
+        let mut scopes = Self { plan, protocol, listed, mixed, cooldowns, warnings };
         for at in 0..scopes.plan.overrides.len() {
             scopes.listed.push(scopes.build(&[at], old, wishes));
         }
@@ -200,6 +199,7 @@ impl<P: Configurable> Scopes<P> {
 
         let mut stack =
             Stack::new(self.protocol.clone().configure(ProtocolSections(&parts)), parts);
+        (stack.shutdown, stack.side) = (wishes.shutdown.clone(), P::SIDE);
         if let Some(Selector::Route(route)) = selectors.last() {
             stack.route = Some(Arc::clone(route));
         }
@@ -222,7 +222,8 @@ impl<P: Configurable> Scopes<P> {
     }
 
     pub(super) fn state(&self) -> State {
-        let mut state = State::default();
+        let mut state =
+            State { shutdown: self.listed[0].stack.shutdown.clone(), ..State::default() };
         for Own { breaker, budget, cooldown, concurrency } in
             self.all().iter().map(|scope| scope.own.clone())
         {
@@ -235,9 +236,12 @@ impl<P: Configurable> Scopes<P> {
         state
     }
 
-    /// Tells once of a section that can't apply.
-    pub(super) fn warn(&self, fault: &str) {
-        if !self.has_warned.swap(true, Relaxed) {
+    /// Tells once of each section that can't apply.
+    pub(super) fn warn(&self, fault: &'static str) {
+        let mut told = lock(&self.warnings);
+        if !told.contains(&fault) {
+            told.push(fault);
+            drop(told);
             warn_of_setting(&fault);
         }
     }

@@ -35,10 +35,17 @@ impl<'de> Visitor<'de> for Reader {
         visit_i64(i64),
         visit_u64(u64),
         visit_f64(f64),
-        visit_str(&str),
         visit_unit(),
         visit_none()
     );
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {
+        // The decoder has put this in place of bytes that it could not read, which only a comment can spare.
+        match text.contains(char::REPLACEMENT_CHARACTER) {
+            true => Err(E::custom("a value is not in UTF-8; save the file in that encoding")),
+            false => Ok(text.into()),
+        }
+    }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
         std::iter::from_fn(|| items.next_element::<Value>().transpose()).collect()
@@ -54,6 +61,18 @@ impl<'de> Visitor<'de> for Reader {
                 )));
             }
         }
-        Ok(table.into())
+        // YAML's merge key, which most parsers leave to their callers. The table's own keys win, and then the first.
+        let merged = match table.remove("<<") {
+            Some(Value::Array(bases)) => bases,
+            base => base.into_iter().collect(),
+        };
+        for base in merged {
+            let Value::Object(base) = base else {
+                return Err(A::Error::custom("`<<` must be a table"));
+            };
+            base.into_iter().for_each(|(key, value)| _ = table.entry(key).or_insert(value));
+        }
+        // This is how `toml` gives a date, such as `name = 2024-05-01`.
+        Ok(table.remove("$__toml_private_datetime").unwrap_or(table.into()))
     }
 }

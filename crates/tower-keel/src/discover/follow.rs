@@ -1,10 +1,16 @@
 //! The task that keeps a failover's members those of a `Discover` stream.
 
-use std::{collections::BTreeMap, fmt::Display, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{
     FutureExt, StreamExt,
-    future::{BoxFuture, Shared},
+    future::{BoxFuture, Shared, select},
     stream::poll_fn,
 };
 use tokio::{
@@ -14,7 +20,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tower::discover::{Change, Discover};
-use tower_keel_core::internal::telemetry::warn_of_discovery;
+use tower_keel_core::internal::{shutdown::Shutdown, telemetry::warn_of_discovery};
 
 use crate::{
     BoxError, ConfigError, Member,
@@ -61,12 +67,16 @@ pub(crate) struct Following {
 pub(crate) fn follow<Req: 'static, Raw: 'static>(
     source: impl Source<Req, Raw>,
     replace: Arc<Replace<Req, Raw>>,
+    shutdown: Shutdown,
 ) -> Result<Following, ConfigError> {
     let runtime = Handle::try_current()
         .map_err(|_| ConfigError::secret("discover", "called within a tokio runtime"))?;
     let ((looked, first_look), mut task) = (oneshot::channel::<()>(), JoinSet::new());
     task.spawn_on(run(Box::pin(source), replace, Some(looked)), &runtime);
-    let first_look = async { _ = timeout(FIRST_LOOK, first_look).await }.boxed().shared();
+    let first_look =
+        async move { _ = timeout(FIRST_LOOK, select(first_look, pin!(shutdown.begun()))).await }
+            .boxed()
+            .shared();
     Ok(Following { first_look, _task: task.into() })
 }
 

@@ -8,6 +8,8 @@ use std::{fmt, sync::Arc};
 
 pub use entries::{BudgetEntry, CircuitEntry, LimitEntry, PauseEntry, Snapshot};
 
+use tower_keel_core::internal::shutdown::Shutdown;
+
 use crate::{
     CircuitBreaker, CooldownLayer, RetryBudget, Transition, concurrency::ConcurrencyHandle,
 };
@@ -24,6 +26,7 @@ pub(crate) struct State {
     pub(crate) budgets: Vec<RetryBudget>,
     pub(crate) cooldowns: Vec<CooldownLayer<()>>,
     pub(crate) limits: Vec<ConcurrencyHandle>,
+    pub(crate) shutdown: Shutdown,
 }
 
 /// What a handle needs of a preset, or of a config's layer, to which a reload may add state.
@@ -116,6 +119,17 @@ impl StackHandle {
         self.0.command(CircuitBreaker::reset);
         self.0.state().budgets.iter().for_each(RetryBudget::reset);
         self.pauses().iter().for_each(PauseEntry::clear);
+    }
+
+    /// Has the stack wait for nothing from now on, so that a process can drain. It can't be undone.
+    ///
+    /// Attempts that are out finish, and a new call gets its first if it need not wait for that. No retry, hedge or move to
+    /// another member starts. A call that is waiting ends at once with its last outcome, or else with a
+    /// [rejection](crate::RejectReason::ShuttingDown). It is never rejected if it is a write that may have been processed.
+    ///
+    /// A server's handlers go on, and so do the clients that they call until their own handles say otherwise.
+    pub fn shutdown(&self) {
+        self.0.state().shutdown.begin();
     }
 
     /// Calls `listener` at each change of any circuit's state, as

@@ -12,6 +12,9 @@ use crate::{
 
 pub(super) type Result<T> = std::result::Result<T, Invalid>;
 
+/// A server that is too busy to answer its health checks is restarted, which makes the overload worse.
+pub(crate) const GRPC_HEALTH: &str = "/grpc.health.v1.Health";
+
 pub(crate) trait Build: Default {
     type Part: Clone;
 
@@ -66,6 +69,8 @@ pub(crate) struct Kept<T> {
     pub(crate) is_implied: bool,
     /// It is of a file's route or host.
     pub(crate) is_override: bool,
+    /// The program has put it in place of a preset's own.
+    pub(crate) is_given: bool,
     /// Whether a config's fleet shares it.
     pub(crate) is_shared: bool,
 }
@@ -81,6 +86,7 @@ impl<T> Kept<T> {
             not_ready_while_open: false,
             is_implied: false,
             is_override: false,
+            is_given: false,
             is_shared,
         }
     }
@@ -111,6 +117,9 @@ macro_rules! first_set {
     };
 }
 
+#[cfg(feature = "http")]
+pub(super) use first_set;
+
 /// Refuses two keys that exclude each other, since one would be ignored.
 fn not_both(one: Option<&str>, other: Option<&str>) -> Result<()> {
     one.zip(other).map_or(Ok(()), |(one, other)| {
@@ -119,9 +128,7 @@ fn not_both(one: Option<&str>, other: Option<&str>) -> Result<()> {
 }
 
 fn required<T: Copy>(key: &str, value: Option<T>, example: &str) -> Result<T> {
-    value.ok_or_else(|| {
-        Invalid::new(key, format_args!("is empty, but must be set, such as to {example}"))
-    })
+    value.ok_or_else(|| Invalid::new(key, format_args!("is missing; set it, such as to {example}")))
 }
 
 impl Build for Retry {
@@ -297,7 +304,7 @@ impl Build for Concurrency {
     type Part = Kept<ConcurrencyLayer<()>>;
 
     fn build(&self, name: &str) -> Result<Self::Part> {
-        let mut layer = ConcurrencyLayer::new(()).name(name);
+        let mut layer = ConcurrencyLayer::new(()).name(name).exempt(GRPC_HEALTH);
         set!(layer, self: max_wait, max_queue);
         layer = self.exempt.iter().flat_map(|it| &it.0).fold(layer, |it, path| it.exempt(path));
         #[cfg(feature = "http")]

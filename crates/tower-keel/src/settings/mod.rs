@@ -26,7 +26,10 @@ pub(crate) use self::{
     read::{Table, read},
     sections::each_section,
     types::{Limit, Preset},
+    values::same_name,
 };
+#[cfg(feature = "http")]
+pub(crate) use build::GRPC_HEALTH;
 pub(crate) use build::{Kept, Parts};
 #[cfg(all(feature = "serde", feature = "redis"))]
 pub(crate) use sections::Redis;

@@ -32,6 +32,12 @@ as_it_is!(Grpc);
 
 #[cfg(feature = "http")]
 impl Http {
+    /// Whether it has more than the no-retry signal, which gRPC has too.
+    pub(crate) fn configures_protocol(&self) -> bool {
+        super::build::first_set!(self: llm, retry_statuses, also_retry, repeat_any_method, generate_idempotency_keys, attempt_header, deadline_header, replay_limit)
+            .is_some()
+    }
+
     /// Adds these settings to the protocol that the program gives.
     pub(crate) fn apply<S, B>(&self, mut http: crate::http::Http<S, B>) -> crate::http::Http<S, B> {
         use crate::http::Http;

@@ -23,7 +23,7 @@ pub(crate) fn read<T: Setting>(path: &str, value: Value) -> Result<T, Invalid> {
                 "is set twice".into()
             }
             Fault::Unknown(allowed) if path.is_empty() && keys.len() == 1 => {
-                format!("is not a setting; those allowed there are name, {allowed}, preset, routes, hosts, members, redis")
+                format!("is not a setting; those allowed there are name, {allowed}, preset, routes, hosts, members, redis, and any that begins with `x-`, such as for YAML's anchors")
             }
             Fault::Unknown(allowed) => format!("is not a setting; those allowed there are {allowed}"),
         };
@@ -54,6 +54,8 @@ fn entries(value: Value) -> Result<Map<String, Value>, String> {
         Value::Object(entries) => Ok(entries),
         // This is how YAML reads an empty file or section.
         Value::Null => Ok(Map::new()),
+        // Such as a password in place of `[redis]`.
+        Value::String(_) => Err("is text, but must be a table of settings".into()),
         other => Err(wrong(&other, "a table of settings")),
     }
 }

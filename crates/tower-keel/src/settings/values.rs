@@ -55,14 +55,35 @@ settings! {
 
 type Result<T> = std::result::Result<T, &'static str>;
 
+/// Shorter than an API key.
+const LONGEST_SHOWN: usize = 30;
+
 pub(super) fn wrong(value: &Value, allowed: &str) -> String {
-    let found = if value.is_null() { "empty".into() } else { format!("{:.80}", value.to_string()) };
-    // A URL under the wrong key may hold a password.
-    format!("is {}, but must be {allowed}", if found.contains("://") { "a URL" } else { &found })
+    let text = value.to_string();
+    // A URL, a table or a long text under the wrong key may hold a secret.
+    let found = match value {
+        _ if text.contains("://") => "a URL",
+        _ if value.is_null() || text.contains(['{', '@']) || text.len() > LONGEST_SHOWN => {
+            kind(value)
+        }
+        _ => &text,
+    };
+    format!("is {found}, but must be {allowed}")
+}
+
+fn kind(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "empty",
+        Value::Bool(_) => "a flag",
+        Value::Number(_) => "a number",
+        Value::String(_) => "text",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "a table",
+    }
 }
 
 /// `max_delay`, `MAX-DELAY` and `maxDelay` are one name.
-pub(super) fn same_name(a: &str, b: &str) -> bool {
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = u8> {
         name.bytes().filter(|byte| !b"_- ".contains(byte)).map(|byte| byte.to_ascii_lowercase())
     }
@@ -117,8 +138,13 @@ fn flag(value: &Value) -> Result<bool> {
     value.as_bool().or_else(|| choice(value, words)).ok_or("true or false")
 }
 
+/// Nobody puts `2024` in quotes.
 fn name(value: &Value) -> Result<String> {
-    value.as_str().filter(|name| !name.is_empty()).map(str::to_owned).ok_or("some text")
+    match value {
+        Value::String(name) if !name.is_empty() => Ok(name.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        _ => Err("some text"),
+    }
 }
 
 fn choice<T, const N: usize>(value: &Value, options: [(&str, T); N]) -> Option<T> {

@@ -1,16 +1,24 @@
 use std::{sync::Arc, time::Duration};
 
 use tower::layer::util::Identity;
-use tower_keel_core::{internal::telemetry::warn_of_setting, key::PerHost};
+use tower_keel_core::{
+    internal::{shutdown::Shutdown, telemetry::warn_of_setting},
+    key::PerHost,
+    protocol::Side,
+};
 use tower_keel_fleet::internal::Sharing;
 
 use crate::{
     CircuitBreaker, CooldownLayer, Fleet, Rate, RetryBudget, RetryPolicy, StackHandle,
-    handle::State, settings::Parts,
+    handle::State,
+    settings::{Parts, Sections},
 };
 
 /// The layers of a client in the right order, as one layer. A [preset](crate::presets) is one, and a config file
 /// makes one. Its clones share their state.
+///
+/// Each of its errors prints the call's [`Summary`](crate::Summary). To that end one of the service's is wrapped in a
+/// [`RetryError`](crate::RetryError), where [`find_error`](crate::find_error) finds it.
 ///
 /// `P` is the protocol. `B` goes right around the service, or around each member of a failover.
 #[derive(Clone, Debug)]
@@ -23,12 +31,28 @@ pub struct Stack<P, B = Identity> {
     pub(super) attempt_timeout: Option<Duration>,
     pub(super) bottom: B,
     sharing: Option<Sharing>,
+    pub(super) name: Arc<str>,
+    /// What a preset's own breaker and budget are made from.
+    pub(crate) preset: fn() -> Sections,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) side: Side,
 }
 
 impl<P> Stack<P> {
     pub(crate) fn new(protocol: P, parts: Parts) -> Self {
         let (parts, bottom) = (Arc::new(parts), Identity::new());
-        Self { protocol, parts, route: None, attempt_timeout: None, bottom, sharing: None }
+        Self {
+            protocol,
+            parts,
+            route: None,
+            attempt_timeout: None,
+            bottom,
+            sharing: None,
+            name: "default".into(),
+            preset: Sections::default,
+            shutdown: Shutdown::default(),
+            side: Side::Client,
+        }
     }
 }
 
@@ -36,13 +60,28 @@ impl<P, B> Stack<P, B> {
     /// Uses `protocol` in every layer: an `Http` with settings of its own, `Grpc`, or any other. There is one
     /// circuit unless it tells hosts. For an LLM API start from `Http::llm()`, which knows the vendors' errors.
     pub fn protocol<Q>(self, protocol: Q) -> Stack<Q, B> {
-        let Self { parts, route, attempt_timeout, bottom, sharing, .. } = self;
-        Stack { protocol, parts, route, attempt_timeout, bottom, sharing }
+        self.map(|_, bottom| (protocol, bottom))
+    }
+
+    /// Names its layers in logs and metrics, in place of `default`. A breaker or a budget that it is given keeps its own
+    /// name, and so does a policy that has one.
+    pub fn name(mut self, name: &str) -> Self {
+        let named = Parts::build(name, &(self.preset)(), |_| None).expect("a preset is valid");
+        let Parts { retry, breaker, budget, cooldown, .. } = Arc::make_mut(&mut self.parts);
+        retry.policy = retry.policy.renamed(&self.name, name);
+        cooldown.state = cooldown.state.clone().name(name);
+        if !breaker.is_given {
+            *breaker = named.breaker;
+        }
+        if !budget.is_given {
+            *budget = named.budget;
+        }
+        Self { name: name.into(), ..self }.share_budget()
     }
 
     /// Retries under `policy` in place of the preset's.
     pub fn policy(mut self, policy: RetryPolicy) -> Self {
-        Arc::make_mut(&mut self.parts).retry.policy = policy;
+        Arc::make_mut(&mut self.parts).retry.policy = policy.renamed("default", &self.name);
         self
     }
 
@@ -56,17 +95,15 @@ impl<P, B> Stack<P, B> {
 
     /// Pays for retries from `budget` in place of the preset's.
     pub fn budget(mut self, budget: RetryBudget) -> Self {
-        let shared = self.sharing.as_ref().map(|sharing| budget.with_sharing(sharing));
-        if let Some(None) = shared {
-            warn_of_setting(&"a token bucket stays in its process: only a ratio budget is shared");
-        }
-        Arc::make_mut(&mut self.parts).budget.state = shared.flatten().unwrap_or(budget);
-        self
+        let part = &mut Arc::make_mut(&mut self.parts).budget;
+        (part.state, part.is_given) = (budget, true);
+        self.share_budget()
     }
 
     /// Keeps its circuits in `breaker` in place of the preset's.
     pub fn breaker(mut self, breaker: CircuitBreaker) -> Self {
-        Arc::make_mut(&mut self.parts).breaker.state = breaker;
+        let part = &mut Arc::make_mut(&mut self.parts).breaker;
+        (part.state, part.is_given) = (breaker, true);
         self
     }
 
@@ -128,8 +165,7 @@ impl<P, B> Stack<P, B> {
     /// with its settings, which [`handle`](Self::handle) shows. Circuits and token buckets stay in the
     /// process.
     pub fn shared(self, fleet: &Fleet, name: &str) -> Self {
-        let budget = self.parts.budget.state.clone();
-        Self { sharing: Some(Sharing::new(fleet, name)), ..self }.budget(budget).share_cooldown()
+        Self { sharing: Some(Sharing::new(fleet, name)), ..self }.share_budget().share_cooldown()
     }
 
     /// The handle to its circuits, budget and pauses. Take it after the last setting.
@@ -140,7 +176,20 @@ impl<P, B> Stack<P, B> {
             budgets: vec![budget.state.clone()],
             cooldowns: vec![cooldown.state.clone()],
             limits: Vec::new(),
+            shutdown: self.shutdown.clone(),
         }))
+    }
+
+    fn share_budget(mut self) -> Self {
+        let budget = &mut Arc::make_mut(&mut self.parts).budget.state;
+        match self.sharing.as_ref().map(|sharing| budget.with_sharing(sharing)) {
+            Some(Some(shared)) => *budget = shared,
+            Some(None) => warn_of_setting(
+                &"a token bucket stays in its process: only a ratio budget is shared",
+            ),
+            None => {}
+        }
+        self
     }
 
     fn share_cooldown(mut self) -> Self {
@@ -149,10 +198,23 @@ impl<P, B> Stack<P, B> {
         self
     }
 
-    #[cfg(feature = "http")]
-    pub(crate) fn over<C>(self, bottom: C) -> Stack<P, C> {
-        let Self { protocol, parts, route, attempt_timeout, sharing, .. } = self;
-        Stack { protocol, parts, route, attempt_timeout, bottom, sharing }
+    /// Changes its protocol, or what goes right around the service.
+    pub(crate) fn map<Q, C>(self, change: impl FnOnce(P, B) -> (Q, C)) -> Stack<Q, C> {
+        let Self { parts, route, attempt_timeout, sharing, name, preset, shutdown, side, .. } =
+            self;
+        let (protocol, bottom) = change(self.protocol, self.bottom);
+        Stack {
+            protocol,
+            parts,
+            route,
+            attempt_timeout,
+            bottom,
+            sharing,
+            name,
+            preset,
+            shutdown,
+            side,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use tower_keel_core::{
     internal::{
         key::MemberId,
         scope::{Sign, Watch},
+        shutdown::Shutdown,
         sync::{Mutex, lock},
     },
     protocol::{Classify, Reject, Replay, Target},
@@ -33,6 +34,7 @@ pub struct FailoverClient<Req, Res, Raw = Res> {
     pub(crate) replace: Arc<Replace<Req, Raw>>,
     /// There if its members are discovered.
     following: Option<Following>,
+    shutdown: Shutdown,
 }
 
 type Ids = HashSet<(Arc<str>, u64)>;
@@ -134,7 +136,7 @@ impl<P, B> Stack<P, B> {
         P: Stackable<Req, Res, BoxError>,
         B: Layer<BoxClient<Req, Raw>, Service: Backend<Req, Res>> + Clone + Send + Sync + 'static,
     {
-        FailoverClient::new("default", self.protocol.clone(), self.clone()).with(members)
+        FailoverClient::new(&self.name, self.protocol.clone(), self.clone()).with(members)
     }
 
     /// The same over the members that a Tower `Discover` stream gives, such as [`Dns`](crate::Dns). They are equals,
@@ -155,7 +157,7 @@ impl<P, B> Stack<P, B> {
         P: Stackable<Req, Res, BoxError>,
         B: Layer<BoxClient<Req, Raw>, Service: Backend<Req, Res>> + Clone + Send + Sync + 'static,
     {
-        FailoverClient::new("default", self.protocol.clone(), self.clone()).following(members)
+        FailoverClient::new(&self.name, self.protocol.clone(), self.clone()).following(members)
     }
 }
 
@@ -190,6 +192,7 @@ impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, R
         layers: impl AroundFailover<P, Req, Res, Raw>,
     ) -> Self {
         let failover = Failover::empty(name, protocol);
+        let shutdown = layers.state().shutdown;
         let (client, ids) = (layers.above(failover.clone()), Mutex::new(Ids::new()));
         let replace = move |members: Members<Req, Raw>| {
             let (mut present, ids) = (lock(&ids), members.iter().map(Member::id).collect());
@@ -205,7 +208,7 @@ impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, R
             *present = ids;
             Ok(())
         };
-        Self { client, replace: Arc::new(replace), following: None }
+        Self { client, replace: Arc::new(replace), following: None, shutdown }
     }
 
     pub(crate) fn with(
@@ -216,7 +219,8 @@ impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, R
     }
 
     pub(crate) fn following(self, source: impl Source<Req, Raw>) -> Result<Self, ConfigError> {
-        Ok(Self { following: Some(follow(source, Arc::clone(&self.replace))?), ..self })
+        let following = follow(source, Arc::clone(&self.replace), self.shutdown.clone())?;
+        Ok(Self { following: Some(following), ..self })
     }
 
     /// Makes one call.
@@ -278,7 +282,12 @@ impl<Req, Res, Raw> Service<Req> for FailoverClient<Req, Res, Raw> {
 impl<Req, Res, Raw> Clone for FailoverClient<Req, Res, Raw> {
     fn clone(&self) -> Self {
         let (client, following) = (self.client.clone(), self.following.clone());
-        Self { client, replace: Arc::clone(&self.replace), following }
+        Self {
+            client,
+            replace: Arc::clone(&self.replace),
+            following,
+            shutdown: self.shutdown.clone(),
+        }
     }
 }
 

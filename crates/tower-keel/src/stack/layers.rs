@@ -9,6 +9,7 @@ use super::{
     head_limit::HeadLimited,
     key::StackKey,
     optional::Optional,
+    outermost::Outermost,
     service::{Cooled, Guarded, Hedged, Retried, StackService},
 };
 use crate::{
@@ -46,7 +47,11 @@ impl<P: Clone, B> Stack<P, B> {
         let budget =
             RetryBudgetLayer::of(self.key(&parts.budget, None), parts.budget.state.clone());
         let deadline = parts.deadline.call.map(|limit| DeadlineLayer::new(protocol(), limit.0));
-        Optional::new(deadline, (budget, retry).layer(inner))
+        Outermost::new(
+            Optional::new(deadline, (budget, retry).layer(inner)),
+            &self.shutdown,
+            self.side,
+        )
     }
 
     pub(crate) fn cooled<S: Clone>(

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use tower::Layer;
+use tower_keel_core::{internal::shutdown::Shutdown, protocol::Side};
 
-use super::optional::Optional;
+use super::{answering::Answering, optional::Optional, outermost::Outermost};
 use crate::{
     ConcurrencyLayer, DeadlineLayer, NoRetrySignalLayer, StackHandle, concurrency::Concurrency,
     deadline::Deadline, handle::State, no_retry_signal::NoRetrySignal,
@@ -12,22 +13,38 @@ use crate::{
 
 /// The layers of a server in the right order, as one layer: what [`presets::server`](crate::presets::server) returns.
 /// Its clones and all its services share their state.
+///
+/// An error of the layers beneath it becomes a response: 504 for a timeout, such as that of Tower's `.timeout()`, 503 for
+/// Tower's `load_shed`, and else 500. The error is its extension, as an `Arc<dyn Error + Send + Sync>`. In gRPC these are
+/// `DEADLINE_EXCEEDED`, `UNAVAILABLE` and `INTERNAL`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ServerStack<P> {
     protocol: P,
     concurrency: ConcurrencyLayer<()>,
     deadline: Option<Duration>,
+    shutdown: Shutdown,
 }
 
 impl<P> ServerStack<P> {
     pub(crate) fn new(protocol: P) -> Self {
-        Self { protocol, concurrency: ConcurrencyLayer::new(()), deadline: None }
+        Self {
+            protocol,
+            concurrency: ConcurrencyLayer::new(()),
+            deadline: None,
+            shutdown: Shutdown::default(),
+        }
     }
 
     /// Uses `protocol` in every layer: `Grpc::server()`, or an `Http::server()` with settings of its own.
     pub fn protocol<Q>(self, protocol: Q) -> ServerStack<Q> {
-        ServerStack { protocol, concurrency: self.concurrency, deadline: self.deadline }
+        let Self { concurrency, deadline, shutdown, .. } = self;
+        ServerStack { protocol, concurrency, deadline, shutdown }
+    }
+
+    /// Names it in logs and metrics, in place of `default`.
+    pub fn name(self, name: &str) -> Self {
+        self.concurrency(|it| it.name(name))
     }
 
     /// Ends a call that has had no response head for `limit`, as a [`DeadlineLayer`] does. One that is still in the queue
@@ -49,7 +66,7 @@ impl<P> ServerStack<P> {
     /// Lets `adjust` change the overload control.
     ///
     /// ```
-    /// let layer = tower_keel::presets::server().concurrency(|it| it.name("api").max_queue(500));
+    /// let layer = tower_keel::presets::server().concurrency(|it| it.max_queue(500));
     /// ```
     pub fn concurrency(
         self,
@@ -60,17 +77,22 @@ impl<P> ServerStack<P> {
 
     /// The handle to its [limit](StackHandle::limits). Take it after the last setting.
     pub fn handle(&self) -> StackHandle {
-        StackHandle(Arc::new(State { limits: vec![self.concurrency.handle()], ..State::default() }))
+        let (limits, shutdown) = (vec![self.concurrency.handle()], self.shutdown.clone());
+        StackHandle(Arc::new(State { limits, shutdown, ..State::default() }))
     }
 }
 
+type Limited<S, P> = Concurrency<Outermost<Answering<S, P>>, P>;
+
 impl<S, P: Clone> Layer<S> for ServerStack<P> {
-    type Service = NoRetrySignal<Optional<Deadline<Concurrency<S, P>, P>, Concurrency<S, P>>, P>;
+    type Service = Outermost<NoRetrySignal<Optional<Deadline<Limited<S, P>, P>, Limited<S, P>>, P>>;
 
     fn layer(&self, inner: S) -> Self::Service {
         let protocol = || self.protocol.clone();
-        let limited = self.concurrency.with_protocol(protocol()).layer(inner);
+        let handler = Outermost::around_handler(Answering::new(inner));
+        let limited = self.concurrency.with_protocol(protocol()).layer(handler);
         let deadline = self.deadline.map(|limit| DeadlineLayer::new(protocol(), limit));
-        NoRetrySignalLayer::new(protocol()).layer(Optional::new(deadline, limited))
+        let signalled = NoRetrySignalLayer::new(protocol()).layer(Optional::new(deadline, limited));
+        Outermost::new(signalled, &self.shutdown, Side::Server)
     }
 }

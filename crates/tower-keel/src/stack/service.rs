@@ -12,6 +12,7 @@ use super::{
     head_limit::{self, HeadLimited},
     key::StackKey,
     optional::{self, Optional},
+    outermost::{self, Outermost},
 };
 use crate::{breaker, budget, cooldown, deadline, hedge, retry};
 
@@ -21,7 +22,7 @@ pub(super) type Guarded<S, P> =
 pub(super) type Hedged<S, P> = Optional<hedge::Hedge<S, P>, S>;
 pub(super) type Cooled<S, P> = Optional<cooldown::Cooldown<S, P, StackKey<P>>, S>;
 pub(super) type Retried<S, P> =
-    Bounded<budget::RetryBudgetService<retry::Retry<S, P>, StackKey<P>>, P>;
+    Outermost<Bounded<budget::RetryBudgetService<retry::Retry<S, P>, StackKey<P>>, P>>;
 type Attempts<S, P> = Cooled<Hedged<Guarded<S, P>, P>, P>;
 
 type BoundedFuture<P, F> = optional::ResponseFuture<deadline::ResponseFuture<P, F>, F>;
@@ -37,9 +38,13 @@ type AttemptFuture<S, P, Req, Saved, F, Out> = CooledFuture<
     Req,
     HedgedFuture<Guarded<S, P>, P, Req, Saved, GuardedFuture<P, F>, Out>,
 >;
-type RetriedFuture<S, P, Req, Saved, F, Res> = BoundedFuture<
-    P,
-    budget::ResponseFuture<retry::ResponseFuture<S, P, retry::OriginalError, Req, Saved, F, Res>>,
+type RetriedFuture<S, P, Req, Saved, F, Res> = outermost::ResponseFuture<
+    BoundedFuture<
+        P,
+        budget::ResponseFuture<
+            retry::ResponseFuture<S, P, retry::OriginalError, Req, Saved, F, Res>,
+        >,
+    >,
 >;
 
 /// The service that a [`Stack`](super::Stack) makes.

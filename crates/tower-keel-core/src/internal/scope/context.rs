@@ -11,7 +11,10 @@ use super::{
     feedback::{Sign, Signs},
     layers::{Backend, Caller, Layer, Times},
 };
-use crate::Priority;
+use crate::{
+    Priority, Summary,
+    internal::{shutdown::Shutdown, telemetry::AttemptSpan, time::Instant, timeline::Timeline},
+};
 
 /// All that a layer knows of those above it.
 #[derive(Debug, Default)]
@@ -29,6 +32,15 @@ pub struct Context {
     hedged_members: Option<Vec<Arc<str>>>,
     /// Where signs gather on their way up.
     pub(super) signs: Signs,
+    pub(super) shutdown: Option<Shutdown>,
+    /// The span of the attempt that a sender is handing down.
+    pub(super) span: Option<Box<AttemptSpan>>,
+    /// When a breaker found the attempt that is being polled to be pending.
+    pub(super) waiting_since: Option<Instant>,
+    /// There while a call is being cut off.
+    pub(super) left_steps: Option<Box<Timeline>>,
+    /// Of the call that has failed last.
+    pub(super) summary: Option<Box<Summary>>,
 }
 
 thread_local! {
@@ -42,7 +54,7 @@ thread_local! {
             backend: Backend::UNKNOWN,
             is_discarding: false,
             hedged_members: None,
-            signs: Signs(0),
+            signs: Signs(0), shutdown: None, span: None, waiting_since: None, left_steps: None, summary: None,
         }))
     };
     static CLEANER: Cleaner = const { Cleaner };
@@ -107,10 +119,10 @@ pub fn priority() -> Priority {
 }
 
 /// Runs `drop_loser`, which no breaker is to hold against the backend.
-pub fn discarding(drop_loser: impl FnOnce()) {
+pub fn discarding<R>(drop_loser: impl FnOnce() -> R) -> R {
     let outer = with(|context| mem::replace(&mut context.is_discarding, true));
     let _restore = on_exit(|context| context.is_discarding = outer);
-    drop_loser();
+    drop_loser()
 }
 
 pub fn is_discarding() -> bool {

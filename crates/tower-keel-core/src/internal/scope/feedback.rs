@@ -2,7 +2,10 @@
 
 use std::{any::Any, sync::Arc};
 
-use crate::{RejectReason, internal::time::Instant};
+use crate::{
+    RejectReason,
+    internal::{time::Instant, timeline::Timeline},
+};
 
 /// What the layers beneath an attempt tell its sender, along with the outcome.
 #[derive(Clone, Debug)]
@@ -21,6 +24,8 @@ pub enum Feedback {
     Reported,
     /// From a hedge or a failover: another of its attempts may have been processed.
     MayHaveBeenProcessed,
+    /// From a queue, a hedge or a failover. This alone also counts while the attempt is pending.
+    Steps(Timeline),
 }
 
 /// A throttled call's next turn in a cooldown's queue. That retry is free, since the server sets the pace.
@@ -125,11 +130,13 @@ pub enum Sign {
     Answered,
     /// The client has answered, and knows that it followed no redirect.
     NotRedirected,
+    /// From an endpoint: it has put its own host in the attempt's span.
+    NamedServer,
 }
 
 /// A set of [`Sign`]s.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Signs(pub(super) u8);
+pub struct Signs(pub(super) u16);
 
 impl Signs {
     #[inline]

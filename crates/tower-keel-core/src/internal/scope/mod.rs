@@ -17,11 +17,13 @@
 //! 3. [`Feedback`] goes with an outcome to the nearest sender of its own stack. A sender in another
 //!    stack could not tell whether the failure that it gets is the same one.
 //! 4. [`Times`] and the priority flow down, and [`Sign`]s up, through all stacks.
+//!    So does a shutdown, as far as the next preset or a server's handler.
 //! 5. A hook, or a future in `apart`, runs with the whole context [set aside](set_aside).
 
 mod backend;
 mod budget;
 mod context;
+mod ending;
 mod feedback;
 mod layers;
 mod passed;
@@ -36,9 +38,13 @@ pub use context::{
     Context, discarding, is_discarding, is_taken, priority, set_aside, sharing_members,
     with_priority,
 };
+pub use ending::{
+    cut_off, is_shutting_down, leave_steps, leave_summary, shutdown, summary_of_dropped_call,
+    take_steps, take_summary, under_shutdown,
+};
 pub use feedback::{Feedback, Heard, Routing, Sign, Signs, Turn};
 pub use layers::{AttemptScope, BudgetScope, Caller, Role, SenderScope, Setbacks, Times};
 pub use recipient::Recipient;
-pub use sender::{Returned, expected};
+pub use sender::{Returned, expected, swap_span};
 pub use signs::Watch;
-pub use times::{deadline, expiring, expiry, queued_since, time_left};
+pub use times::{deadline, expiring, expiry, note_waiting, queued_since, time_left, waiting_since};

@@ -5,6 +5,7 @@ use super::{
     feedback::{Feedback, Heard},
     layers::{AttemptScope, Caller, Layer, Role, Setbacks},
 };
+use crate::internal::timeline::Timeline;
 
 /// The nearest sender above a layer in its own stack.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +46,13 @@ impl Recipient {
     /// Tells the sender something of the outcome that is being returned.
     pub fn post(&mut self, feedback: Feedback) {
         self.reach(|_, _, heard| heard.0.push(feedback));
+    }
+
+    /// Adds `steps` to the sender's timeline.
+    pub fn post_steps(&mut self, steps: Timeline) {
+        if !steps.is_empty() {
+            self.post(Feedback::Steps(steps));
+        }
     }
 
     pub fn avoids_waiting(&mut self) -> bool {

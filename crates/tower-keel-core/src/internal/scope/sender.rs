@@ -17,6 +17,7 @@ use crate::{
     internal::{
         budget::{Account, Dated, RetryKind, Withdrawal},
         protocol::Expected,
+        telemetry::AttemptSpan,
     },
 };
 
@@ -34,6 +35,12 @@ pub fn expected() -> Option<Expected> {
         Layer::Sender(sender, ..) => sender.expected,
         Layer::Budget(_) => None,
     })
+}
+
+/// A sender puts an attempt's span here while it hands the request down. A sender beneath takes it over, so that there
+/// is one span for each request that is really sent.
+pub fn swap_span(span: Option<Box<AttemptSpan>>) -> Option<Box<AttemptSpan>> {
+    with(|context| mem::replace(&mut context.span, span))
 }
 
 impl SenderScope {
@@ -65,6 +72,7 @@ impl SenderScope {
                 *told = attempt;
                 self.move_passed_to(place);
             }
+            context.waiting_since = None;
             mem::replace(&mut context.caller, Caller::Future)
         });
         let _leave = on_exit(move |context| {

@@ -57,3 +57,17 @@ pub fn expiry() -> Option<Instant> {
 pub fn time_left() -> Option<Duration> {
     Some(expiry()?.saturating_duration_since(Instant::now()))
 }
+
+/// The present time, which the sender above then need not read again.
+#[inline]
+pub fn note_waiting() -> Instant {
+    let now = Instant::now();
+    with(|context| context.waiting_since = Some(now));
+    now
+}
+
+/// When the attempt that has just been polled was found to be pending.
+#[inline]
+pub fn waiting_since() -> Instant {
+    with(|context| context.waiting_since).unwrap_or_else(note_waiting)
+}

@@ -4,6 +4,7 @@ mod event;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod source;
+mod span;
 #[cfg(feature = "tracing")]
 mod tracing;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use event::{Event, StoreEvent, gave_up};
 pub use source::{Naming, Source, printable};
+pub use span::AttemptSpan;
 
 use crate::internal::time::Instant;
 
@@ -87,28 +89,5 @@ impl Stopwatch {
 
     pub fn elapsed(&self) -> Option<Duration> {
         self.0.first().map(Instant::elapsed)
-    }
-}
-
-/// The span of an attempt after the first. The default is no span.
-#[derive(Debug, Default)]
-pub struct ResendSpan(#[cfg(feature = "tracing")] Option<::tracing::Span>);
-
-impl ResendSpan {
-    pub fn new(resend_count: u32) -> Self {
-        let _ = resend_count;
-        Self(
-            #[cfg(feature = "tracing")]
-            Some(tracing::resend_span(resend_count)),
-        )
-    }
-
-    /// The span is current until the result is dropped.
-    pub fn enter(&self) -> impl Sized {
-        (
-            self,
-            #[cfg(feature = "tracing")]
-            self.0.as_ref().map(::tracing::Span::enter),
-        )
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tracing::{Span, debug, field, info, info_span, warn};
+use tracing::{debug, field, info, warn};
 
 use super::{Event, Source, StoreEvent, gave_up};
 
@@ -31,7 +31,10 @@ pub(super) fn log(source: &Source, event: Event<'_>) {
             let (attempts, reason, waited_ms) =
                 (i64::from(summary.attempts()), summary.reason(), millis(summary.waited()));
             let cause = verdict.map(|verdict| field::display(verdict.cause()));
-            debug!(target: RETRY, layer, attempts, %reason, cause, waited_ms, "giving up");
+            debug!(target: RETRY, layer, attempts, %reason, cause, waited_ms, %summary, "giving up");
+        }
+        Event::Finished { summary, .. } if summary.timeline().len() > 1 => {
+            debug!(target: RETRY, layer, waited_ms = millis(summary.waited()), %summary, "call ended");
         }
         Event::CircuitChanged { from, to: to @ ("open" | "forced open"), open_for } => {
             let open_for_ms = open_for.map(millis);
@@ -90,10 +93,6 @@ pub(super) fn log_discovery(cause: &str) {
 
 pub(super) fn log_setting(fault: &dyn std::fmt::Display) {
     warn!(target: CONFIG, %fault, "setting has no effect");
-}
-
-pub(super) fn resend_span(count: u32) -> Span {
-    info_span!(target: RETRY, "attempt", http.request.resend_count = i64::from(count))
 }
 
 fn millis(time: Duration) -> i64 {

@@ -22,6 +22,7 @@ use tower_keel_core::{
         time::Instant,
     },
     protocol::{CallLimits, Classify, Reject, Replay},
+    timeline::WaitCause,
 };
 use tower_service::Service;
 
@@ -128,15 +129,15 @@ where
             self.held = Some(Box::new(exit));
         }
         if let Some((seat, success)) = self.poll_left(places[0].as_mut(), cx) {
-            self.discard(places[1].as_mut());
+            self.drop_present(&mut places);
             return Poll::Ready(self.finish(Some(seat), success, StopReason::Succeeded));
         }
         if let Some(exit) = self.held.take_if(|_| self.left.is_none()) {
             return Poll::Ready(self.leave(*exit));
         }
         let timeout = ready!(self.sender.poll_timeout(cx));
-        self.discard(places[1].as_mut());
-        // Dropped in scope, so that a breaker knows it for a timeout.
+        self.drop_present(&mut places);
+        // One that was left is dropped in scope too.
         self.sender.enter(&mut self.attempt, || places[0].set(None));
         (self.stay, self.may_have_been_processed) = (None, true);
         Poll::Ready(self.finish(None, timeout, StopReason::Deadline))
@@ -145,7 +146,11 @@ where
     fn leave(&mut self, exit: Exit<Result<Res, Err>>) -> Result<Res, P::Error> {
         match exit {
             Exit::With(seat, last, reason) => self.finish(seat, last, reason),
-            Exit::Rejected(rejected) => self.sender.protocol().reject(rejected),
+            Exit::Rejected(rejected) => {
+                self.attempt.stop_waiting();
+                self.sender.above().post_steps(self.attempt.take_timeline());
+                self.sender.protocol().reject(rejected)
+            }
         }
     }
 
@@ -157,7 +162,14 @@ where
         loop {
             let sent = &mut places[usize::from(self.has_left_one)];
             let Stage::Sent { seat } = self.stage else {
-                match ready!(self.poll_next(cx)) {
+                let Poll::Ready(next) = self.poll_next(cx) else {
+                    if self.trouble().1.shutdown.is_shutting_down(cx) {
+                        return Poll::Ready(self.give_up(StopReason::ShuttingDown));
+                    }
+                    self.attempt.wait(WaitCause::Readiness);
+                    return Poll::Pending;
+                };
+                match next {
                     Some((seat, Ok(service))) => sent.set(Some(self.send(seat, service))),
                     Some((seat, Err(error))) => self.skip_failed(seat, error),
                     None => return Poll::Ready(self.give_up(StopReason::Exhausted)),
@@ -173,6 +185,8 @@ where
             };
             let verdict = self.sender.classify(&outcome);
             let judged = self.sender.judge(&mut self.attempt, outcome, verdict);
+            self.attempt.end(&judged);
+            self.attempt.note_member(&self.roster.seats[seat].member.name);
             self.claims.note_outcome(&self.roster, seat, &judged.verdict);
             self.may_have_been_processed |= judged.may_have_been_processed();
             self.note_standing(seat, &judged);
@@ -191,7 +205,12 @@ where
         let Stage::Choosing(request) = &mut self.stage else { unreachable!("one is out already") };
         let request = request.take().expect("polled after completion");
         self.claims.note_sent(&self.roster, seat);
-        let future = self.sender.send(&self.attempt, &mut service, request);
+        let future = self.sender.send(
+            &mut self.attempt,
+            Some(&self.roster.seats[seat].member.name),
+            &mut service,
+            request,
+        );
         self.stage = Stage::Sent { seat };
         future
     }
@@ -253,6 +272,8 @@ where
         let is_harmless = !verdict.may_have_been_processed() || self.claims.effect == Effect::Read;
         let stop = if self.is_sent_once && !(verdict.kind() == VerdictKind::Unsent && is_harmless) {
             Some(StopReason::Exhausted)
+        } else if scope::is_shutting_down() {
+            Some(StopReason::ShuttingDown)
         } else if scope::deadline().is_some_and(|deadline| now >= deadline) {
             Some(StopReason::Deadline)
         } else {
@@ -316,6 +337,7 @@ where
             }
             (None, None) => {
                 let rejected = match self.roster.seats.is_empty() {
+                    _ if reason == StopReason::ShuttingDown => Rejected::shutting_down(),
                     true => Rejected::new(RejectReason::NoMembers, Duration::from_secs(1))
                         .with_outlook(protocol::Outlook::Passing),
                     false => Rejected::new(RejectReason::Cooldown, Duration::ZERO),
@@ -353,8 +375,11 @@ where
             self.moves,
         );
         last.heard.0.extend(may_have_been_processed.then_some(Feedback::MayHaveBeenProcessed));
-        let summary = Summary::new(1, Duration::ZERO, reason, may_have_been_processed)
-            .with_member(member, self.moves);
+        self.attempt.stop_waiting();
+        let summary = Summary::new(1, reason, may_have_been_processed)
+            .with_member(member, self.moves)
+            .with_timeline(self.attempt.timeline(), None);
+        self.sender.above().post_steps(self.attempt.take_timeline());
         self.sender
             .deliver(last, &summary)
             .map_err(|error| self.sender.protocol().pass_error(error))

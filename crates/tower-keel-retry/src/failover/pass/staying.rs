@@ -8,12 +8,12 @@ use std::{
 use tokio::time::{Sleep, sleep_until};
 use tower_keel_core::{
     RejectReason, VerdictKind,
-    internal::{chain, scope, sync::lock, time::Instant},
+    internal::{chain, scope, sync::lock, time::Instant, timeline::Timeline},
     protocol::{Classify, Reject, Repeatable, Replay},
 };
 use tower_service::Service;
 
-use super::{Pass, is_guided};
+use super::{Pass, Stage, is_guided};
 use crate::{
     attempt::{Attempt, Judged},
     failover::standing::{Asked, Ending, Trial},
@@ -54,6 +54,7 @@ where
             self.claims.allow(&self.roster, it) && self.roster.seats[it].is_succeeding()
         };
         if self.can_repeat()
+            && !scope::is_shutting_down()
             && !self.has_left_one
             && self.order.left(&self.roster).any(takes_it)
             && let Err(Ok(timeout)) = self.sender.protocol().expire().map_err(chain::cast)
@@ -76,10 +77,15 @@ where
         else {
             return None;
         };
-        let (Left { seat, trial, .. }, verdict) =
+        let (Left { seat, trial, mut attempt }, verdict) =
             (*self.left.take()?, self.sender.classify(&outcome));
         trial.end(Ending::of(&verdict, true));
-        (verdict.kind() == VerdictKind::Success).then(|| (seat, Judged::new(outcome, verdict)))
+        let judged = Judged::new(outcome, verdict);
+        attempt.note_rival();
+        attempt.end(&judged);
+        attempt.note_member(&self.roster.seats[seat].member.name);
+        self.attempt.add_steps(attempt.take_timeline());
+        (verdict.kind() == VerdictKind::Success).then_some((seat, judged))
     }
 
     pub(super) fn can_repeat(&self) -> bool {
@@ -126,6 +132,28 @@ impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
     /// Whether an attempt that was left is still worth waiting for, if no other member serves the call.
     pub(super) fn awaits_left(&self) -> bool {
         self.left.as_ref().is_some_and(|left| !left.trial.is_probe())
+    }
+
+    /// Drops the latest attempt, if that is out, and records it.
+    pub(super) fn drop_present<F>(&mut self, [first, later]: &mut [Pin<&mut Option<F>>; 2]) {
+        let Stage::Sent { seat } = self.stage else { return };
+        let steps = match self.has_left_one {
+            true => scope::cut_off(|| self.discard(later.as_mut())),
+            // In scope, so that a breaker knows it for a timeout.
+            false => self.sender.enter(&mut self.attempt, || scope::cut_off(|| first.set(None))),
+        };
+        self.attempt.cut_off(steps);
+        self.attempt.note_member(&self.roster.seats[seat].member.name);
+    }
+
+    /// Returns the steps of a pass that is being dropped.
+    pub(in crate::failover) fn cut_off<F>(
+        &mut self,
+        places: &mut [Pin<&mut Option<F>>; 2],
+    ) -> Timeline {
+        self.drop_present(places);
+        self.attempt.stop_waiting();
+        self.attempt.take_timeline()
     }
 
     /// Drops an attempt that came after one was left. It has had little time, so its member is not to blame.

@@ -14,7 +14,7 @@ use tower::{Layer, util::BoxCloneSyncService as Boxed};
 
 pub(super) use self::server::Guard;
 use super::{protocols::Configurable, scopes::Scopes};
-use crate::Stack;
+use crate::{Stack, stack::Outermost};
 
 pub(super) fn read_ahead<P: Configurable, Req: 'static, Res: Send + 'static, Err: 'static>(
     scopes: &Scopes<P>,
@@ -54,7 +54,9 @@ pub(super) fn resume<P: Configurable, Req: 'static, Res: 'static, Err: 'static>(
                 crate::http::ResumeLayer::new(protocol).policy(stack.parts.retry.policy.clone());
             section.max_silence.into_iter().fold(layer, |layer, limit| layer.max_silence(limit.0))
         });
-        if !layer.is_some_and(|layer| http::resume(&layer, &mut service)) {
+        if layer.is_some_and(|layer| http::resume(&layer, &mut service)) {
+            service = Boxed::new(Outermost::new(service, &stack.shutdown, stack.side));
+        } else {
             scopes.warn("`[resume]` is for a client whose messages are reqwest's or hyper's, or have axum's body");
         }
     }
