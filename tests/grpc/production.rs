@@ -39,12 +39,12 @@ async fn a_config_guards_a_tonic_server_spares_health_checks_and_reloads() {
 
 #[tokio::test]
 async fn its_deadline_and_breaker_apply_and_it_never_repeats_a_handler() {
-    let (server, log) = (Echo::new(|_| Step::hang()), Log::capture());
+    let (server, spans, log) = (Echo::new(|_| Step::hang()), log::spans(), Log::capture());
     let text = "deadline.attempt = '20ms'\nbreaker = { consecutive_failures = 1, open_for = '1h' }\n[retry]";
     let channel = serve_grpc(config(text).to_layer(Grpc::server()).layer(server.backend())).await;
     assert_eq!(code_of(&channel, UNARY).await, Code::DeadlineExceeded);
     assert_eq!(code_of(&channel, UNARY).await, Code::Unavailable);
-    assert_eq!(server.attempts.count(), 1);
+    assert_eq!((server.attempts.count(), spans.all()), (1, vec![]));
     assert!(log.lines().concat().contains("never repeats a handler"));
 }
 
@@ -60,7 +60,9 @@ async fn towers_timeout_beneath_the_server_preset_is_deadline_exceeded() {
 async fn a_status_has_its_calls_summary_for_as_long_as_it_lives_and_passes_none_of_it_on() {
     let preset = presets::client().protocol(repeating()).policy(quick().build().unwrap());
     let channel = preset.layer(Echo::failing(Code::Unavailable, 9).channel().await);
+    let spans = log::spans();
     let status = echo(&channel, Kind::Unary, "hi").await.unwrap_err();
+    assert!(spans.all()[0].contains(r#"otel.name="test.Echo/Unary""#) && spans.count() == 4);
     let summary = Grpc::summary(&status).unwrap();
     assert_eq!((summary.reason(), summary.timeline().len()), (StopReason::Exhausted, 7));
     assert!(!format!("{status:?}").contains("backoff"));

@@ -55,6 +55,35 @@ async fn a_response_and_an_error_alike_have_the_host_and_the_timeline_and_no_sec
 }
 
 #[tokio::test]
+async fn a_request_that_is_sent_once_names_its_host_and_a_bare_clients_error_has_no_query() {
+    let (_port, url) = closed_port();
+    let once = presets::client().policy(quick().max_attempts(1).build().unwrap());
+    let error = once.layer(own_client()).oneshot(with_secrets(&url)).await.unwrap_err();
+    assert_eq!(Summary::find(&*error).unwrap().host(), Some(&*url));
+
+    let client = retry(Http::client()).detailed_errors().layer(reqwest_client());
+    let error = client
+        .oneshot(reqwest_request(Method::GET, &format!("{url}/?key=secret")))
+        .await
+        .unwrap_err();
+    assert!(!format!("{error} {error:?}").contains("secret"));
+}
+
+#[tokio::test]
+async fn a_member_that_is_named_by_its_url_shows_no_credential() {
+    let (log, upstream) = (support::log::Log::capture(), Upstream::statuses(&[503, 200]).await);
+    let name = upstream.url.replace("://", "://me:secret@") + "/a?key=secret";
+    let member = Member::new(name, EndpointLayer::new(&upstream.url).unwrap().layer(own_client()));
+    let client = presets::client().policy(quick().build().unwrap()).failover([member]).unwrap();
+    client.send(reqwest_request(Method::GET, "http://any")).await.unwrap();
+    let log = log.lines().concat();
+    assert!(
+        log.contains(&format!(r#"member="{}/a""#, upstream.url)) && !log.contains("secret"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
 async fn a_deadline_names_the_host_that_did_not_answer() {
     let url = serve(Router::new().fallback(pending::<()>)).await;
     let client =

@@ -72,6 +72,15 @@ async fn a_retry_that_waits_for_the_service_to_be_ready_ends_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn so_does_a_first_attempt() {
+    let (stack, backend) = (preset(ms(1)), Backend::new([OK.after(secs(5))]));
+    let client = stack.layer(ConcurrencyLimit::new(backend.clone(), 1));
+    tokio::spawn(client.clone().oneshot(()));
+    let (result, took) = drained(stack.handle(), client.oneshot(())).await;
+    assert!(is_turned_away(&result) && took == secs(1) && backend.attempts() == 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_attempt_that_is_out_finishes_and_a_new_call_gets_one() {
     let (stack, backend) =
         (preset(ms(1)), Backend::new([OK.after(secs(5)), FAIL.after(secs(6)), FAIL, OK]));

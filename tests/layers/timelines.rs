@@ -45,7 +45,7 @@ async fn an_error_tells_each_attempt_and_the_cause_of_each_wait() {
     assert_eq!((summary.waited(), summary.elapsed()), (ms(5500), ms(5700)));
     assert_eq!(
         error.to_string(),
-        "permanent; gave up (not retryable) after 5.7s: transient after 170ms, waited 500ms (backoff), \
+        "permanent; ended (not retryable) after 5.7s: transient after 170ms, waited 500ms (backoff), \
          throttled after 30ms, waited 5.0s (hint), permanent after 0ms"
     );
 }
@@ -94,9 +94,17 @@ async fn waits_for_a_probe_for_the_budget_and_for_readiness_have_their_own_cause
     let (policy, summaries) = watched(every(ms(100)));
     let limited =
         tower::limit::ConcurrencyLimit::new(Backend::new([FAIL, OK.after(secs(3)), OK]), 1);
-    let client = RetryLayer::new(as_told()).policy(policy).layer(limited);
+    let client = RetryLayer::new(as_told()).policy(policy.clone()).layer(limited);
     join_all([send(&client, ()), send(&client, ())]).await;
-    assert_eq!(causes(summaries), [WaitCause::Backoff, WaitCause::Readiness]);
+    assert_eq!(causes(summaries.clone()), [WaitCause::Backoff, WaitCause::Readiness]);
+
+    let limited = tower::limit::ConcurrencyLimit::new(puppet(), 1);
+    let client = RetryLayer::new(as_told()).policy(policy).layer(limited);
+    join_all([OK.after(secs(2)), OK.after(ms(5))].map(|play| send(&client, play))).await;
+    assert_eq!(
+        summaries.all().pop().unwrap().to_string(),
+        "succeeded after 2.0s: waited 2.0s (not ready), success after 5ms"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,8 +123,14 @@ async fn each_attempt_and_rejection_names_its_member() {
 #[tokio::test(start_paused = true)]
 async fn a_hedge_shows_both_of_its_attempts_whichever_wins() {
     for (plays, expected) in [
-        ([HANG, OK.after(ms(20))], "succeeded after 70ms: cut off after 70ms, success after 20ms"),
-        ([OK.after(ms(80)), HANG], "succeeded after 80ms: success after 80ms, cut off after 30ms"),
+        (
+            [HANG, OK.after(ms(20))],
+            "succeeded after 70ms: cut off after 70ms, meanwhile from 50ms success after 20ms",
+        ),
+        (
+            [OK.after(ms(80)), HANG],
+            "succeeded after 80ms: success after 80ms, meanwhile from 50ms cut off after 30ms",
+        ),
         ([OK.after(ms(10)), HANG], "succeeded at once"),
     ] {
         let (policy, summaries) = watched(quick());
@@ -139,9 +153,11 @@ async fn a_deadline_tells_what_the_call_was_doing_when_it_was_cut_off() {
         "gave up (deadline) after 3.0s: transient after 0ms, waited 1.0s (backoff), cut off after 2.0s"
     );
 
-    let members = preset.failover([Member::new("only\n?secret", Backend::new([HANG]))]).unwrap();
+    let members = preset
+        .failover([Member::new("http://me:secret@only\n?secret", Backend::new([HANG]))])
+        .unwrap();
     let error = deadline.layer(members).oneshot(()).await.unwrap_err();
-    assert_eq!(line(error), "gave up (deadline) after 3.0s: [only_] cut off after 3.0s");
+    assert_eq!(line(error), "gave up (deadline) after 3.0s: [http://only_] cut off after 3.0s");
 
     let bulkhead = ConcurrencyLayer::new(as_told()).max(1).unwrap().layer(Backend::new([HANG]));
     let mut busy = Box::pin(send(&bulkhead, ()));
@@ -242,6 +258,9 @@ async fn a_presets_name_is_that_of_all_its_layers_in_whatever_order_it_is_given(
     }
     assert_eq!(preset.handle().pauses()[0].name(), "api");
 
+    let (breaker, budget) = (CircuitBreaker::default(), reserve(1));
+    let handle = presets::client().breaker(breaker).name("api").budget(budget).handle();
+    assert_eq!([handle.circuits()[0].name(), handle.budgets()[0].name()], ["api"; 2]);
     let given = CircuitBreaker::builder().name("shared").build().unwrap();
     assert_eq!(
         presets::client().breaker(given).name("api").handle().circuits()[0].name(),

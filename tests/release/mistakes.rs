@@ -4,7 +4,8 @@ use std::fs;
 
 use crate::project::*;
 
-const ADVICE: [(&str, &str); 10] = [
+const ADVICE: [(&str, &str); 11] = [
+    ("tower_http_over_reqwest", "put `IntoReqwestLayer::new()` above it"),
     ("timeout_among_a_servers_layers", "PutPresetsServerAboveTowersTimeout"),
     (
         "http_preset_on_a_tonic_channel",
@@ -21,6 +22,7 @@ const ADVICE: [(&str, &str); 10] = [
 ];
 
 fn complaint(program: &str) -> String {
+    let features = Vec::from_iter(program.contains("ReqwestClient").then_some("reqwest"));
     let dependencies = format!(
         r#"axum = {{ version = "0.8", default-features = false }}
         hyper = "1"
@@ -28,7 +30,8 @@ fn complaint(program: &str) -> String {
         tonic = "0.14"
         tonic-health = "0.14"
         tower = {{ version = "0.5", features = ["limit", "timeout", "util"] }}
-        tower-keel = {{ path = {:?} }}"#,
+        tower-http = {{ version = "0.7", features = ["trace"] }}
+        tower-keel = {{ path = {:?}, features = {features:?} }}"#,
         checkout().join("crates/tower-keel")
     );
     let project = project(&dependencies, program);

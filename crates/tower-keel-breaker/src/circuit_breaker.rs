@@ -143,8 +143,20 @@ impl CircuitBreaker {
 
     /// Takes the settings of `like`, and keeps its own circuits and listeners.
     pub fn reconfigure(&self, like: &Self) {
-        let (common, settings) =
-            (&self.0.unkeyed.common, like.0.unkeyed.common.settings.load_full());
+        self.apply(like.0.unkeyed.common.settings.load_full());
+    }
+
+    /// Gives it the name `to`, if its name is `from`.
+    pub fn rename(&self, from: &str, to: &str) {
+        let mut settings = Settings::clone(&self.0.unkeyed.common.settings.load());
+        if **settings.naming.name() == *from {
+            settings.naming.set_name(to);
+            self.apply(Arc::new(settings));
+        }
+    }
+
+    fn apply(&self, settings: Arc<Settings>) {
+        let common = &self.0.unkeyed.common;
         if settings != common.settings.load_full() {
             self.0.keyed.set_limit(settings.max_keys);
             common.random.reseed(settings.seed);

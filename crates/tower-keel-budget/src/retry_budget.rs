@@ -119,6 +119,19 @@ impl RetryBudget {
             return self.clone_from(like);
         }
         self.family.by_key.set_limit(like.family.by_key.limit());
+        self.apply(old, new);
+    }
+
+    /// Gives it the name `to`, if its name is `from`.
+    pub fn rename(&self, from: &str, to: &str) {
+        let mut new = self.settings();
+        if **new.naming.name() == *from {
+            new.naming.set_name(to);
+            self.apply(self.settings(), new);
+        }
+    }
+
+    fn apply(&self, old: Settings, new: Settings) {
         if old != new {
             // Set first, so that a key made meanwhile either starts with them or is listed below.
             lock(&self.family.settings).clone_from(&new);

@@ -2,12 +2,14 @@ use std::{error::Error, fmt, sync::Arc, time::Duration};
 
 use crate::{
     DeadlineExceeded, RejectReason, Rejected, RetryError,
-    internal::{sources, telemetry::printable, timeline::Timeline},
+    internal::{sources, telemetry::printable_member, timeline::Timeline},
     timeline::{Rounded, Step},
 };
 
 /// The line has the first steps, which show how the trouble began, and as many of the last.
 const STEPS_AT_EACH_END: usize = 8;
+/// Steps that overlap by more, as a hedge's do, were at the same time.
+const OVERLAP: Duration = Duration::from_millis(1);
 
 /// How a call went, over all its attempts.
 ///
@@ -101,18 +103,30 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.reason {
             StopReason::Succeeded => f.write_str("succeeded")?,
+            // Such as a 404, which is an answer and no defeat.
+            StopReason::NotRetryable => f.write_str("ended (not retryable)")?,
             reason => write!(f, "gave up ({reason})")?,
         }
         let Some(Story { timeline, host }) = self.story.as_deref() else {
             f.write_str(" at once")?;
-            return self.member().into_iter().try_for_each(|it| write!(f, " [{}]", printable(it)));
+            return self
+                .member()
+                .into_iter()
+                .try_for_each(|it| write!(f, " [{}]", printable_member(it)));
         };
         write!(f, " after {}", Rounded(self.elapsed()))?;
         host.iter().try_for_each(|host| write!(f, " at {host}"))?;
         let middle = STEPS_AT_EACH_END..timeline.steps.len().saturating_sub(STEPS_AT_EACH_END);
         for (at, step) in timeline.steps.iter().enumerate() {
             if !middle.contains(&at) || middle.len() == 1 {
-                write!(f, "{} {step}", if at == 0 { ':' } else { ',' })?;
+                f.write_str(if at == 0 { ": " } else { ", " })?;
+                if timeline.steps[..at]
+                    .iter()
+                    .any(|earlier| earlier.began + earlier.duration > step.began + OVERLAP)
+                {
+                    write!(f, "meanwhile from {} ", Rounded(step.began - timeline.steps[0].began))?;
+                }
+                write!(f, "{step}")?;
             } else if at == middle.start {
                 write!(f, ", {} more steps", middle.len() + timeline.left_out as usize)?;
             }

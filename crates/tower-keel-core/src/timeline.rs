@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
     Cause,
-    internal::{telemetry::printable, time::Instant},
+    internal::{telemetry::printable_member, time::Instant},
 };
 
 /// These causes name only where an attempt failed, which alone would read like a success.
@@ -69,7 +69,7 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(member) = self.member() {
-            write!(f, "[{}] ", printable(member))?;
+            write!(f, "[{}] ", printable_member(member))?;
         }
         let duration = Rounded(self.duration);
         match self.kind {

@@ -10,7 +10,7 @@ use tower_keel_core::{
     Priority, Retryable, Verdict, VerdictKind,
     internal::{
         digest::digest,
-        protocol::{DefaultJitter, Effect, Timing},
+        protocol::{DefaultJitter, Effect, Operation, Timing},
     },
     protocol::{CallLimits, NextAttempt, Repeatable, Replay, Target},
 };
@@ -70,8 +70,8 @@ impl<Res> Replay<Request<Body>, Res> for Grpc {
         })
     }
 
-    fn http_method<'r>(&self, request: &'r Request<Body>) -> Option<&'r str> {
-        Some(request.method().as_str())
+    fn operation<'r>(&self, request: &'r Request<Body>) -> Option<Operation<'r>> {
+        Some(Operation { method: request.method().as_str(), rpc: Some(request.uri().path()) })
     }
 
     fn pass_on_deadline(&self, request: &mut Request<Body>, time_left: Duration) {

@@ -62,9 +62,7 @@ impl<S: Role, B, Res: HttpResponse + 'static, Err: 'static> Classify<Res, Err> f
             }
             // It is printed along with the summary.
             #[cfg(feature = "reqwest")]
-            Err(error) => <dyn Any>::downcast_mut(error)
-                .into_iter()
-                .for_each(crate::reqwest::hide_credentials),
+            Err(error) => crate::reqwest::hide_credentials(error),
             #[cfg(not(feature = "reqwest"))]
             Err(_) => {}
         }

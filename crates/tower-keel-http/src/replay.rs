@@ -5,7 +5,7 @@ use std::{task::Waker, time::Duration};
 use http::{HeaderValue, Method, Request};
 use tower_keel_core::{
     Verdict,
-    internal::protocol::{Effect, Expected, Terms},
+    internal::protocol::{Effect, Expected, Operation, Terms},
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, Side},
 };
 
@@ -160,8 +160,9 @@ impl<S: Role, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S,
         host_of(&saved.head.uri).filter(|_| S::SIDE == Side::Client)
     }
 
-    fn http_method<'r>(&self, request: &'r Request<B>) -> Option<&'r str> {
-        (S::SIDE == Side::Client).then(|| request.method().as_str())
+    fn operation<'r>(&self, request: &'r Request<B>) -> Option<Operation<'r>> {
+        (S::SIDE == Side::Client)
+            .then(|| Operation { method: request.method().as_str(), rpc: None })
     }
 
     fn pass_on_deadline(&self, request: &mut Request<B>, time_left: Duration) {

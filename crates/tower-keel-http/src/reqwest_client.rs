@@ -216,7 +216,8 @@ impl Sent {
     }
 }
 
-impl Service<Request> for ReqwestClient {
+#[rustfmt::skip] // The compiler quotes the next line.
+impl Service<Request> for ReqwestClient { // For `http::Request`, put `IntoReqwestLayer::new()` above it.
     type Response = Response;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Response, BoxError>>;

@@ -12,7 +12,7 @@ use tower_keel_core::{
     Health, Verdict,
     internal::{
         budget::{Account, Dated, Receipt, RetryKind},
-        key::Key,
+        key::{Key, KeyKind},
         keyed::{Evict, Worth},
         sync::ArcSwap,
         telemetry::{self, Event, Naming, Source},
@@ -103,6 +103,11 @@ impl Balance {
 }
 
 impl Account for Balance {
+    fn host(&self) -> Option<Box<str>> {
+        let source = self.source.load();
+        source.shown_key().filter(|_| source.kind() == Some(&KeyKind::Host)).map(Into::into)
+    }
+
     fn deposit(&self) -> Option<Dated> {
         let Kind::Ratio(ratio) = &self.kind else { return None };
         // The balance takes the lock, so the deposits that are spared it are not metered.

@@ -85,6 +85,14 @@ pub struct Terms {
     pub expected: Option<Expected>,
 }
 
+/// What a client's request does, for the name of its span.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation<'r> {
+    pub method: &'r str,
+    /// The path of a gRPC call, which unlike any other holds no secret.
+    pub rpc: Option<&'r str>,
+}
+
 /// The form of answer that a request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expected {

@@ -43,13 +43,20 @@ impl Shutdown {
 #[derive(Debug, Default)]
 pub struct Listener(Option<Pin<Box<OwnedNotified>>>);
 
+/// A clone is for another task.
+impl Clone for Listener {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 impl Listener {
     /// Whether the stack that is being polled is shutting down. If not, the task is woken once it is.
     pub fn is_shutting_down(&mut self, cx: &mut Context<'_>) -> bool {
         super::scope::shutdown().is_some_and(|shutdown| self.has_begun(&shutdown, cx))
     }
 
-    fn has_begun(&mut self, shutdown: &Shutdown, cx: &mut Context<'_>) -> bool {
+    pub fn has_begun(&mut self, shutdown: &Shutdown, cx: &mut Context<'_>) -> bool {
         // Made before the flag is read, so that it misses no notice.
         let notice = self
             .0

@@ -3,7 +3,10 @@
 use std::{num::NonZeroU32, task::Waker, time::Duration};
 
 use super::Host;
-use crate::{Verdict, internal::protocol::Terms};
+use crate::{
+    Verdict,
+    internal::protocol::{Operation, Terms},
+};
 
 /// Saves a request and produces it again.
 #[diagnostic::on_unimplemented(
@@ -34,7 +37,7 @@ pub trait Replay<Req, Res> {
 
     /// That of a client's `request`, for the attempt's span.
     #[doc(hidden)]
-    fn http_method<'r>(&self, _: &'r Req) -> Option<&'r str> {
+    fn operation<'r>(&self, _: &'r Req) -> Option<Operation<'r>> {
         None
     }
 

@@ -65,9 +65,13 @@ pub(super) fn filter_query(url: &mut Url, filter: &dyn Fn(&str) -> String) {
     url.set_query(kept.as_deref().filter(|kept| !kept.is_empty()));
 }
 
-/// Takes the parts that may hold a credential out of the URL that reqwest's `error` shows.
-pub(crate) fn hide_credentials(error: &mut BoxError) {
-    if let Some(url) = error.downcast_mut().and_then(reqwest::Error::url_mut) {
+/// Takes the parts that may hold a credential out of the URL in `error`, if that is reqwest's, boxed or not.
+pub(crate) fn hide_credentials(error: &mut dyn Any) {
+    let error = match error.is::<BoxError>() {
+        true => error.downcast_mut::<BoxError>().and_then(|boxed| boxed.downcast_mut()),
+        false => error.downcast_mut(),
+    };
+    if let Some(url) = error.and_then(reqwest::Error::url_mut) {
         url.set_query(None);
         url.set_fragment(None);
         // These fail only for a URL that can't have a user.

@@ -12,6 +12,7 @@ use http_body::Body as _;
 use reqwest::{Body, Request, Url};
 use tower_keel_core::{
     Verdict,
+    internal::protocol::Operation,
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, Target},
 };
 
@@ -122,8 +123,8 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
         self.host(&saved.head)
     }
 
-    fn http_method<'r>(&self, request: &'r Request) -> Option<&'r str> {
-        Some(request.method().as_str())
+    fn operation<'r>(&self, request: &'r Request) -> Option<Operation<'r>> {
+        Some(Operation { method: request.method().as_str(), rpc: None })
     }
 
     fn pass_on_deadline(&self, request: &mut Request, time_left: Duration) {

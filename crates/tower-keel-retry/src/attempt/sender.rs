@@ -66,7 +66,11 @@ impl<P, Saved> Sender<P, Saved> {
         P: Replay<Req, Res>,
     {
         if attempt.rest.is_some() || AttemptSpan::may_be_wanted() {
-            attempt.begin(self.protocol.http_method(&request));
+            let operation = self.protocol.operation(&request);
+            // A server's handler that will not be repeated is no attempt to speak of.
+            if attempt.rest.is_some() || operation.is_some() || self.saved.is_some() {
+                attempt.begin(operation);
+            }
         }
         match attempt.rest.as_mut().and_then(|rest| rest.trace.span.take()) {
             None => self.hand_down(service, request),
@@ -224,12 +228,15 @@ impl<P, Saved> Sender<P, Saved> {
         })
     }
 
-    /// The scheme, host and port of the saved request.
+    /// The scheme, host and port of the saved request, or else those that its budget is for.
     pub(crate) fn host<Req, Res>(&self) -> Option<Box<str>>
     where
         P: Replay<Req, Res, Saved = Saved>,
     {
-        Some(Key::of_host(self.protocol.saved_backend(self.saved.as_ref()?)?).as_str().into())
+        match &self.saved {
+            Some(saved) => Some(Key::of_host(self.protocol.saved_backend(saved)?).as_str().into()),
+            None => self.scope.funds().iter().find_map(|(account, _)| account.host()),
+        }
     }
 
     /// Frees the saved request.

@@ -4,7 +4,9 @@ use std::{mem, sync::Arc};
 
 use tower_keel_core::{
     Cause, StopReason,
-    internal::{scope, telemetry::AttemptSpan, time::Instant, timeline::Timeline},
+    internal::{
+        protocol::Operation, scope, telemetry::AttemptSpan, time::Instant, timeline::Timeline,
+    },
     timeline::{Step, StepKind, WaitCause},
 };
 
@@ -33,8 +35,8 @@ enum Phase {
 }
 
 impl Attempt {
-    /// It is about to be sent. Only that of an HTTP client has a `method`.
-    pub(crate) fn begin(&mut self, method: Option<&str>) {
+    /// It is about to be sent. Only that of an HTTP client has an `operation`.
+    pub(crate) fn begin(&mut self, operation: Option<Operation<'_>>) {
         let mut resends = self.number() - 1;
         if self.rest.is_some() {
             self.enter_phase(Phase::Out);
@@ -42,7 +44,7 @@ impl Attempt {
             // A rejected attempt is no request, and one through a failover may be several.
             resends = *sent_above + if timeline.is_empty() { resends } else { timeline.sent() };
         }
-        if let Some(span) = AttemptSpan::new(method, resends) {
+        if let Some(span) = AttemptSpan::new(operation, resends) {
             self.trace().span = Some(span);
         }
     }

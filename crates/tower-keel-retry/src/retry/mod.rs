@@ -3,6 +3,7 @@
 pub(crate) mod layer;
 
 mod future;
+mod readiness;
 mod service;
 
 pub use future::ResponseFuture;

@@ -8,7 +8,7 @@ use tower_keel_core::{
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::ResponseFuture;
+use super::{ResponseFuture, readiness::ReadinessWait};
 use crate::{
     RetryLayer,
     attempt::Sender,
@@ -22,13 +22,14 @@ use crate::{
 pub struct Retry<S, P, M = OriginalError> { // Not a Service? ServiceExt::oneshot(it, request) says why.
     inner: S,
     layer: RetryLayer<P, M>,
+    wait: ReadinessWait,
 }
 
 impl<S: Clone, P: Clone, M: Clone> Layer<S> for RetryLayer<P, M> {
     type Service = Retry<S, P, M>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Retry { inner, layer: self.clone() }
+        Retry { inner, layer: self.clone(), wait: ReadinessWait::default() }
     }
 }
 
@@ -49,7 +50,9 @@ where
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         let unsent = || Summary::new(0, StopReason::NotReady, false);
-        self.inner.poll_ready(cx).map_err(|error| M::wrap(error, unsent()))
+        let polled = self.inner.poll_ready(cx);
+        self.wait.note(&polled);
+        polled.map_err(|error| M::wrap(error, unsent()))
     }
 
     #[inline]
@@ -63,6 +66,9 @@ where
             let mut limits = policy.limits();
             sender = Sender::save(Role::Retry, caller, protocol.clone(), &mut request, &mut limits);
             call = Call::start(policy.clone(), &limits);
+        }
+        if let Some(wait) = self.wait.take() {
+            call.attempt.add_steps(wait);
         }
         // The first attempt takes this instance's readiness. Retries wait for the clone's.
         let first = sender.send(&mut call.attempt, None, &mut self.inner, request);

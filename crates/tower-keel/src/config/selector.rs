@@ -29,7 +29,7 @@ impl Selector {
     }
 
     pub(super) fn host(text: &str) -> Result<Self, &'static str> {
-        const ALLOWED: &str = r#"under a host, such as "example.com" or "example.com:8080", with no scheme or wildcard"#;
+        const ALLOWED: &str = r#"named by a host, such as "example.com" or "example.com:8080", with no scheme or wildcard"#;
         let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
             Some((name, port)) => (name, Some(port.parse().map_err(|_| ALLOWED)?)),
             None => (text, None),

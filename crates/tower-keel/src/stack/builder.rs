@@ -63,18 +63,21 @@ impl<P, B> Stack<P, B> {
         self.map(|_, bottom| (protocol, bottom))
     }
 
-    /// Names its layers in logs and metrics, in place of `default`. A breaker or a budget that it is given keeps its own
-    /// name, and so does a policy that has one.
+    /// Names its layers in logs and metrics, in place of `default`. A policy, a breaker or a budget that it is given
+    /// takes the name too, unless it has one.
     pub fn name(mut self, name: &str) -> Self {
         let named = Parts::build(name, &(self.preset)(), |_| None).expect("a preset is valid");
         let Parts { retry, breaker, budget, cooldown, .. } = Arc::make_mut(&mut self.parts);
         retry.policy = retry.policy.renamed(&self.name, name);
         cooldown.state = cooldown.state.clone().name(name);
-        if !breaker.is_given {
-            *breaker = named.breaker;
+        // Its own are made anew, so that clones of one preset can be given different names.
+        match breaker.is_given {
+            true => breaker.state.rename(&self.name, name),
+            false => *breaker = named.breaker,
         }
-        if !budget.is_given {
-            *budget = named.budget;
+        match budget.is_given {
+            true => budget.state.rename(&self.name, name),
+            false => *budget = named.budget,
         }
         Self { name: name.into(), ..self }.share_budget()
     }
@@ -95,6 +98,7 @@ impl<P, B> Stack<P, B> {
 
     /// Pays for retries from `budget` in place of the preset's.
     pub fn budget(mut self, budget: RetryBudget) -> Self {
+        budget.rename("default", &self.name);
         let part = &mut Arc::make_mut(&mut self.parts).budget;
         (part.state, part.is_given) = (budget, true);
         self.share_budget()
@@ -102,6 +106,7 @@ impl<P, B> Stack<P, B> {
 
     /// Keeps its circuits in `breaker` in place of the preset's.
     pub fn breaker(mut self, breaker: CircuitBreaker) -> Self {
+        breaker.rename("default", &self.name);
         let part = &mut Arc::make_mut(&mut self.parts).breaker;
         (part.state, part.is_given) = (breaker, true);
         self

@@ -8,9 +8,15 @@ use std::{
 use pin_project_lite::pin_project;
 use tower::Service;
 use tower_keel_core::{
-    internal::{chain::cast, scope, shutdown::Shutdown},
+    internal::{
+        chain::cast,
+        scope,
+        shutdown::{Listener, Shutdown},
+    },
     protocol::Side,
 };
+
+use crate::{BoxError, Rejected};
 
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "http"), allow(unreachable_pub))] // Only a preset's types name it.
@@ -18,16 +24,29 @@ pub struct Outermost<S> {
     inner: S,
     shutdown: Option<Shutdown>,
     side: Side,
+    listener: Listener,
 }
 
 impl<S> Outermost<S> {
     pub(crate) fn new(inner: S, shutdown: &Shutdown, side: Side) -> Self {
-        Self { inner, shutdown: Some(shutdown.clone()), side }
+        Self { inner, shutdown: Some(shutdown.clone()), side, listener: Listener::default() }
     }
 
     /// Keeps a server's shutdown from the calls that its `handler` makes, so that it can finish its work.
     pub(crate) fn around_handler(handler: S) -> Self {
-        Self { inner: handler, shutdown: None, side: Side::Server }
+        Self { inner: handler, shutdown: None, side: Side::Server, listener: Listener::default() }
+    }
+
+    /// A call that waits for a client to be ready is turned away too. A server's readiness is its listener's affair.
+    #[cold]
+    fn poll_shutdown<Err: 'static>(&mut self, cx: &mut Context<'_>) -> Poll<Err> {
+        let shutdown = self.shutdown.as_ref().filter(|_| self.side == Side::Client);
+        match shutdown.is_some_and(|it| self.listener.has_begun(it, cx)) {
+            true => {
+                cast(BoxError::from(Rejected::shutting_down())).map_or(Poll::Pending, Poll::Ready)
+            }
+            false => Poll::Pending,
+        }
     }
 }
 
@@ -38,7 +57,10 @@ impl<S: Service<Req, Error: 'static>, Req> Service<Req> for Outermost<S> {
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
+        match self.inner.poll_ready(cx) {
+            Poll::Pending => self.poll_shutdown(cx).map(Err),
+            ready => ready,
+        }
     }
 
     #[inline(always)]

@@ -30,6 +30,9 @@ pub trait Account: fmt::Debug + Send + Sync {
 
     /// Learns that the retry succeeded.
     fn redeem(&self, receipt: Receipt);
+
+    /// The one that it is for, if it is for one.
+    fn host(&self) -> Option<Box<str>>;
 }
 
 /// What a further attempt is, which decides its price.

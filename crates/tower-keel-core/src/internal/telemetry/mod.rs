@@ -11,7 +11,7 @@ mod tracing;
 use std::time::Duration;
 
 pub use event::{Event, StoreEvent, gave_up};
-pub use source::{Naming, Source, printable};
+pub use source::{Naming, Source, printable, printable_member};
 pub use span::AttemptSpan;
 
 use crate::internal::time::Instant;

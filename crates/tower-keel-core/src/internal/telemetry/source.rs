@@ -54,7 +54,7 @@ impl Naming {
         let shown = key.as_ref().and_then(|(text, kind)| match kind {
             KeyKind::Custom if self.max_labels == 0 => None,
             KeyKind::Model if self.max_labels == 0 => Some(printable(origin(text))),
-            KeyKind::Member(name) => Some(printable(&name.replace('?', "_"))),
+            KeyKind::Member(name) => Some(printable_member(name)),
             _ => Some(printable(text)),
         });
         Source {
@@ -91,6 +91,16 @@ pub fn printable(key: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:/*{}[]".contains(&byte);
     let before_query = key.bytes().take_while(|&byte| byte != b'?').take(MAX_KEY_LENGTH);
     before_query.map(|byte| if plain(byte) { char::from(byte) } else { '_' }).collect()
+}
+
+/// A member is often named by its URL, whose user and query may be credentials.
+pub fn printable_member(name: &str) -> String {
+    let Some((scheme, rest)) = name.split_once("://") else {
+        return printable(&name.replace('?', "_"));
+    };
+    let before_query = rest.split('?').next().unwrap_or_default();
+    let user_ends = before_query.split('/').next().and_then(|authority| authority.rfind('@'));
+    printable(&format!("{scheme}://{}", &before_query[user_ends.map_or(0, |at| at + 1)..]))
 }
 
 pub struct Source {

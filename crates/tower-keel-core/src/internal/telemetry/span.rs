@@ -7,8 +7,8 @@
 #[cfg(feature = "tracing")]
 use tracing::{Level, Span, field::Empty, level_filters::LevelFilter};
 
-use super::printable;
-use crate::{Cause, protocol::Host};
+use super::{printable, printable_member};
+use crate::{Cause, internal::protocol::Operation, protocol::Host};
 
 const TARGET: &str = "tower_keel::attempt";
 /// Any other is text from a request, which OpenTelemetry has instrumentation hide.
@@ -32,8 +32,10 @@ impl AttemptSpan {
         false
     }
 
-    /// `None` if nobody wants it. Only the attempt of an HTTP client has a `method`.
-    pub fn new(method: Option<&str>, resend_count: u32) -> Option<Box<Self>> {
+    /// `None` if nobody wants it. Only the attempt of an HTTP client has an `operation`.
+    pub fn new(operation: Option<Operation<'_>>, resend_count: u32) -> Option<Box<Self>> {
+        let method = operation.map(|it| it.method);
+        let rpc = || Some(printable(operation?.rpc?.trim_start_matches('/')));
         let known_or = |other| method.map(|it| if METHODS.contains(&it) { it } else { other });
         #[cfg(feature = "tracing")]
         {
@@ -41,7 +43,7 @@ impl AttemptSpan {
                 target: TARGET,
                 "attempt",
                 otel.kind = method.map(|_| "client"),
-                otel.name = known_or("HTTP"),
+                otel.name = rpc().as_deref().or(known_or("HTTP")),
                 http.request.method = known_or("_OTHER"),
                 http.request.resend_count = (resend_count > 0).then_some(i64::from(resend_count)),
                 member = Empty,
@@ -77,7 +79,7 @@ impl AttemptSpan {
 
     pub fn record_member(&self, member: &str) {
         #[cfg(feature = "tracing")]
-        self.span.record("member", printable(member));
+        self.span.record("member", printable_member(member));
     }
 
     /// Takes what it needs of `host`, and returns the action that records it.
