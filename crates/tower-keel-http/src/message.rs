@@ -92,14 +92,14 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// Whether `response` can be kept unread at no cost to other calls. A short body leaves an HTTP/1 connection by
+/// Whether `response` can be kept unread at no cost to other calls. A short body takes no permit, and leaves an HTTP/1 connection by
 /// itself, but stays in the window that an HTTP/2 connection's streams share.
 pub(crate) fn is_light(response: &(impl HttpResponse + 'static)) -> bool {
     const SHORT: u64 = 4096;
     let (head, any) = (response.head(), response as &dyn Any);
     let read = head.body().map_or(0, |body| body.len() as u64);
     let is_short =
-        |length| length == read || length <= SHORT && response.version() < Version::HTTP_2;
+        |length| length <= SHORT && (length == read || response.version() < Version::HTTP_2);
     head.status.as_u16() >= 400
         && (content_length(head.headers).is_some_and(is_short)
             || any.is::<http::Response<()>>()

@@ -60,8 +60,7 @@ where
             this.inner.as_pin_mut().expect("a call is either held or started").poll(cx)
         }));
 
-        let permit =
-            this.permit.take().and_then(|permit| permit.answered(&protocol.classify(&outcome)));
+        let permit = this.permit.take().map(|permit| permit.answered(&protocol.classify(&outcome)));
         let mut response = outcome.map_err(|error| protocol.pass_error(error))?;
         C::mark_started(&mut response);
         Poll::Ready(Ok(C::carry(response, || Some(Box::new(permit?)))))

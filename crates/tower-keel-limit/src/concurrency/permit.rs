@@ -29,14 +29,14 @@ impl Permit {
         Self { limiter, call, priority, queued_since, ending: Ending::Abandoned }
     }
 
-    /// The service has answered. The permit is for any body that follows, unless a retry above may hold that unread.
-    pub(super) fn answered(mut self, verdict: &Verdict) -> Option<Self> {
+    /// The service has answered, though a body may follow.
+    pub(super) fn answered(mut self, verdict: &Verdict) -> Self {
         self.ending = match (verdict.kind(), verdict.health()) {
             (VerdictKind::Success, _) => Ending::Succeeded,
             (_, Health::Failure) => Ending::Failed,
             _ => Ending::Other,
         };
-        (!verdict.is_light()).then_some(self)
+        self
     }
 }
 

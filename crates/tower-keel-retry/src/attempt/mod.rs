@@ -8,6 +8,7 @@ mod earlier;
 mod record;
 mod redirects;
 mod sender;
+mod sending;
 mod timeout;
 mod trace;
 

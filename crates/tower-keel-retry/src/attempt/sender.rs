@@ -16,7 +16,6 @@ use tower_keel_core::{
     },
     protocol::{CallLimits, Classify, EndListener, NextAttempt, Repeatable, Replay},
 };
-use tower_service::Service;
 
 use super::{Attempt, Judged, timeout::OwnTimes};
 use crate::polling::poll_and_drop;
@@ -51,72 +50,6 @@ impl<P, Saved> Sender<P, Saved> {
         let own = OwnTimes::of(limits.own.timeout.filter(is_own), limits.own.max_elapsed);
         let scope = SenderScope::new(role, caller).expecting(limits.own.expected);
         Self { protocol, saved, scope, own }
-    }
-
-    /// Tells the server how much time is left, and hands `request` to a `service` that is ready.
-    #[inline(always)]
-    pub(crate) fn send<S: Service<Req>, Req, Res>(
-        &self,
-        attempt: &mut Attempt,
-        member: Option<&str>,
-        service: &mut S,
-        request: Req,
-    ) -> S::Future
-    where
-        P: Replay<Req, Res>,
-    {
-        if attempt.rest.is_some() || AttemptSpan::may_be_wanted() {
-            let operation = self.protocol.operation(&request);
-            // A server's handler that will not be repeated is no attempt to speak of.
-            if attempt.rest.is_some() || operation.is_some() || self.saved.is_some() {
-                attempt.begin(operation);
-            }
-        }
-        match attempt.rest.as_mut().and_then(|rest| rest.trace.span.take()) {
-            None => self.hand_down(service, request),
-            Some(span) => self.hand_down_in(span, attempt, member, service, request),
-        }
-    }
-
-    #[inline(never)]
-    fn hand_down_in<S: Service<Req>, Req, Res>(
-        &self,
-        span: Box<AttemptSpan>,
-        attempt: &mut Attempt,
-        member: Option<&str>,
-        service: &mut S,
-        request: Req,
-    ) -> S::Future
-    where
-        P: Replay<Req, Res>,
-    {
-        member.inspect(|member| span.record_member(member));
-        // The host of a request to a failover says nothing of where its member sends it.
-        let server =
-            self.protocol.backend(&request).filter(|_| member.is_none()).map(AttemptSpan::server);
-        let (current, watch) = (span.clone(), Watch::begin());
-        let (_entered, outer) = (current.enter(), scope::swap_span(Some(span)));
-        let future = self.hand_down(service, request);
-        attempt.trace().span = scope::swap_span(outer);
-        if let Some((record, span)) = server.zip(attempt.span())
-            && !watch.seen().has(Sign::NamedServer)
-        {
-            record(span);
-        }
-        future
-    }
-
-    #[inline(always)]
-    fn hand_down<S: Service<Req>, Req, Res>(&self, service: &mut S, mut request: Req) -> S::Future
-    where
-        P: Replay<Req, Res>,
-    {
-        let _times = self.impose_times();
-        if let Some(time_left) = scope::time_left() {
-            self.protocol.pass_on_deadline(&mut request, time_left);
-        }
-        scope::set_backend(self.protocol.backend(&request));
-        Caller::Layer.call(|| service.call(request))
     }
 
     /// Runs a part of `attempt` in view of the layers beneath.
@@ -237,6 +170,10 @@ impl<P, Saved> Sender<P, Saved> {
             Some(saved) => Some(Key::of_host(self.protocol.saved_backend(saved)?).as_str().into()),
             None => self.scope.funds().iter().find_map(|(account, _)| account.host()),
         }
+    }
+
+    pub(super) fn has_saved(&self) -> bool {
+        self.saved.is_some()
     }
 
     /// Frees the saved request.

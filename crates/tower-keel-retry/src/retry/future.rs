@@ -10,15 +10,13 @@ use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep};
 use tower_keel_core::{
     StopReason, Summary, Verdict,
-    internal::{
-        chain::ErasedError,
-        scope::{self, BudgetScope},
-    },
+    internal::scope::{self, BudgetScope},
     protocol::{Classify, Replay},
     timeline::WaitCause,
 };
 use tower_service::Service;
 
+use super::kept::{Kept, erase, restore};
 use crate::{
     attempt::{Judged, Sender},
     call::{Call, Funding},
@@ -45,8 +43,7 @@ pin_project! {
         state: State<F, Req>,
         service: S,
         sender: Sender<P, Saved>,
-        // With `BoxError` among its parameters, a task could not be proved `Send` either.
-        call: Call<Result<Res, ErasedError>>,
+        call: Call<Kept<Res>>,
         mode: PhantomData<fn() -> M>,
     }
 }
@@ -68,7 +65,7 @@ impl<S, P, M, Req, Saved, F, Res> ResponseFuture<S, P, M, Req, Saved, F, Res> {
         first: F,
         service: S,
         sender: Sender<P, Saved>,
-        call: Call<Result<Res, ErasedError>>,
+        call: Call<Kept<Res>>,
         budget: BudgetScope,
     ) -> Self {
         let state = State::Attempting { future: Some(first) };
@@ -125,20 +122,20 @@ where
                 StateProjection::BackingOff { sleep, .. } => {
                     if let Some((verdict, held)) = call.take_held_at_shutdown(cx) {
                         let summary = call.finish(StopReason::ShuttingDown, Some(&verdict));
-                        return Poll::Ready(self.finish(Self::restore(verdict, held), summary));
+                        return Poll::Ready(self.finish(restore(verdict, held), summary));
                     }
                     ready!(sleep.as_mut().poll(cx));
                     match call.fund(sender) {
                         Funding::Granted(None) => {}
                         Funding::Granted(Some((verdict, held))) => {
-                            Self::put_away(call, sender.protocol(), Self::restore(verdict, held));
+                            call.put_away(sender.protocol(), restore(verdict, held));
                         }
                         Funding::AskAgainIn(delay) => {
                             sleep.as_mut().reset(Instant::now() + delay);
                             continue;
                         }
                         Funding::Refused(summary, verdict, held) => {
-                            return Poll::Ready(self.finish(Self::restore(verdict, held), summary));
+                            return Poll::Ready(self.finish(restore(verdict, held), summary));
                         }
                     }
                     match this.service.poll_ready(cx) {
@@ -177,7 +174,7 @@ where
             Continue((request, delay)) => {
                 let reviewed = judged.verdict.with_inspector(verdict.inspector());
                 if this.call.is_unpaid() {
-                    match Self::erase(judged.outcome, &reviewed) {
+                    match erase(judged.outcome, &reviewed) {
                         Ok(held) => this.call.hold(reviewed, held),
                         // An error of a type that is not known can't be held, so the call can't wait.
                         Err(error) => {
@@ -188,11 +185,8 @@ where
                         }
                     }
                 } else {
-                    Self::put_away(
-                        this.call,
-                        this.sender.protocol(),
-                        Judged::new(judged.outcome, reviewed),
-                    );
+                    this.call
+                        .put_away(this.sender.protocol(), Judged::new(judged.outcome, reviewed));
                 }
                 this.state.set(State::BackingOff {
                     sleep: Box::pin(sleep(delay)),
@@ -204,66 +198,13 @@ where
         }
     }
 
-    /// Keeps what the caller may yet be given of an outcome that is being retried.
-    fn put_away(
-        call: &mut Call<Result<Res, ErasedError>>,
-        protocol: &P,
-        judged: Judged<Result<Res, Err>>,
-    ) {
-        if scope::shutdown().is_none() {
-            return Self::keep(call, protocol, judged);
-        }
-        let Judged { outcome, verdict, .. } = judged;
-        let outcome = match verdict.is_light() {
-            true => outcome,
-            false => Judged::new(outcome, call.at_shutdown(verdict)).detach(protocol),
-        };
-        Self::erase(outcome, &verdict).into_iter().for_each(|held| call.hold(verdict, held));
-    }
-
-    /// The outcome that was held for a shutdown is now an earlier one.
-    fn release(call: &mut Call<Result<Res, ErasedError>>, protocol: &P) {
-        if let Some((verdict, held)) = call.take_held() {
-            Self::keep(call, protocol, Self::restore(verdict, held));
-        }
-    }
-
-    fn keep(
-        call: &mut Call<Result<Res, ErasedError>>,
-        protocol: &P,
-        judged: Judged<Result<Res, Err>>,
-    ) {
-        let verdict = judged.verdict;
-        call.keep(&verdict, || Self::erase(judged.detach(protocol), &verdict).ok());
-    }
-
-    /// An error of a type that the protocol does not know is given back.
-    fn erase(
-        outcome: Result<Res, Err>,
-        verdict: &Verdict,
-    ) -> Result<Result<Res, ErasedError>, Err> {
-        let mut error = match outcome {
-            Ok(response) => return Ok(Ok(response)),
-            Err(error) => Some(error),
-        };
-        let erased = (verdict.inspector().erase)(&mut error);
-        erased.map(Err).ok_or_else(|| error.expect("it is taken only if it is erased"))
-    }
-
-    fn restore(verdict: Verdict, held: Result<Res, ErasedError>) -> Judged<Result<Res, Err>> {
-        Judged::new(
-            held.map_err(|error| *error.downcast().expect("it was erased from this type")),
-            verdict,
-        )
-    }
-
     #[cold]
     fn send_retry(self: Pin<&mut Self>) {
         let mut this = self.project();
         if let OwnedState::BackingOff { request, .. } =
             this.state.as_mut().project_replace(State::Done)
         {
-            Self::release(this.call, this.sender.protocol());
+            this.call.release(this.sender.protocol());
             this.call.resume();
             let future = this.sender.send(&mut this.call.attempt, None, this.service, *request);
             this.state.set(State::Attempting { future: Some(future) });
@@ -306,7 +247,7 @@ where
     ) -> Result<Res, M::Error> {
         let mut this = self.project();
         this.state.set(State::Done);
-        Self::release(this.call, this.sender.protocol());
+        this.call.release(this.sender.protocol());
         last.outcome = match this.call.instead_of(&last) {
             Some(Ok(response)) => Ok(response),
             Some(Err(error)) => error.downcast().map_or(last.outcome, |error| Err(*error)),

@@ -3,6 +3,7 @@
 pub(crate) mod layer;
 
 mod future;
+mod kept;
 mod readiness;
 mod service;
 
