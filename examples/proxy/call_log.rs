@@ -46,7 +46,9 @@ fn take_line(reason: StopReason) -> bool {
 pub fn flush() {
     let (_, unlisted) = SECOND.lock().map(|mut second| mem::take(&mut *second)).unwrap_or_default();
     if !unlisted.is_empty() {
-        tracing::warn!("more calls met trouble, and ended so: {unlisted:?}");
+        tracing::warn!(
+            "further troubled calls in the last second, by how they ended: {unlisted:?}"
+        );
     }
 }
 

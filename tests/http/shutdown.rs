@@ -9,9 +9,9 @@ use support::{server::*, *};
 use tokio::time::{Instant, sleep};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_keel::{
-    ConcurrencyLayer, RejectReason, Rejected, RetryLayer, RetryPolicy, StopReason,
+    ConcurrencyLayer, Member, RejectReason, Rejected, RetryLayer, RetryPolicy, StopReason,
     config::Config,
-    http::{Http, summary},
+    http::{EndpointLayer, Http, summary},
     presets,
 };
 use tower_keel_sim::Scripted;
@@ -55,6 +55,28 @@ async fn one_that_would_hold_its_connection_is_a_rejection_unless_a_write_may_ha
     let result = interrupted(Method::PUT, &upstream.url).await;
     assert!(Http::client().may_have_been_processed(&result));
     assert!(Rejected::find(&*result.unwrap_err()).is_none());
+}
+
+#[tokio::test]
+async fn nor_is_it_a_rejection_if_another_member_may_have_processed_the_write() {
+    let endless = || Body::from_stream(stream::pending::<Result<String, Infallible>>());
+    let (a, b) = (
+        Upstream::statuses(&[500]).await,
+        Upstream::start(move |_| (status(429), endless())).await,
+    );
+    let preset = presets::client();
+    let handle = preset.handle();
+    let policy = RetryPolicy::builder().fixed_delay(secs(600)).on_retry(move |_| handle.shutdown());
+    let member = |url: &str| Member::new(url, EndpointLayer::new(url).unwrap().layer(own_client()));
+    let client = preset
+        .policy(policy.build().unwrap())
+        .failover([member(&a.url), member(&b.url).priority(1)]);
+    let error =
+        soon(client.unwrap().send(reqwest_request(Method::PUT, "http://any"))).await.unwrap_err();
+    assert!(
+        Rejected::find(&*error).is_none() && error.to_string().contains("may have been processed"),
+        "{error}"
+    );
 }
 
 #[tokio::test]

@@ -211,8 +211,9 @@ impl<Out> Call<Out> {
 
     /// The verdict to make an error of, where a response with this `verdict` is too costly to hold for a shutdown.
     pub(crate) fn at_shutdown(&self, verdict: Verdict) -> Verdict {
-        match self.effect != Effect::Read && verdict.may_have_been_processed() {
-            true => verdict,
+        match self.effect != Effect::Read && self.may_have_been_processed {
+            true if verdict.may_have_been_processed() => verdict,
+            true => verdict.of_last_step(),
             false => Verdict::refused(&Rejected::shutting_down()),
         }
     }
