@@ -93,7 +93,7 @@ async fn a_deadline_names_the_host_that_did_not_answer() {
     assert_eq!((summary.host(), outcomes(summary)), (Some(&*url), vec!["cut off".into()]));
 }
 
-/// As rig's, which boxes its client's error as its source.
+/// As rig's `http_client::Error`, which boxes its client's error as its source.
 #[derive(Debug)]
 struct SdkError(Box<dyn Error + Send + Sync>);
 
