@@ -75,7 +75,9 @@ async fn a_member_that_is_named_by_its_url_shows_no_credential() {
     let name = upstream.url.replace("://", "://me:secret@") + "/a?key=secret";
     let member = Member::new(name, EndpointLayer::new(&upstream.url).unwrap().layer(own_client()));
     let client = presets::client().policy(quick().build().unwrap()).failover([member]).unwrap();
-    client.send(reqwest_request(Method::GET, "http://any")).await.unwrap();
+    let response = client.send(reqwest_request(Method::GET, "http://any")).await.unwrap();
+    let summary = summary(&response);
+    assert!(!format!("{summary} {summary:?} {:?}", summary.timeline()).contains("secret"));
     let log = log.lines().concat();
     assert!(
         log.contains(&format!(r#"member="{}/a""#, upstream.url)) && !log.contains("secret"),

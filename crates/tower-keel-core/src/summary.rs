@@ -19,10 +19,9 @@ const OVERLAP: Duration = Duration::from_millis(1);
 /// ```text
 /// succeeded after 2.2s at https://api.example.com: status 429 after 90ms, waited 2.0s (hint), status 200 after 120ms
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Summary {
     pub(crate) attempts: u32,
-
     pub(crate) reason: StopReason,
     pub(crate) member: Option<Arc<str>>,
     pub(crate) moves: u32,
@@ -96,6 +95,17 @@ impl Summary {
     /// How often a `Failover` went on to another member after a failure. Skipping one is no move.
     pub fn moves(&self) -> u32 {
         self.moves
+    }
+}
+
+// A member's name may be a URL with a credential, which only the line leaves out.
+impl fmt::Debug for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Summary")
+            .field("attempts", &self.attempts)
+            .field("may_have_been_processed", &self.may_have_been_processed)
+            .field("line", &self.to_string())
+            .finish_non_exhaustive()
     }
 }
 

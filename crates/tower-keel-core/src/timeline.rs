@@ -11,7 +11,7 @@ use crate::{
 const STAGES: [&str; 5] = ["connect", "tls", "proxy authentication", "request body", "redirect"];
 
 /// An attempt or a wait in a call's [timeline](crate::Summary::timeline).
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Step {
     pub(crate) kind: StepKind,
     pub(crate) member: Option<Arc<str>>,
@@ -63,6 +63,13 @@ impl Step {
     /// How long it took. An attempt ends with the response's head.
     pub fn duration(&self) -> Duration {
         self.duration
+    }
+}
+
+// Its member's name may be a URL with a credential.
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Step").field(&self.to_string()).finish()
     }
 }
 
