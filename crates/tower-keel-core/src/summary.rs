@@ -126,23 +126,30 @@ impl fmt::Display for Summary {
         };
         write!(f, " after {}", Rounded(self.elapsed()))?;
         host.iter().try_for_each(|host| write!(f, " at {host}"))?;
-        let middle = STEPS_AT_EACH_END..timeline.steps.len().saturating_sub(STEPS_AT_EACH_END);
-        for (at, step) in timeline.steps.iter().enumerate() {
-            if !middle.contains(&at) || middle.len() == 1 {
-                f.write_str(if at == 0 { ": " } else { ", " })?;
-                if timeline.steps[..at]
-                    .iter()
-                    .any(|earlier| earlier.began + earlier.duration > step.began + OVERLAP)
-                {
-                    write!(f, "meanwhile from {} ", Rounded(step.began - timeline.steps[0].began))?;
-                }
-                write!(f, "{step}")?;
-            } else if at == middle.start {
-                write!(f, ", {} more steps", middle.len() + timeline.left_out as usize)?;
-            }
-        }
-        Ok(())
+        write_steps(timeline, f)
     }
+}
+
+fn write_steps(
+    Timeline { steps, left_out, .. }: &Timeline,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let middle = STEPS_AT_EACH_END..steps.len().saturating_sub(STEPS_AT_EACH_END);
+    for (at, step) in steps.iter().enumerate() {
+        if middle.len() > 1 && middle.contains(&at) {
+            if at == middle.start {
+                write!(f, ", {} more steps", middle.len() + *left_out as usize)?;
+            }
+            continue;
+        }
+        f.write_str(if at == 0 { ": " } else { ", " })?;
+        if steps[..at].iter().any(|earlier| earlier.began + earlier.duration > step.began + OVERLAP)
+        {
+            write!(f, "meanwhile from {} ", Rounded(step.began - steps[0].began))?;
+        }
+        write!(f, "{step}")?;
+    }
+    Ok(())
 }
 
 /// Why a call made no further attempt.

@@ -6,22 +6,22 @@
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::LazyLock,
 };
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use tonic::Status;
-use tower_keel_core::Summary;
+use tower_keel_core::{
+    Summary,
+    internal::sync::{Mutex, lock},
+};
 
 use crate::Grpc;
 
 const KEY: &str = "keel-call";
 
-fn summaries() -> MutexGuard<'static, BTreeMap<Vec<u8>, Summary>> {
-    static SUMMARIES: Mutex<BTreeMap<Vec<u8>, Summary>> = Mutex::new(BTreeMap::new());
-    SUMMARIES.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static SUMMARIES: LazyLock<Mutex<BTreeMap<Vec<u8>, Summary>>> = LazyLock::new(Mutex::default);
 
 /// Owns the bytes of the value.
 struct Entry(Vec<u8>);
@@ -34,13 +34,13 @@ impl AsRef<[u8]> for Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        summaries().remove(&self.0);
+        lock(&SUMMARIES).remove(&self.0);
     }
 }
 
 pub(crate) fn attach(summary: &Summary, headers: &mut HeaderMap) {
     let key = format!("{:016x}", RandomState::new().hash_one(())).into_bytes();
-    summaries().insert(key.clone(), summary.clone());
+    lock(&SUMMARIES).insert(key.clone(), summary.clone());
     if let Ok(value) = HeaderValue::from_maybe_shared(Bytes::from_owner(Entry(key))) {
         // `insert` would panic on a map that is full.
         let _ = headers.try_insert(KEY, value);
@@ -52,7 +52,8 @@ impl Grpc {
     ///
     /// A response has its summary among its `extensions`.
     pub fn summary(status: &Status) -> Option<Summary> {
-        let attached = || summaries().get(status.metadata().get(KEY)?.as_encoded_bytes()).cloned();
+        let attached =
+            || lock(&SUMMARIES).get(status.metadata().get(KEY)?.as_encoded_bytes()).cloned();
         Summary::find(status).cloned().or_else(attached)
     }
 }

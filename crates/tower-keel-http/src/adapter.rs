@@ -8,7 +8,6 @@ use std::{
 };
 
 use bytes::Bytes;
-
 use http_body_util::Full;
 use reqwest::Body;
 use tower_keel_core::{BoxError, internal::chain::cast};

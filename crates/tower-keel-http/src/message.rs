@@ -3,12 +3,11 @@
 use std::{any::Any, fmt};
 
 use bytes::Bytes;
-use http_body_util::Full;
-
 use http::{
     Extensions, HeaderMap, HeaderValue, Method, StatusCode, Version,
     header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH},
 };
+use http_body_util::Full;
 use tower_keel_core::Summary;
 
 use crate::buffer::BufferedBytes;

@@ -3,7 +3,6 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
-
 use tower_keel_core::{
     StopReason, Verdict,
     internal::{

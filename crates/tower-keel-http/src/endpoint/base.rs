@@ -3,11 +3,12 @@
 use std::{any::Any, fmt};
 
 use http::{Extensions, HeaderName, HeaderValue, Method, Request, Uri, header::HOST};
-use tower_keel_core::ConfigError;
+use tower_keel_core::{
+    ConfigError,
+    internal::{scope::Sign, telemetry::AttemptSpan},
+};
 
 use super::{InvalidRequest, Models};
-use tower_keel_core::internal::{scope::Sign, telemetry::AttemptSpan};
-
 use crate::{
     credentials::{is_credential, is_harmless, looks_secret, name_of},
     message::HttpRequest,

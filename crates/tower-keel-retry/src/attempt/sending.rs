@@ -31,38 +31,12 @@ impl<P, Saved> Sender<P, Saved> {
                 attempt.begin(operation);
             }
         }
-        match attempt.rest.as_mut().and_then(|rest| rest.trace.span.take()) {
-            None => self.hand_down(service, request),
-            Some(span) => self.hand_down_in(span, attempt, member, service, request),
-        }
-    }
-
-    #[inline(never)]
-    fn hand_down_in<S: Service<Req>, Req, Res>(
-        &self,
-        span: Box<AttemptSpan>,
-        attempt: &mut Attempt,
-        member: Option<&str>,
-        service: &mut S,
-        request: Req,
-    ) -> S::Future
-    where
-        P: Replay<Req, Res>,
-    {
+        let Some(span) = attempt.take_span() else { return self.hand_down(service, request) };
         member.inspect(|member| span.record_member(member));
         // The host of a request to a failover says nothing of where its member sends it.
         let server =
             self.protocol().backend(&request).filter(|_| member.is_none()).map(AttemptSpan::server);
-        let (current, watch) = (span.clone(), Watch::begin());
-        let (_entered, outer) = (current.enter(), scope::swap_span(Some(span)));
-        let future = self.hand_down(service, request);
-        attempt.trace().span = scope::swap_span(outer);
-        if let Some((record, span)) = server.zip(attempt.span())
-            && !watch.seen().has(Sign::NamedServer)
-        {
-            record(span);
-        }
-        future
+        attempt.lend(span, server, || self.hand_down(service, request))
     }
 
     #[inline(always)]
@@ -76,5 +50,28 @@ impl<P, Saved> Sender<P, Saved> {
         }
         scope::set_backend(self.protocol().backend(&request));
         Caller::Layer.call(|| service.call(request))
+    }
+}
+
+impl Attempt {
+    /// Runs `hand_down` within the `span`, which a sender beneath may take over. If none does, the `server` is recorded
+    /// in it, unless an endpoint has recorded its own.
+    #[inline(never)]
+    fn lend<F>(
+        &mut self,
+        span: Box<AttemptSpan>,
+        server: Option<impl FnOnce(&AttemptSpan)>,
+        hand_down: impl FnOnce() -> F,
+    ) -> F {
+        let (current, watch) = (span.clone(), Watch::begin());
+        let (_entered, outer) = (current.enter(), scope::swap_span(Some(span)));
+        let future = hand_down();
+        self.trace().span = scope::swap_span(outer);
+        if let Some((record, span)) = server.zip(self.span())
+            && !watch.seen().has(Sign::NamedServer)
+        {
+            record(span);
+        }
+        future
     }
 }

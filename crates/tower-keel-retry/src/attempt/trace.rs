@@ -71,7 +71,7 @@ impl Attempt {
         } else {
             self.trace().phase = Phase::Recorded;
         }
-        self.trace().timeline.append(steps);
+        self.add_steps(steps);
     }
 
     #[inline]
@@ -83,7 +83,7 @@ impl Attempt {
     pub(crate) fn end<Out>(&mut self, Judged { verdict, heard, .. }: &Judged<Out>) {
         let (cause, has_succeeded) =
             (verdict.cause(), verdict.ends_call() == Some(StopReason::Succeeded));
-        if let Some(span) = self.rest.as_mut().and_then(|rest| rest.trace.span.take()) {
+        if let Some(span) = self.take_span() {
             span.end(cause, !has_succeeded);
         }
         let has_rival = self.rest.as_ref().is_some_and(|rest| rest.trace.has_rival);
@@ -96,11 +96,11 @@ impl Attempt {
 
     /// It has been dropped, if it was out, and the layers beneath have left these `steps`.
     pub(crate) fn cut_off(&mut self, steps: Timeline) {
-        self.trace().span.take().into_iter().for_each(|span| span.end(CUT_OFF, true));
+        self.take_span().into_iter().for_each(|span| span.end(CUT_OFF, true));
         if steps.is_empty() {
             self.record(StepKind::Attempt(CUT_OFF), None);
         }
-        self.trace().timeline.append(steps);
+        self.add_steps(steps);
         self.stop_waiting();
     }
 
@@ -120,7 +120,7 @@ impl Attempt {
         }
     }
 
-    pub(crate) fn stop_waiting(&mut self) {
+    pub(super) fn stop_waiting(&mut self) {
         if self.rest.is_some() {
             self.enter_phase(Phase::Recorded);
         }
@@ -145,7 +145,9 @@ impl Attempt {
         Some(&self.rest.as_ref()?.trace.timeline).filter(|it| !it.is_empty())
     }
 
+    /// With any wait, which ends now.
     pub(crate) fn take_timeline(&mut self) -> Timeline {
+        self.stop_waiting();
         self.rest.as_mut().map(|rest| mem::take(&mut rest.trace.timeline)).unwrap_or_default()
     }
 
@@ -156,6 +158,11 @@ impl Attempt {
     #[inline(always)]
     pub(super) fn span(&self) -> Option<&AttemptSpan> {
         self.rest.as_ref()?.trace.span.as_deref()
+    }
+
+    #[inline(always)]
+    pub(super) fn take_span(&mut self) -> Option<Box<AttemptSpan>> {
+        self.rest.as_mut()?.trace.span.take()
     }
 
     pub(super) fn trace(&mut self) -> &mut Trace {

@@ -54,13 +54,12 @@ where
             }
             ready!(this.timer.poll(cx));
             // Dropped in scope, so that a breaker beneath knows it for a timeout.
-            let mut outcome = None;
-            let steps = scope::cut_off(|| {
+            let (outcome, steps) = scope::cut_off(|| {
                 this.inner.set(None);
-                outcome = Some(this.protocol.expire());
+                this.protocol.expire()
             });
             Recipient::Unlocated(Caller::Unknown).post_steps(steps);
-            outcome.map_or(Poll::Pending, Poll::Ready)
+            Poll::Ready(outcome)
         });
         if is_callers && outcome.is_ready() && expiry <= Instant::now() {
             Sign::CallerLeft.raise();

@@ -33,8 +33,8 @@ pin_project! {
         // The most telling failure so far. The budgets have heard of it.
         failed: Option<Box<Judged<Out>>>,
         may_have_been_processed: bool,
-// Of the attempts that have ended.
-timeline: Timeline,
+        // Of the attempts that have ended.
+        timeline: Timeline,
         asked: Option<Vec<Arc<str>>>,
         rules: Rules,
         sender: Sender<P, Saved>,
@@ -92,7 +92,8 @@ impl<S, P, Req, Saved, F, Out> ResponseFuture<S, P, Req, Saved, F, Out> {
         let copies = this.sent.iter_mut().map(Pin::as_mut);
         for out in this.first.as_mut().as_pin_mut().into_iter().chain(copies) {
             let mut out = out.project();
-            out.attempt.cut_off(scope::cut_off(|| out.future.set(None)));
+            let ((), steps) = scope::cut_off(|| out.future.set(None));
+            out.attempt.cut_off(steps);
             this.timeline.append(out.attempt.take_timeline());
         }
         this.first.set(None);

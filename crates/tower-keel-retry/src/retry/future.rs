@@ -230,7 +230,7 @@ where
         if let State::Attempting { .. } = *this.state {
             // Dropped in scope, so that a breaker knows it for a timeout.
             let drop = || scope::cut_off(|| this.state.set(State::Done));
-            let steps = this.sender.enter(&mut this.call.attempt, drop);
+            let ((), steps) = this.sender.enter(&mut this.call.attempt, drop);
             this.call.attempt.cut_off(steps);
             this.call.may_have_been_processed = true;
             this.call.note_attempt(judged.verdict);

@@ -157,7 +157,7 @@ impl<P: Configurable, Req: Send + 'static> ConfigLayer<P, Req> {
         P: Stackable<Req, Res, BoxError>,
     {
         self.warn_of_members();
-        self.without_members().following(members)
+        self.without_members().following(members, self.running.state().shutdown)
     }
 
     /// The same over the file's `[members]`, each of which is an [`EndpointLayer`](crate::http::EndpointLayer) around a

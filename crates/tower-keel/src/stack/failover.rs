@@ -34,7 +34,6 @@ pub struct FailoverClient<Req, Res, Raw = Res> {
     pub(crate) replace: Arc<Replace<Req, Raw>>,
     /// There if its members are discovered.
     following: Option<Following>,
-    shutdown: Shutdown,
 }
 
 type Ids = HashSet<(Arc<str>, u64)>;
@@ -157,7 +156,8 @@ impl<P, B> Stack<P, B> {
         P: Stackable<Req, Res, BoxError>,
         B: Layer<BoxClient<Req, Raw>, Service: Backend<Req, Res>> + Clone + Send + Sync + 'static,
     {
-        FailoverClient::new(&self.name, self.protocol.clone(), self.clone()).following(members)
+        FailoverClient::new(&self.name, self.protocol.clone(), self.clone())
+            .following(members, self.shutdown.clone())
     }
 }
 
@@ -192,7 +192,7 @@ impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, R
         layers: impl AroundFailover<P, Req, Res, Raw>,
     ) -> Self {
         let failover = Failover::empty(name, protocol);
-        let shutdown = layers.state().shutdown;
+
         let (client, ids) = (layers.above(failover.clone()), Mutex::new(Ids::new()));
         let replace = move |members: Members<Req, Raw>| {
             let (mut present, ids) = (lock(&ids), members.iter().map(Member::id).collect());
@@ -208,7 +208,7 @@ impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, R
             *present = ids;
             Ok(())
         };
-        Self { client, replace: Arc::new(replace), following: None, shutdown }
+        Self { client, replace: Arc::new(replace), following: None }
     }
 
     pub(crate) fn with(
@@ -218,8 +218,12 @@ impl<Req: Send + 'static, Res: 'static, Raw: 'static> FailoverClient<Req, Res, R
         self.replace(members).map(|()| self)
     }
 
-    pub(crate) fn following(self, source: impl Source<Req, Raw>) -> Result<Self, ConfigError> {
-        let following = follow(source, Arc::clone(&self.replace), self.shutdown.clone())?;
+    pub(crate) fn following(
+        self,
+        source: impl Source<Req, Raw>,
+        shutdown: Shutdown,
+    ) -> Result<Self, ConfigError> {
+        let following = follow(source, Arc::clone(&self.replace), shutdown)?;
         Ok(Self { following: Some(following), ..self })
     }
 
@@ -282,12 +286,7 @@ impl<Req, Res, Raw> Service<Req> for FailoverClient<Req, Res, Raw> {
 impl<Req, Res, Raw> Clone for FailoverClient<Req, Res, Raw> {
     fn clone(&self) -> Self {
         let (client, following) = (self.client.clone(), self.following.clone());
-        Self {
-            client,
-            replace: Arc::clone(&self.replace),
-            following,
-            shutdown: self.shutdown.clone(),
-        }
+        Self { client, replace: Arc::clone(&self.replace), following }
     }
 }
 

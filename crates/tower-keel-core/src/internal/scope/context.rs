@@ -54,7 +54,12 @@ thread_local! {
             backend: Backend::UNKNOWN,
             is_discarding: false,
             hedged_members: None,
-            signs: Signs(0), shutdown: None, span: None, waiting_since: None, left_steps: None, summary: None,
+            signs: Signs(0),
+            shutdown: None,
+            span: None,
+            waiting_since: None,
+            left_steps: None,
+            summary: None,
         }))
     };
     static CLEANER: Cleaner = const { Cleaner };

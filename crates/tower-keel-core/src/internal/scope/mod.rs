@@ -23,6 +23,7 @@
 mod backend;
 mod budget;
 mod context;
+mod draining;
 mod ending;
 mod feedback;
 mod layers;
@@ -38,9 +39,9 @@ pub use context::{
     Context, discarding, is_discarding, is_taken, priority, set_aside, sharing_members,
     with_priority,
 };
+pub use draining::{is_shutting_down, shutdown, under_shutdown};
 pub use ending::{
-    cut_off, is_shutting_down, leave_steps, leave_summary, shutdown, summary_of_dropped_call,
-    take_steps, take_summary, under_shutdown,
+    cut_off, leave_steps, leave_summary, summary_of_dropped_call, take_steps, take_summary,
 };
 pub use feedback::{Feedback, Heard, Routing, Sign, Signs, Turn};
 pub use layers::{AttemptScope, BudgetScope, Caller, Role, SenderScope, Setbacks, Times};

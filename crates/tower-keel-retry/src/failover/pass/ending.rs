@@ -26,7 +26,6 @@ where
         match exit {
             Exit::With(seat, last, reason) => self.finish(seat, last, reason),
             Exit::Rejected(rejected) => {
-                self.attempt.stop_waiting();
                 self.sender.above().post_steps(self.attempt.take_timeline());
                 self.sender.protocol().reject(rejected)
             }
@@ -86,11 +85,11 @@ where
             self.moves,
         );
         last.heard.0.extend(may_have_been_processed.then_some(Feedback::MayHaveBeenProcessed));
-        self.attempt.stop_waiting();
+        let steps = self.attempt.take_timeline();
         let summary = Summary::new(1, reason, may_have_been_processed)
             .with_member(member, self.moves)
-            .with_timeline(self.attempt.timeline(), None);
-        self.sender.above().post_steps(self.attempt.take_timeline());
+            .with_timeline(Some(&steps), None);
+        self.sender.above().post_steps(steps);
         self.sender
             .deliver(last, &summary)
             .map_err(|error| self.sender.protocol().pass_error(error))

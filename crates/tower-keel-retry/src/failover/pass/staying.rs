@@ -137,7 +137,7 @@ impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
     /// Drops the latest attempt, if that is out, and records it.
     pub(super) fn drop_present<F>(&mut self, [first, later]: &mut [Pin<&mut Option<F>>; 2]) {
         let Stage::Sent { seat } = self.stage else { return };
-        let steps = match self.has_left_one {
+        let ((), steps) = match self.has_left_one {
             true => scope::cut_off(|| self.discard(later.as_mut())),
             // In scope, so that a breaker knows it for a timeout.
             false => self.sender.enter(&mut self.attempt, || scope::cut_off(|| first.set(None))),
@@ -152,7 +152,6 @@ impl<S, P, Req, Saved, Out> Pass<S, P, Req, Saved, Out> {
         places: &mut [Pin<&mut Option<F>>; 2],
     ) -> Timeline {
         self.drop_present(places);
-        self.attempt.stop_waiting();
         self.attempt.take_timeline()
     }
 
