@@ -177,3 +177,24 @@ fn reloads_leave_nothing_behind_while_a_call_waits() {
     let kept = allocation_counter::measure(|| reload(1000)).bytes_current;
     assert!(kept < 1000, "{kept} bytes");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_llm_call_that_succeeds_does_not_parse_its_prompt() {
+    // Parsing would allocate for each field.
+    fn chat(fields: usize) -> Request<bytes::Bytes> {
+        let fields: String = (0..fields).map(|n| format!(r#""field {n}":0,"#)).collect();
+        let body = format!(r#"{{{fields}"stream":false,"model":"m"}}"#);
+        Request::post("https://llm.test/v1/chat/completions").body(body.into()).unwrap()
+    }
+    fn steady<Req: 'static>(request: impl Fn() -> Req) -> u64
+    where
+        Http: Replay<Req, Response<tower_keel::http::buffer::BufferedBody<String>>> + Target<Req>,
+    {
+        let answer = |_| ready(Ok::<_, Infallible>(Response::new(String::from("{}"))));
+        let client = presets::llm().layer(service_fn(answer));
+        (0..20).map(|_| allocations(client.clone(), &request)).last().unwrap()
+    }
+    assert_eq!(steady(|| chat(1000)), steady(|| chat(1)));
+    let of_reqwest = |fields| reqwest::Request::try_from(chat(fields)).unwrap();
+    assert_eq!(steady(|| of_reqwest(1000)), steady(|| of_reqwest(1)));
+}

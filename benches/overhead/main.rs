@@ -1,5 +1,6 @@
 //! The time that the default three layers add to a call, as a ratio to the peers' in one run.
 
+mod llm;
 mod peers;
 mod requests;
 mod store;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     numbers();
     rejections();
     requests::all();
+    llm::all();
     fleets();
     ExitCode::SUCCESS
 }

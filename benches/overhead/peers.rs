@@ -113,8 +113,10 @@ pub fn empty_response(request: reqwest::Request) -> reqwest::Response {
 }
 
 /// reqwest-retry, above a middleware that answers in place of the network.
-pub fn reqwest_retry() -> impl Service<reqwest::Request> + Clone + Send {
-    struct Answer;
+pub fn reqwest_retry(
+    answer: fn(reqwest::Request) -> reqwest::Response,
+) -> impl Service<reqwest::Request> + Clone + Send {
+    struct Answer(fn(reqwest::Request) -> reqwest::Response);
 
     #[async_trait::async_trait]
     impl Middleware for Answer {
@@ -124,13 +126,13 @@ pub fn reqwest_retry() -> impl Service<reqwest::Request> + Clone + Send {
             _: &mut http::Extensions,
             _: Next<'_>,
         ) -> reqwest_middleware::Result<reqwest::Response> {
-            Ok(empty_response(request))
+            Ok(self.0(request))
         }
     }
 
     let client = reqwest::Client::new();
     let policy = ExponentialBackoff::builder().build_with_max_retries(3);
     let client = ClientBuilder::new(client).with(RetryTransientMiddleware::new_with_policy(policy));
-    let client: &_ = Box::leak(Box::new(client.with(Answer).build()));
+    let client: &_ = Box::leak(Box::new(client.with(Answer(answer)).build()));
     tower::service_fn(move |request| client.execute(request))
 }

@@ -5,16 +5,18 @@ use std::{
     future::{Ready, ready},
     hint::black_box,
     sync::mpsc,
+    time::Duration,
 };
 
+use axum::{Router, error_handling::HandleErrorLayer, routing::get};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, duplex};
 use tonic::{GrpcMethod, body::Body};
-use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
+use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_keel::{
     config::Config,
     grpc::Grpc,
@@ -36,17 +38,18 @@ pub fn all() {
     grpc();
     waiting();
     config();
+    server();
 }
 
 /// One thread keeps `service`, and sends it what `request` makes.
-fn kept<S, Req>(service: S, request: impl Fn(u32) -> Req + Sync + 'static) -> Contestant
+pub fn kept<S, Req>(service: S, request: impl Fn(u32) -> Req + Sync + 'static) -> Contestant
 where
     S: Service<Req> + Clone + Send + 'static,
 {
     contestant(service, request, Caller::Keeps, 1)
 }
 
-fn copies<Req: Clone>(request: &Req) -> impl Fn(u32) -> Req + use<Req> {
+pub fn copies<Req: Clone>(request: &Req) -> impl Fn(u32) -> Req + use<Req> {
     let request = request.clone();
     move |_| request.clone()
 }
@@ -56,7 +59,12 @@ fn answer(request: Request<()>) -> Ready<Result<Response<()>, Infallible>> {
     ready(Ok(Response::new(())))
 }
 
-fn eight_headers() -> Request<()> {
+pub fn for_reqwest(request: Request<Bytes>) -> impl Fn(u32) -> reqwest::Request {
+    let request = reqwest::Request::try_from(request).unwrap();
+    move |_| request.try_clone().unwrap()
+}
+
+pub fn eight_headers() -> Request<()> {
     let mut request = Request::get("https://api.example.com/v1/items?page=2").body(()).unwrap();
     for number in 0..8 {
         let name = HeaderName::try_from(format!("x-header-{number}")).unwrap();
@@ -100,39 +108,25 @@ fn headers() {
 // By now the program has used `RetryOptions`, which must cost other requests nothing.
 fn of_reqwest() {
     let inner = service_fn(|request| ready(Ok::<_, Infallible>(peers::empty_response(request))));
-    let with_body = |body: &str| {
-        let body = Bytes::from(body.to_owned());
-        let request = reqwest::Request::try_from(eight_headers().map(|()| body)).unwrap();
-        move |_| request.try_clone().unwrap()
-    };
+    let request = || for_reqwest(eight_headers().map(|()| Bytes::new()));
     row(
         "8 headers, presets::client() on reqwest's request / reqwest-retry",
-        kept(presets::client().layer(inner), with_body("")),
-        kept(peers::reqwest_retry(), with_body("")),
+        kept(presets::client().layer(inner), request()),
+        kept(peers::reqwest_retry(peers::empty_response), request()),
     );
-    for kilobytes in [1, 100] {
-        let message = format!(r#"{{"role":"user","content":"{}"}}"#, "A line.\\n ".repeat(97));
-        // The model comes last, which is the worst place.
-        let chat =
-            format!(r#"{{"messages":[{}],"model":"m"}}"#, vec![message; kilobytes].join(","));
-        row(
-            &format!("presets::llm(), a prompt of {kilobytes} kB / reqwest-retry"),
-            kept(presets::llm().layer(inner), with_body(&chat)),
-            kept(peers::reqwest_retry(), with_body(&chat)),
-        );
+}
+
+/// Requests to so many `hosts`, in an order that no prefetcher can follow.
+pub fn to_hosts(hosts: u32) -> impl Fn(u32) -> Request<()> + Clone {
+    move |number| {
+        let host = u64::from(number) * 7919 % u64::from(hosts);
+        Request::get(format!("https://host-{host}.example.com/")).body(()).unwrap()
     }
 }
 
 fn hosts() {
     for keys in [1000, 10_000] {
-        let uris: Vec<Uri> = (0..keys)
-            .map(|key| format!("https://host-{key}.example.com/").parse().unwrap())
-            .collect();
-        let request = move |number: u32| {
-            let mut request = Request::new(());
-            *request.uri_mut() = uris[number as usize * 7919 % uris.len()].clone();
-            request
-        };
+        let request = to_hosts(keys);
         let (budget, retry, breaker) = layers(Http::client());
         row(
             &format!("per_host, {keys} keys / our unkeyed stack"),
@@ -140,6 +134,12 @@ fn hosts() {
             kept(layers(Http::client()).layer(service_fn(answer)), request),
         );
     }
+    let client = || presets::client().layer(service_fn(answer));
+    row(
+        "presets::client(), 10000 hosts / one host",
+        kept(client(), to_hosts(10_000)),
+        kept(client(), to_hosts(1)),
+    );
 }
 
 /// A unary call, with both bodies read to their ends. No peer can send tonic's request again.
@@ -188,4 +188,22 @@ fn config() {
             );
         }
     }
+}
+
+/// An axum route whose handler waits once, with the response's body read to its end.
+fn server() {
+    let router = || Router::new().route("/v1/items", get(|| after(1, "done")));
+    let of_tower = ServiceBuilder::new()
+        .layer(HandleErrorLayer::new(async |_: BoxError| StatusCode::SERVICE_UNAVAILABLE))
+        .timeout(Duration::from_secs(30))
+        .load_shed()
+        .concurrency_limit(100);
+    let read =
+        async |response: axum::response::Response| Ok::<_, BoxError>(response.collect().await?);
+    let [ours, theirs] = [router().layer(presets::server()), router().layer(of_tower)].map(|app| {
+        let request = copies(&eight_headers());
+        let request = move |number| request(number).map(|()| axum::body::Body::empty());
+        kept(ServiceExt::<axum::extract::Request>::and_then(app.with_state(()), read), request)
+    });
+    row("presets::server() on an axum route / tower's timeout, load shed and limit", ours, theirs);
 }

@@ -29,6 +29,7 @@ mod openai;
 mod outcomes;
 mod overload;
 mod overrides;
+mod prompts;
 mod random_writes;
 mod redirects;
 mod repeating;

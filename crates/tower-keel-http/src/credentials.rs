@@ -63,7 +63,7 @@ pub(crate) fn is_harmless(name: &HeaderName, value: &HeaderValue) -> bool {
 }
 
 pub(crate) fn is_credential(name: &HeaderName) -> bool {
-    let is_known = name == COOKIE || CREDENTIAL_HEADERS.contains(&name.as_str());
+    let is_known = name == COOKIE || CREDENTIAL_HEADERS.contains(name);
     is_known || !MEANINGFUL_HEADERS.contains(&name.as_str()) && looks_secret(name.as_str())
 }
 

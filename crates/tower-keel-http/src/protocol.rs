@@ -70,7 +70,7 @@ impl Role for Server {
 
 type ResponseJudge = dyn Fn(&ResponseHead<'_>, Verdict) -> Verdict + Send + Sync;
 type ErrorJudge = dyn Fn(&(dyn Error + 'static), Verdict) -> Verdict + Send + Sync;
-type TokenEstimate = dyn Fn(&[u8]) -> u64 + Send + Sync;
+pub(crate) type TokenEstimate = dyn Fn(&[u8]) -> u64 + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {

@@ -1,6 +1,6 @@
 //! Saving a request and sending it again.
 
-use std::{task::Waker, time::Duration};
+use std::{sync::Arc, task::Waker, time::Duration};
 
 use http::{HeaderValue, Method, Request};
 use tower_keel_core::{
@@ -17,11 +17,11 @@ use crate::{
     ledger::Ledger,
     message::{HttpRequest, ask_for_identity},
     numbering::attempt_number,
-    prompt::{Asked, expected_answer, guess_tokens},
+    prompt::{Asked, LazyPrompt, expected_answer},
     protocol::{Dialect, Repeats, Role, Settings},
     saved::{IDEMPOTENCY_KEY, Safety, SavedRequest, has_key},
     target::host_of,
-    vendor::{self, Delivery, Prompt},
+    vendor,
 };
 
 /// What `mark` has found out about a request.
@@ -32,13 +32,13 @@ pub(crate) struct Marks {
 }
 
 impl Settings {
-    /// Gives `request` what all its copies are to have. `read` is asked only about a POST to an LLM API, and tells
-    /// what its body asks for if that is in memory.
+    /// Gives `request` what all its copies are to have. `prompt` is asked only about a POST to an LLM API, and
+    /// gives its body if that is in memory.
     #[inline]
     pub(crate) fn mark<R: HttpRequest>(
         &self,
         request: &mut R,
-        read: impl FnOnce(&mut R) -> Option<Delivery>,
+        prompt: impl FnOnce(&mut R) -> Option<Arc<LazyPrompt>>,
     ) -> Marks {
         self.number_attempt(request, None);
         for name in [&self.attempt_header, &self.deadline_header].into_iter().flatten() {
@@ -47,14 +47,16 @@ impl Settings {
         let (mut expected, mut is_generation) = (None, false);
         if self.dialect == Dialect::Llm {
             let is_post = request.method() == Method::POST;
-            let delivery = if is_post { read(request) } else { Some(Delivery::default()) };
+            let generates = is_post && vendor::generates(request.path());
+            let by_body = match is_post.then(|| prompt(request)).flatten() {
+                Some(prompt) => Expected::InBody(prompt),
+                None if generates => Expected::Either,
+                None => Expected::Whole,
+            };
             // Errors are told by their bodies.
             ask_for_identity(request.headers_mut());
-            expected = expected_answer(request.path(), request.headers(), delivery);
-            is_generation = self.repeats == Repeats::AlsoGenerations
-                && is_post
-                && vendor::generates(request.path())
-                && !delivery.is_some_and(|it| it.is_background);
+            expected = expected_answer(request.path(), request.headers(), by_body);
+            is_generation = self.repeats == Repeats::AlsoGenerations && generates;
         }
         let needs_ledger = !request.method().is_safe()
             && (is_generation || self.generate_keys || has_key(request.headers_mut()));
@@ -68,11 +70,11 @@ impl Settings {
     pub(crate) fn prepare(
         &self,
         request: &mut impl HttpRequest,
-        marks: Marks,
+        mut marks: Marks,
         options: RetryOptions,
         limits: &mut CallLimits,
     ) -> Option<Safety> {
-        limits.own.expected = marks.expected;
+        limits.own.expected = marks.expected.take();
         let safety = if request.method().is_safe() {
             limits.own.effect = Effect::Read;
             Safety::Idempotent
@@ -135,17 +137,13 @@ impl<S: Role, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S,
         let settings = self.settings();
         let options = request.extensions().get().cloned().unwrap_or_default();
         let marks = settings.mark(request, |request| {
-            let (path, body) = (request.uri().path(), request.body());
-            let read = Bodies::read_whole(body, |body| {
-                let prompt = Prompt::of(body);
-                (settings.asked(path, body, &prompt), prompt.delivery())
-            });
-            let (asked, delivery) = read.unzip();
-            let tokens =
-                || guess_tokens(request.method(), path, request.headers(), Bodies::size(body));
-            let asked = asked.unwrap_or_else(|| Asked { model: None, tokens: tokens() });
+            let prompt = Bodies::whole(request.body_mut()).map(LazyPrompt::new);
+            let asked = match prompt.clone() {
+                Some(prompt) => Asked::InMemory(prompt, settings.token_estimate.clone()),
+                None => Asked::Streamed { size: Bodies::size(request.body()) },
+            };
             request.extensions_mut().insert(asked);
-            delivery
+            prompt
         });
         let safety = settings.prepare(request, marks, options, limits)?;
         let body = Bodies::save(request.body_mut(), settings.replay_limit)?;
@@ -182,7 +180,9 @@ impl<S: Role, Bodies: BodyReplay<B>, B, Res> Replay<Request<B>, Res> for Http<S,
     }
 
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
-        saved.repeatable(Bodies::is_intact(&saved.body))
+        let is_job =
+            || LazyPrompt::find(&saved.head.extensions).is_some_and(|it| it.read().is_background);
+        saved.repeatable(Bodies::is_intact(&saved.body), is_job)
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request<B>> {

@@ -22,7 +22,7 @@ pub struct SavedRequest<H, B> {
 pub(crate) enum Safety {
     IfUnprocessed,
     Idempotent,
-    /// Until its ledger's bill is spent.
+    /// Until its ledger's bill is spent, and unless its body makes it a job.
     Generation,
 }
 
@@ -53,9 +53,14 @@ impl<H: SavedHead, B> SavedRequest<H, B> {
         self.head.copy().zip(self.headers.restore())
     }
 
-    pub(crate) fn repeatable(&self, body_is_intact: bool) -> Repeatable {
+    pub(crate) fn repeatable(
+        &self,
+        body_is_intact: bool,
+        is_job: impl FnOnce() -> bool,
+    ) -> Repeatable {
         match self.safety {
             _ if !body_is_intact => Repeatable::No,
+            Safety::Generation if !self.has_key() && is_job() => Repeatable::IfUnprocessed,
             Safety::Idempotent | Safety::Generation => Repeatable::Idempotent,
             Safety::IfUnprocessed => Repeatable::IfUnprocessed,
         }

@@ -1,17 +1,17 @@
 //! Where a request is going, whose it is, and what kind of request it is.
 
-use std::{borrow::Cow, mem, time::Duration};
+use std::{borrow::Cow, mem, sync::Arc, time::Duration};
 
 use http::{Extensions, HeaderMap, HeaderValue, Request, header::COOKIE};
 use tower_keel_core::{
     Priority,
-    internal::digest::digest,
+    internal::{digest::digest, protocol::UnreadKind},
     protocol::{Host, Target},
 };
 
 use crate::{
     Client, Http, Server,
-    prompt::{Asked, guess_tokens},
+    prompt::{Asked, LazyPrompt, guess_tokens},
     vendor::{CREDENTIAL_HEADERS, CREDENTIAL_PARAMETER, MODEL_COLLECTIONS},
 };
 
@@ -27,14 +27,27 @@ impl<B, Bodies> Target<Request<B>> for Http<Client, Bodies> {
     }
 
     fn kind<'r>(&self, request: &'r Request<B>, _: Option<&'r str>) -> Option<Cow<'r, str>> {
-        let model = request.extensions().get().and_then(|it: &Asked| it.model.as_deref());
+        let model =
+            LazyPrompt::find(request.extensions()).and_then(|it| it.read().model.as_deref());
         Some(path_and_model(request.uri().path(), model))
     }
 
+    fn unread_kind(&self, request: &mut Request<B>) -> Option<UnreadKind> {
+        let (prompt, uri) =
+            (Arc::clone(LazyPrompt::find(request.extensions())?), request.uri().clone());
+        Some(Box::new(move || path_and_model(uri.path(), prompt.read().model.as_deref()).into()))
+    }
+
     fn tokens(&self, request: &Request<B>) -> u64 {
-        let guess =
-            || guess_tokens(request.method(), request.uri().path(), request.headers(), None);
-        request.extensions().get().map_or_else(guess, |it: &Asked| it.tokens)
+        let path = request.uri().path();
+        let size = match request.extensions().get() {
+            Some(Asked::InMemory(prompt, estimate)) => {
+                return prompt.tokens(path, estimate.as_deref());
+            }
+            Some(Asked::Streamed { size }) => *size,
+            None => None,
+        };
+        guess_tokens(request.method(), path, request.headers(), size)
     }
 
     fn method<'r>(&self, request: &'r Request<B>) -> &'r str {
@@ -105,11 +118,11 @@ pub fn priority_of(
 #[inline]
 pub(crate) fn host_of(uri: &http::Uri) -> Option<Host<'_>> {
     let (scheme, authority) = (uri.scheme_str().unwrap_or("http"), uri.authority()?);
-    // Most are a name alone, and are spared the slow search for their parts.
-    let has_parts = authority.as_str().bytes().fold(false, |has, byte| has | b":@".contains(&byte));
-    Some(match has_parts {
-        true => Host::new(scheme, authority.host(), authority.port_u16()),
-        false => Host::new(scheme, authority.as_str(), None),
+    // Most are a name alone, and are spared the slow search for their parts. The range has `:`, `@` and the capitals.
+    let is_plain = !authority.as_str().bytes().any(|byte| (b':'..=b'Z').contains(&byte));
+    Some(match is_plain && matches!(scheme, "http" | "https") {
+        true => Host::new(scheme, authority.as_str(), None).in_lowercase(),
+        false => Host::new(scheme, authority.host(), authority.port_u16()),
     })
 }
 
@@ -153,7 +166,7 @@ fn credentials<'r>(
     headers: &'r HeaderMap,
     query: Option<&'r str>,
 ) -> impl Iterator<Item = &'r [u8]> {
-    let headers = CREDENTIAL_HEADERS.iter().flat_map(|&name| headers.get_all(name));
+    let headers = CREDENTIAL_HEADERS.iter().flat_map(|name| headers.get_all(name));
     // In AWS's signatures, what follows the first comma differs for each request.
     let headers = headers.filter_map(|value| value.as_bytes().split(|&byte| byte == b',').next());
     let mut parameters = query.unwrap_or_default().split('&');

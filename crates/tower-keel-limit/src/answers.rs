@@ -60,6 +60,14 @@ impl Sent {
         }
     }
 
+    /// The same attempt, as one of `limiter`'s.
+    pub(crate) fn moved_to(self, limiter: Arc<Limiter>) -> Self {
+        match Arc::ptr_eq(&limiter, &self.limiter) {
+            true => self,
+            false => Self::new(limiter, self.group, self.cost, self.max_wait, self.stamp.at),
+        }
+    }
+
     /// For one that went by the queues.
     pub(crate) fn after_waiting(
         mut self,

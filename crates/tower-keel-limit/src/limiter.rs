@@ -41,12 +41,19 @@ pub(crate) struct Limiter {
     pub(crate) has_accepted: AtomicBool,
     /// Set once a key of a model has had a queue.
     pub(crate) backend: OnceLock<Paced<Self>>,
+    /// Counts the keys of its table that are holding.
+    holders: Arc<AtomicU64>,
 }
 
 impl Limiter {
-    pub(crate) fn new(key: Option<&Key>, settings: &Arc<Settings>) -> Self {
+    pub(crate) fn new(
+        key: Option<&Key>,
+        settings: &Arc<Settings>,
+        holders: &Arc<AtomicU64>,
+    ) -> Self {
         let state = State::new(key, settings, Instant::now());
-        let is_charging = settings.has_given_rate() || settings.sharing.is_some();
+        let is_charging = settings.is_charging();
+        holders.fetch_add(is_charging.into(), Relaxed);
         Self {
             // So that the first call takes a whole step, which sets the gauges.
             is_holding: AtomicBool::new(is_charging),
@@ -57,6 +64,7 @@ impl Limiter {
             sent: AtomicU64::new(0),
             has_accepted: AtomicBool::new(false),
             backend: OnceLock::new(),
+            holders: Arc::clone(holders),
             state: Mutex::new(state),
         }
     }
@@ -138,7 +146,7 @@ impl Limiter {
         let is_holding =
             queue.len() + state.starving.len() > 0 || !pauses.is_empty() || !learner.is_idle();
         self.is_pacing.store(learner.is_pacing(), Relaxed);
-        self.is_holding.store(is_holding, Relaxed);
+        self.set_holding(is_holding);
         self.needs_lock.store(is_holding || !given.is_empty() || shared.is_some(), Relaxed);
 
         let hurried = shared.as_ref().filter(|it| it.exchange.is_in_a_hurry(queue.len()));
@@ -153,6 +161,14 @@ impl Limiter {
         source.inspect(|source| report(source, before, gauges));
         woken.into_iter().for_each(Waker::wake);
         result
+    }
+
+    fn set_holding(&self, is_holding: bool) {
+        match (self.is_holding.swap(is_holding, Relaxed), is_holding) {
+            (false, true) => _ = self.holders.fetch_add(1, Relaxed),
+            (true, false) => _ = self.holders.fetch_sub(1, Relaxed),
+            _ => {}
+        }
     }
 
     /// A step that may move the next turn, which those who wait must then hear of.
@@ -226,6 +242,7 @@ impl Evict for Limiter {
 
 impl Drop for Limiter {
     fn drop(&mut self) {
+        self.set_holding(false);
         let state = lock(&self.state);
         report(&state.source, state.reported, [0.0; 2]);
     }

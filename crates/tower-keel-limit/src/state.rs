@@ -46,6 +46,11 @@ impl Settings {
         self.learns || self.has_given_rate()
     }
 
+    /// Whether each call is charged to a given rate, or counted for a fleet.
+    pub(crate) fn is_charging(&self) -> bool {
+        self.has_given_rate() || self.sharing.is_some()
+    }
+
     pub(crate) fn has_given_rate(&self) -> bool {
         self.rate.is_some() || self.token_rate.is_some()
     }

@@ -11,14 +11,8 @@ pin_project! {
     #[derive(Debug)]
     pub struct ResponseFuture<F> {
         #[pin]
-        inner: F,
-        budget: BudgetScope,
-    }
-}
-
-impl<F> ResponseFuture<F> {
-    pub(super) fn new(inner: F, budget: BudgetScope) -> Self {
-        Self { inner, budget }
+        pub(super) inner: F,
+        pub(super) budget: BudgetScope,
     }
 }
 

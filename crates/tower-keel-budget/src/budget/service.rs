@@ -53,15 +53,14 @@ impl<S: Service<Req>, K: KeyOf<Req>, Req> Service<Req> for RetryBudgetService<S,
         if key.follows_backend() && caller != Caller::Layer {
             scope::set_backend(None);
         }
-        Caller::Layer.call(|| {
-            let future = self.inner.call(request);
+        let _caller = Caller::Layer.enter();
+        ResponseFuture {
+            inner: self.inner.call(request),
             // By now the retry has told the backend, whichever side of this layer it is on.
-            let account = if key.follows_backend() {
-                Some(budget.account(scope::backend()))
-            } else {
-                account
-            };
-            ResponseFuture::new(future, BudgetScope::new(account, caller))
-        })
+            budget: match key.follows_backend() {
+                true => BudgetScope::new(Some(budget.account(scope::backend())), caller),
+                false => BudgetScope::new(account, caller),
+            },
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What only our own protocols can tell the layers.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Debug, sync::Arc, time::Duration};
 
 pub use super::timing::{Reach, Timing};
 pub use crate::rejected::Outlook;
@@ -94,13 +94,22 @@ pub struct Operation<'r> {
 }
 
 /// The form of answer that a request asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Expected {
     Whole,
     Stream,
     /// Its body can't be read.
     Either,
+    /// Its body says which, and is costly to read.
+    InBody(Arc<dyn AsksForStream>),
 }
+
+pub trait AsksForStream: Debug + Send + Sync {
+    fn asks_for_stream(&self) -> bool;
+}
+
+/// Gives a request's `Target::kind` after it has been sent.
+pub type UnreadKind = Box<dyn FnOnce() -> String + Send + Sync>;
 
 /// What processing a request does at the backend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

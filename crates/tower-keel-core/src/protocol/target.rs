@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use crate::Priority;
+use crate::{Priority, internal::protocol::UnreadKind};
 
 /// Tells a request's *target*: the backend that it goes to, whose it is, and what kind of request it is.
 ///
@@ -36,6 +36,12 @@ pub trait Target<Req> {
     fn kind<'r>(&self, request: &'r Req, route: Option<&'r str>) -> Option<Cow<'r, str>> {
         let _ = request;
         route.map(Cow::Borrowed)
+    }
+
+    /// There if the kind is in the request's body, and so takes as long to tell as that is.
+    #[doc(hidden)]
+    fn unread_kind(&self, _: &mut Req) -> Option<UnreadKind> {
+        None
     }
 
     /// The method, if the [`kind`](Self::kind) leaves it out. Calls are not held back for the failures of another.
@@ -77,13 +83,26 @@ pub struct Host<'r> {
     pub(crate) name: &'r str,
     /// `None` for the scheme's default, so that both spellings are one host.
     pub(crate) port: Option<u16>,
+    pub(crate) is_lowercase: bool,
 }
 
 impl<'r> Host<'r> {
     /// With no `port`, it is 443 for `https` and 80 for any other scheme.
     #[inline]
     pub fn new(scheme: &'r str, name: &'r str, port: Option<u16>) -> Self {
-        Self { scheme, name, port: port.filter(|&port| port != default_port(scheme)) }
+        Self {
+            scheme,
+            name,
+            port: port.filter(|&port| port != default_port(scheme)),
+            is_lowercase: false,
+        }
+    }
+
+    /// Says that it has no capitals, which spares each of its keys the search for them.
+    #[doc(hidden)]
+    #[inline]
+    pub fn in_lowercase(self) -> Self {
+        Self { is_lowercase: true, ..self }
     }
 
     /// The name in lower case, and the port.

@@ -57,9 +57,8 @@ pub trait Replayable: Sized {
         let _ = (saved, waker);
     }
 
-    /// Shows the whole body to `read`, if it is in memory. [`Http::llm`](crate::Http::llm) finds the model there.
-    fn read_whole<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        let _ = read;
+    /// The whole body, if it is in memory. [`Http::llm`](crate::Http::llm) finds the model there.
+    fn whole(&mut self) -> Option<Bytes> {
         None
     }
 
@@ -85,21 +84,21 @@ macro_rules! replay_by_cloning {
                 Some(saved.clone())
             }
 
-            fn read_whole<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-                let $it = self;
-                Some(read($bytes))
+            fn whole(&mut self) -> Option<Bytes> {
+                let $it = self.clone();
+                Some($bytes)
             }
         }
     )+};
 }
 
 replay_by_cloning! {
-    [] String: |it| it.as_bytes(),
-    [] Vec<u8>: |it| it,
+    [] String: |it| it.into(),
+    [] Vec<u8>: |it| it.into(),
     [] Bytes: |it| it,
-    [] (): |_| &[],
-    [D: Clone] Empty<D>: |_| &[],
-    [D: Clone + Buf] Full<D>: |it| &it.clone().into_inner().map_or_else(Bytes::new, |mut data| data.copy_to_bytes(data.remaining())),
+    [] (): |_| Bytes::new(),
+    [D: Clone] Empty<D>: |_| Bytes::new(),
+    [D: Clone + Buf] Full<D>: |it| it.into_inner().map_or_else(Bytes::new, |mut data| data.copy_to_bytes(data.remaining())),
 }
 
 /// For a body type whose `$wrap` makes one of any other body.
@@ -163,7 +162,7 @@ pub trait BodyReplay<B> {
 
     fn replay(saved: &Self::Saved) -> Option<B>;
 
-    fn read_whole<R>(_: &B, _: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    fn whole(_: &mut B) -> Option<Bytes> {
         None
     }
 
@@ -193,8 +192,8 @@ impl<B: Replayable> BodyReplay<B> for KnownBodies {
         B::replay(saved)
     }
 
-    fn read_whole<R>(body: &B, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        body.read_whole(read)
+    fn whole(body: &mut B) -> Option<Bytes> {
+        body.whole()
     }
 
     fn size(body: &B) -> Option<u64> {

@@ -9,8 +9,8 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_keel_core::{BoxError, internal::scope::Sign};
 
-use super::{Bufferable, reading::Reading};
-use crate::BufferResponseLayer;
+use super::{Bufferable, plan::Plan, reading::Reading};
+use crate::{BufferResponseLayer, ResponseHead};
 
 pin_project! {
     /// The future of [`BufferResponse`](super::BufferResponse).
@@ -44,12 +44,12 @@ where
             None => {
                 let response = ready!(this.inner.poll(cx)).map_err(Into::into)?;
                 Sign::Answered.raise();
-                let response =
-                    match response.pass_if(|status, headers| this.layer.ignores(status, headers)) {
-                        Continue(response) => response.open(),
-                        Break(response) => return Poll::Ready(Ok(response)),
-                    };
-                match Reading::start(response, this.layer) {
+                let ResponseHead { status, headers, .. } = response.head();
+                let plan = Plan::new(this.layer, status, headers);
+                if plan.leaves_it_alone() {
+                    return Poll::Ready(Ok(response.pass()));
+                }
+                match Reading::start(response.open(), plan, this.layer) {
                     Continue(reading) => reading,
                     Break(response) => return Poll::Ready(Ok(Res::close(response))),
                 }

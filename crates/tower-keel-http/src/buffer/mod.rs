@@ -18,35 +18,27 @@ pub(crate) use event::is_event_stream;
 pub use event::{Event, EventKind};
 pub use future::ResponseFuture;
 use http::Response;
+use http_body::Body;
 pub(crate) use scanner::HiddenFailure;
 pub(crate) use sealed::Bufferable;
 pub use service::BufferResponse;
 use tower_keel_core::BoxError;
 
 mod sealed {
-    use std::ops::ControlFlow;
-
-    use http::{HeaderMap, StatusCode};
-
     use super::{BufferedBody, Response};
+    use crate::message::HttpResponse;
 
     /// A response whose body can be taken out and put back.
     #[diagnostic::on_unimplemented(
         message = "`BufferResponseLayer` does not know the response type `{Self}`",
         note = "it knows `http::Response`, and `reqwest::Response` with the `reqwest` feature"
     )]
-    pub trait Bufferable: Sized {
+    pub trait Bufferable: HttpResponse {
         type Body;
         type Buffered;
 
-        /// The response as it is, if its head `is_of_no_interest` and its type can stay the same.
-        fn pass_if(
-            self,
-            is_of_no_interest: impl FnOnce(StatusCode, &HeaderMap) -> bool,
-        ) -> ControlFlow<Self::Buffered, Self> {
-            let _ = is_of_no_interest;
-            ControlFlow::Continue(self)
-        }
+        /// With nothing read ahead.
+        fn pass(self) -> Self::Buffered;
 
         fn open(self) -> Response<Self::Body>;
 
@@ -54,9 +46,13 @@ mod sealed {
     }
 }
 
-impl<B> Bufferable for Response<B> {
+impl<B: Body<Error: Into<BoxError>>> Bufferable for Response<B> {
     type Body = B;
     type Buffered = Response<BufferedBody<B>>;
+
+    fn pass(self) -> Self::Buffered {
+        self.map(|body| BufferedBody::new(body, None))
+    }
 
     fn open(self) -> Self {
         self

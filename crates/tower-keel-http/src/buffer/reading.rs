@@ -3,6 +3,7 @@
 use std::{
     ops::ControlFlow::{self, Break, Continue},
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -10,7 +11,7 @@ use bytes::BytesMut;
 use http::{Response, StatusCode, response::Parts};
 use http_body::Body;
 use tokio::time::{Sleep, sleep};
-use tower_keel_core::BoxError;
+use tower_keel_core::{BoxError, internal::protocol::AsksForStream};
 
 use super::{
     BodyCut, BufferedBody, BufferedBytes,
@@ -29,6 +30,7 @@ pub(super) struct Reading<B> {
     read: BytesMut,
     limit: usize,
     is_stream: bool,
+    unread: Option<Arc<dyn AsksForStream>>,
     /// There until the first output, or whatever comes in its place.
     search: Option<(Scanner, OutputWait)>,
     rest: Rest,
@@ -39,10 +41,11 @@ impl<B: Body<Error: Into<BoxError>>> Reading<B> {
     /// Begins to read `response`, or else gives it back.
     pub(super) fn start(
         response: Response<B>,
+        Plan { is_stream, unread, search, rest }: Plan,
         layer: &BufferResponseLayer,
     ) -> ControlFlow<Response<BufferedBody<B>>, Box<Self>> {
         let (head, body) = response.into_parts();
-        let Plan { is_stream, search, rest } = Plan::new(layer, head.status, &head.headers);
+
         let silence = layer.events.max_silence.filter(|_| is_stream).map(Silence::new);
         let body = BufferedBody::new(body, silence);
         let wait = match (&search, rest) {
@@ -60,6 +63,7 @@ impl<B: Body<Error: Into<BoxError>>> Reading<B> {
             read,
             limit: layer.limit,
             is_stream,
+            unread,
             search,
             rest,
             timer,
@@ -88,15 +92,21 @@ impl<B: Body<Error: Into<BoxError>>> Reading<B> {
         }));
         let (mut scanner, hold) = self.search.take().expect("it was there");
         self.timer = None;
-        let is_stream = self.is_stream || scanner.has_events();
+
         if scanner.has_events() {
             self.rest = Rest::Unread;
         }
 
         let has_output = matches!(finding, Some(Finding::Output));
-        let failure = match finding.or_else(|| scanner.finish(&self.read)) {
+        let finding = finding.or_else(|| scanner.finish(&self.read));
+        let is_stream = || match &self.unread {
+            Some(request) => request.asks_for_stream(),
+            None => self.is_stream || scanner.has_events(),
+        };
+        let failure = match finding {
+            Some(Finding::Failure(failure @ HiddenFailure::Body(..))) => failure,
+            _ if has_output || !is_stream() => return Poll::Ready(Ok(())),
             Some(Finding::Failure(failure)) => failure,
-            _ if has_output || !is_stream => return Poll::Ready(Ok(())),
             None if self.body.has_ended() && self.head.status == StatusCode::OK => {
                 HiddenFailure::Empty
             }

@@ -136,10 +136,7 @@ impl Base {
     /// Whether none of the credentials that a rate limit is kept for reaches the member.
     pub(super) fn removes_credentials(&self) -> bool {
         !self.forwards_credentials
-            && !self
-                .forwarded_headers
-                .iter()
-                .any(|name| CREDENTIAL_HEADERS.contains(&name.as_str()))
+            && !self.forwarded_headers.iter().any(|name| CREDENTIAL_HEADERS.contains(name))
             && !self
                 .forwarded_parameters
                 .iter()

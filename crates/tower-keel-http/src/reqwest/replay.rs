@@ -16,15 +16,16 @@ use tower_keel_core::{
     protocol::{CallLimits, Host, NextAttempt, Repeatable, Replay, Target},
 };
 
-use super::{address::SentTo, request::bytes_of};
+use super::address::SentTo;
 use crate::{
     Http, Replayable, RetryOptions,
     body::SavedBody,
     ledger::Ledger,
     message::{HttpRequest, HttpResponse},
+    prompt::LazyPrompt,
     redirects,
     saved::{SavedHead, SavedRequest},
-    vendor::delivery_of,
+    vendor::Prompt,
 };
 
 #[derive(Debug)]
@@ -38,20 +39,21 @@ impl Replayable for Body {
     type Saved = SavedReqwestBody;
 
     fn save(&mut self, limit: usize) -> Option<Self::Saved> {
-        if self.as_bytes().is_none() {
-            return Some(SavedReqwestBody::Streamed(SavedBody::record(self, limit, Self::wrap)));
-        }
+        Some(match self.whole() {
+            Some(bytes) => SavedReqwestBody::InMemory(bytes),
+            None => SavedReqwestBody::Streamed(SavedBody::record(self, limit, Self::wrap)),
+        })
+    }
+
+    fn whole(&mut self) -> Option<Bytes> {
+        self.as_bytes()?;
         // Polling is the one way to its `Bytes`, which can be shared without a copy.
         let bytes = match Pin::new(&mut *self).poll_frame(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Some(Ok(frame))) => frame.into_data().ok()?,
             _ => Bytes::new(),
         };
         *self = bytes.clone().into();
-        Some(SavedReqwestBody::InMemory(bytes))
-    }
-
-    fn read_whole<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.as_bytes().map(read)
+        Some(bytes)
     }
 
     fn is_intact(saved: &Self::Saved) -> bool {
@@ -97,7 +99,9 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 
     fn save(&self, request: &mut Request, limits: &mut CallLimits) -> Option<Self::Saved> {
         let settings = self.settings();
-        let marks = settings.mark(request, |it| bytes_of(it).map(delivery_of));
+        let marks = settings.mark(request, |it| {
+            it.body_mut().as_mut().map_or(Some(Bytes::new()), Body::whole).map(LazyPrompt::new)
+        });
         // The headers have a cheaper copy, and `try_clone` gives up on a streamed body.
         let (headers, body) = (mem::take(request.headers_mut()), request.body_mut().take());
         let (head, may_have_options) = RetryOptions::are_cloned_by(|| request.try_clone());
@@ -157,7 +161,8 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
     }
 
     fn repeatable(&self, saved: &Self::Saved) -> Repeatable {
-        saved.repeatable(saved.body.as_ref().is_none_or(Body::is_intact))
+        let is_job = || matches!(&saved.body, Some(SavedReqwestBody::InMemory(body)) if Prompt::starts_job(body));
+        saved.repeatable(saved.body.as_ref().is_none_or(Body::is_intact), is_job)
     }
 
     fn replay(&self, saved: &mut Self::Saved, next: NextAttempt) -> Option<Request> {

@@ -7,19 +7,20 @@ use http_body::Body as _;
 use reqwest::{Body, Method, Request, Url};
 use tower_keel_core::{
     Priority,
+    internal::protocol::UnreadKind,
     protocol::{Host, Target},
 };
 
 use crate::{
-    Http, RetryOptions,
+    Http, Replayable, RetryOptions,
     message::HttpRequest,
-    prompt::guess_tokens,
+    prompt::{count_tokens, guess_tokens},
     target::{credential, path_and_model, priority_of},
     vendor::Prompt,
 };
 
 /// Its body, unless that is a stream.
-pub(super) fn bytes_of(request: &Request) -> Option<&[u8]> {
+fn bytes_of(request: &Request) -> Option<&[u8]> {
     request.body().map_or(Some(&[]), Body::as_bytes)
 }
 
@@ -28,7 +29,7 @@ impl Target<Request> for Http {
 
     fn host<'r>(&self, request: &'r Request) -> Option<Host<'r>> {
         let url = request.url();
-        Some(Host::new(url.scheme(), url.host_str()?, url.port()))
+        Some(Host::new(url.scheme(), url.host_str()?, url.port()).in_lowercase())
     }
 
     fn credential(&self, request: &Request) -> Option<u64> {
@@ -36,14 +37,24 @@ impl Target<Request> for Http {
     }
 
     fn kind<'r>(&self, request: &'r Request, _: Option<&'r str>) -> Option<Cow<'r, str>> {
-        let model = bytes_of(request).and_then(|body| Prompt::of(body).model());
+        let model = bytes_of(request).and_then(|body| Prompt::of(body).model);
         Some(path_and_model(request.url().path(), model.as_deref()))
+    }
+
+    fn unread_kind(&self, request: &mut Request) -> Option<UnreadKind> {
+        let (body, path) = (request.body_mut().as_mut()?.whole()?, request.url().path().to_owned());
+        Some(Box::new(move || path_and_model(&path, Prompt::of(&body).model.as_deref()).into()))
     }
 
     fn tokens(&self, request: &Request) -> u64 {
         let (method, path) = (request.method(), request.url().path());
         match bytes_of(request).filter(|_| method == Method::POST) {
-            Some(body) => self.settings().asked(path, body, &Prompt::of(body)).tokens,
+            Some(body) => count_tokens(
+                path,
+                body,
+                &Prompt::of(body),
+                self.settings().token_estimate.as_deref(),
+            ),
             None => guess_tokens(
                 method,
                 path,
@@ -104,7 +115,7 @@ impl HttpRequest for Request {
     /// could fail on the URL and would change it and the body, so those two stay behind.
     fn with_extensions<R>(&mut self, action: impl FnOnce(&mut Extensions) -> R) -> R {
         const CONVERTS: &str = "the stand-in is both a URL and a URI";
-        static STAND_IN: LazyLock<Url> = LazyLock::new(|| "a://b".parse().expect(CONVERTS));
+        static STAND_IN: LazyLock<Url> = LazyLock::new(|| "a:1".parse().expect(CONVERTS));
 
         let mut real = mem::replace(self, Request::new(Method::GET, STAND_IN.clone()));
         let (url, body) = (mem::replace(real.url_mut(), STAND_IN.clone()), real.body_mut().take());

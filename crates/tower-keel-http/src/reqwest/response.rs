@@ -1,8 +1,6 @@
 //! Reading a response, and giving it another body.
 
-use std::ops::ControlFlow;
-
-use http::{Extensions, HeaderMap, StatusCode};
+use http::{Extensions, HeaderMap};
 use reqwest::{Body, Response, ResponseBuilderExt, Url};
 use tower_keel_core::internal::protocol::{CarriedPermit, Carry};
 
@@ -52,15 +50,8 @@ impl Bufferable for Response {
     type Buffered = Self;
 
     // Opening and closing it takes a dozen allocations.
-    fn pass_if(
-        self,
-        is_of_no_interest: impl FnOnce(StatusCode, &HeaderMap) -> bool,
-    ) -> ControlFlow<Self, Self> {
-        if is_of_no_interest(self.status(), self.headers()) {
-            ControlFlow::Break(self)
-        } else {
-            ControlFlow::Continue(self)
-        }
+    fn pass(self) -> Self {
+        self
     }
 
     fn open(self) -> http::Response<Body> {

@@ -11,6 +11,7 @@ use tower_keel_core::{
 };
 use tower_service::Service;
 
+use super::guess::Guess;
 use crate::{answers::Sent, held::Held, wait::Wait};
 
 pin_project! {
@@ -20,6 +21,7 @@ pin_project! {
         #[pin]
         inner: Option<F>,
         sent: Option<Sent>,
+        guess: Option<Guess>,
         protocol: P,
         sender: Recipient,
     }
@@ -30,10 +32,11 @@ impl<S, P, Req, F> ResponseFuture<S, P, Req, F> {
         held: Option<Box<Held<S, Req, Wait>>>,
         inner: Option<F>,
         sent: Option<Sent>,
+        guess: Option<Guess>,
         protocol: P,
         caller: Caller,
     ) -> Self {
-        Self { held, inner, sent, protocol, sender: Recipient::Unlocated(caller) }
+        Self { held, inner, sent, guess, protocol, sender: Recipient::Unlocated(caller) }
     }
 }
 
@@ -61,7 +64,11 @@ where
             ready!(this.inner.as_pin_mut().expect("a call is either held or sent").poll(cx));
         let verdict = this.protocol.classify(&outcome);
         let read = || (verdict.inspector().allowance)(outcome.as_ref().ok()?);
-        if let Some(sent) = this.sent.take() {
+        if let Some(mut sent) = this.sent.take() {
+            if let Some(own) = this.guess.take().and_then(|guess| guess.check(verdict.is_success()))
+            {
+                sent = sent.moved_to(own);
+            }
             sent.answer(&verdict, read, this.sender);
         }
         Poll::Ready(outcome.map_err(|error| this.protocol.pass_error(error)))

@@ -3,6 +3,7 @@
 pub(crate) mod layer;
 
 mod future;
+pub(crate) mod guess;
 mod service;
 
 pub use future::ResponseFuture;

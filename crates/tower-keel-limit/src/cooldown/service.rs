@@ -1,5 +1,4 @@
 use std::{
-    fmt::Write,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -11,15 +10,24 @@ use tower_keel_core::{
         group::Group,
         key::{Key, KeyKind, KeyOf},
         scope::Caller,
+        time::Instant,
     },
     key::Unkeyed,
     protocol::{Classify, Reject, Target},
 };
 use tower_service::Service;
 
-use super::future::ResponseFuture;
+use super::{
+    future::ResponseFuture,
+    guess::{Guess, Lane},
+};
 use crate::{
-    answers::Sent, cost::Cost, held::Held, keys::Limiters, limiter::MustQueue, table::backend_of,
+    answers::Sent,
+    cost::Cost,
+    held::Held,
+    keys::{Limiters, key_of_model},
+    limiter::{Limiter, MustQueue},
+    table::backend_of,
     wait::Wait,
 };
 
@@ -38,29 +46,35 @@ pub struct Cooldown<S, P, K = Unkeyed> { // Not a Service? ServiceExt::oneshot(i
 impl<S, P, K> Cooldown<S, P, K> {
     tower_keel_core::inner_accessors!(S);
 
-    /// A fleet's store has a digest of this text, so processes of all releases must agree on it.
-    fn key_of<Req>(&self, request: &Req) -> Option<Key>
+    /// The limiter for the model of `request`, and a guess if that has not been read.
+    fn limiter_of_model<Req>(&self, request: &mut Req) -> (Arc<Limiter>, Option<Guess>)
     where
         P: Target<Req>,
         K: KeyOf<Req>,
     {
-        let (key, member) = (backend_of(&self.protocol, &self.key, request), self.key.member());
-        if !(self.per_model && P::HAS_HOSTS) {
-            return key;
+        let (limiters, member) = (&self.limiters, self.key.member());
+        let backend = |request: &Req| {
+            backend_of(&self.protocol, &self.key, request)
+                .unwrap_or_else(|| Key::empty(KeyKind::Model))
+        };
+        let has_own = !member.is_some_and(|member| member.drops_credentials);
+        let credential = has_own.then(|| self.protocol.credential(request)).flatten();
+        limiters.sweep();
+        let Some(kind) = limiters.is_idle().then(|| self.protocol.unread_kind(request)).flatten()
+        else {
+            let kind = self.protocol.kind(request, None).unwrap_or_default();
+            return (limiters.get(Some(key_of_model(backend(request), &kind, credential))), None);
+        };
+
+        let key = key_of_model(backend(request), self.protocol.path(request), credential);
+        let lane = limiters.lanes.get(key.as_str()).unwrap_or_else(|| {
+            let lane = Lane::new(&backend(request), credential);
+            limiters.lanes.get_or_create(key.as_str(), || lane)
+        });
+        match lane.likely_limiter(Instant::now()) {
+            Some(limiter) => (limiter, Some(Guess { limiters: Arc::clone(limiters), lane, kind })),
+            None => (lane.read(kind, limiters), None),
         }
-        let mut key = key.unwrap_or_else(|| Key::empty(KeyKind::Model));
-        if member.is_none() {
-            key.kind = KeyKind::Model;
-        }
-        Some(key.with(|text| {
-            text.extend(member.map(|_| '?'));
-            text.extend(self.protocol.kind(request, None));
-            if !member.is_some_and(|member| member.drops_credentials)
-                && let Some(digest) = self.protocol.credential(request)
-            {
-                _ = write!(text, "?{digest:016x}");
-            }
-        }))
     }
 }
 
@@ -80,15 +94,17 @@ where
 
     fn call(&mut self, mut request: Req) -> Self::Future {
         let tokens = if self.limiters.counts_tokens() { self.protocol.tokens(&request) } else { 0 };
-        let (limiter, cost) =
-            (self.limiters.get(self.key_of(&request)), Cost([self.key.cost_of(&request), tokens]));
-        let caller = Caller::note_call();
-        // Under `per_model` a key is as narrow as a group.
+        let (cost, caller) = (Cost([self.key.cost_of(&request), tokens]), Caller::note_call());
         let is_per_model = self.per_model && P::HAS_HOSTS;
+        let (limiter, guess) = match is_per_model {
+            true => self.limiter_of_model(&mut request),
+            false => (self.limiters.get(backend_of(&self.protocol, &self.key, &request)), None),
+        };
+        // Under `per_model` a key is as narrow as a group.
         let group = || Group::of(&self.protocol, &request, self.key.member());
         let (limiter, group) = if !is_per_model {
             (limiter, group())
-        } else if self.limiters.is_too_new(&limiter) {
+        } else if guess.is_none() && self.limiters.is_too_new(&limiter) {
             (self.limiters.get(self.key.key_of(&request)), group())
         } else {
             (limiter, Group::default())
@@ -116,6 +132,6 @@ where
                 (Some(Held::new(&mut self.inner, request, caller, wait)), None, None)
             }
         };
-        ResponseFuture::new(held, future, sent, self.protocol.clone(), caller)
+        ResponseFuture::new(held, future, sent, guess, self.protocol.clone(), caller)
     }
 }

@@ -5,11 +5,11 @@
 //! the failover and `Retrier` each have one, and decide only when and where the next attempt goes.
 
 mod earlier;
+mod own_terms;
 mod record;
 mod redirects;
 mod sender;
 mod sending;
-mod timeout;
 mod trace;
 
 pub(crate) use earlier::Earlier;

@@ -33,6 +33,15 @@ pub(super) struct Rest {
     heard: Heard,
 }
 
+impl Rest {
+    #[inline(never)]
+    fn with_span_from_above() -> Option<Box<Self>> {
+        let (span, mut rest) = (scope::swap_span(None)?, Box::<Self>::default());
+        (rest.trace.sent_above, rest.trace.span) = (span.resend_count, Some(span));
+        Some(rest)
+    }
+}
+
 /// An attempt's outcome, with all that was learned of it.
 pub(crate) struct Judged<Out> {
     pub(crate) outcome: Out,
@@ -53,14 +62,12 @@ impl<Out> Judged<Out> {
 
 impl Attempt {
     /// Of a request that was saved with these `limits`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn first(limits: &CallLimits) -> Self {
         let mut first =
             Self::numbered(1, matches!(limits.own.effect, Effect::Write | Effect::KeyedWrite));
-        if AttemptSpan::may_be_wanted()
-            && let Some(span) = scope::swap_span(None)
-        {
-            (first.trace().sent_above, first.trace().span) = (span.resend_count, Some(span));
+        if AttemptSpan::may_be_wanted() {
+            first.rest = Rest::with_span_from_above();
         }
         first
     }

@@ -17,7 +17,7 @@ use tower_keel_core::{
     protocol::{CallLimits, Classify, EndListener, NextAttempt, Repeatable, Replay},
 };
 
-use super::{Attempt, Judged, timeout::OwnTimes};
+use super::{Attempt, Judged, own_terms::OwnTerms};
 use crate::polling::poll_and_drop;
 
 /// Makes the attempts of one call. Its methods are in the order of an attempt's life.
@@ -25,7 +25,7 @@ pub(crate) struct Sender<P, Saved> {
     protocol: P,
     saved: Option<Saved>,
     scope: SenderScope,
-    own: Option<Box<OwnTimes>>,
+    own: Option<Box<OwnTerms>>,
 }
 
 impl<P, Saved> Sender<P, Saved> {
@@ -47,9 +47,8 @@ impl<P, Saved> Sender<P, Saved> {
         let is_own = |timeout: &Duration| {
             role == Role::Retry || scope::time_left().is_none_or(|left| *timeout < left)
         };
-        let own = OwnTimes::of(limits.own.timeout.filter(is_own), limits.own.max_elapsed);
-        let scope = SenderScope::new(role, caller).expecting(limits.own.expected);
-        Self { protocol, saved, scope, own }
+        let own = OwnTerms::of(limits.own.timeout.filter(is_own), &mut limits.own);
+        Self { protocol, saved, scope: SenderScope::new(role, caller), own }
     }
 
     /// Runs a part of `attempt` in view of the layers beneath.
@@ -58,7 +57,7 @@ impl<P, Saved> Sender<P, Saved> {
         let mut heard = None;
         let result = {
             let _span = attempt.span().map(AttemptSpan::enter);
-            let _times = self.impose_times();
+            let _terms = self.own.as_deref().map(OwnTerms::impose);
             self.scope.enter(attempt.scope, &mut heard, beneath)
         };
         if heard.is_some() || attempt.rest.is_some() {
@@ -76,7 +75,11 @@ impl<P, Saved> Sender<P, Saved> {
         cx: &mut Context<'_>,
     ) -> Poll<F::Output> {
         let watch = attempt.redirects.map(|_| Watch::begin());
-        let outcome = self.enter(attempt, || poll_and_drop(future, cx));
+        let outcome = self.enter(
+            attempt,
+            #[inline(always)]
+            || poll_and_drop(future, cx),
+        );
         if outcome.is_pending() {
             attempt.note_pending();
         }
@@ -184,7 +187,7 @@ impl<P, Saved> Sender<P, Saved> {
     /// Has the next attempt go ahead of the calls that joined a cooldown's queue after `since`.
     pub(crate) fn keep_place(&mut self, since: Option<Instant>) {
         if since.is_some() || self.own.is_some() {
-            self.own.get_or_insert_default().times.queued_since = since;
+            self.own.get_or_insert_default().times.get_or_insert_default().queued_since = since;
         }
     }
 
@@ -240,7 +243,7 @@ impl<P, Saved> Sender<P, Saved> {
     {
         self.pass_up(&mut last);
         let mut outcome = last.outcome;
-        let timeout = self.own.as_ref().and_then(|own| own.times.expiry);
+        let timeout = self.own.as_ref().and_then(|own| own.expiry());
         // Annotating may allocate, which a plain success should not pay for.
         if *summary != Summary::AT_ONCE || timeout.is_some() {
             // The response keeps to its request's timeout, but may outlive the layers above.
@@ -282,12 +285,12 @@ impl<P, Saved> Sender<P, Saved> {
     /// Whether a success can be returned as it is.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.own.is_none()
+        self.own.as_ref().is_none_or(|own| own.times.is_none())
     }
 
     /// The call's own times hold for the layers beneath, and this one, until the result is dropped.
     #[inline(always)]
     pub(crate) fn impose_times(&self) -> impl Sized + use<P, Saved> {
-        self.own.as_ref().map(|own| own.times.impose())
+        self.own.as_ref().and_then(|own| own.times).map(Times::impose)
     }
 }

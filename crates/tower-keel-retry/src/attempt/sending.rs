@@ -49,7 +49,8 @@ impl<P, Saved> Sender<P, Saved> {
             self.protocol().pass_on_deadline(&mut request, time_left);
         }
         scope::set_backend(self.protocol().backend(&request));
-        Caller::Layer.call(|| service.call(request))
+        let _caller = Caller::Layer.enter();
+        service.call(request)
     }
 }
 

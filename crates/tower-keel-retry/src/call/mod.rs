@@ -136,12 +136,20 @@ impl<Out> Call<Out> {
             default_jitter: self.default_jitter,
             effect: self.effect,
             may_have_been_processed: true,
-            finished: self.finished,
+            // The listener finishes it, whether it is told or dropped.
+            finished: true,
             stopwatch: self.stopwatch,
             history,
         };
         self.finished = true;
         let listener = EndListener::new(head, move |end| {
+            if end.is_success()
+                && call.history.is_none()
+                && !call.attempt.has_feedback()
+                && !telemetry::METERED
+            {
+                return;
+            }
             // The reader may be at work for any other call.
             scope::set_aside(|| {
                 call.note_attempt(end);

@@ -1,6 +1,6 @@
 //! The order in which one call comes to the members: by priority, the best of equals first, and each once.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use tower_keel_core::internal::sync::lock;
 
@@ -18,11 +18,34 @@ pub(super) struct Order {
     is_at_last: bool,
     /// The seats of the present priority.
     equals: Range<usize>,
-    /// The one of them that was picked first, until another is needed.
-    first: Option<usize>,
-    others: Vec<usize>,
+    others: Others,
     /// Those that were put off, each with how far. It is sorted once all have been met.
     last: Vec<(u32, usize)>,
+}
+
+/// The equals that have not been picked. They are not listed, since most calls come to few of them.
+#[derive(Default)]
+struct Others {
+    start: usize,
+    /// The seat that was picked first.
+    gap: usize,
+    len: usize,
+    /// The seats that have taken the places of those that were picked later.
+    moved: BTreeMap<usize, usize>,
+}
+
+impl Others {
+    fn get(&self, nth: usize) -> usize {
+        let seat = self.start + nth;
+        self.moved.get(&nth).copied().unwrap_or(seat + usize::from(seat >= self.gap))
+    }
+
+    fn swap_remove(&mut self, nth: usize) -> usize {
+        self.len -= 1;
+        let (seat, last) = (self.get(nth), self.get(self.len));
+        self.moved.insert(nth, last);
+        seat
+    }
 }
 
 impl Order {
@@ -32,8 +55,7 @@ impl Order {
             given: 0,
             is_at_last: false,
             equals: 0..0,
-            first: None,
-            others: Vec::new(),
+            others: Others::default(),
             last: Vec::new(),
         }
     }
@@ -53,12 +75,9 @@ impl Order {
 
     /// The seats that it has yet to give.
     pub(super) fn left<S>(&self, roster: &Roster<S>) -> impl Iterator<Item = usize> {
-        let equals = self.first.into_iter().flat_map(|first| self.without(first));
+        let equals = (0..self.others.len).map(|nth| self.others.get(nth));
         let last = self.last.iter().map(|&(_, seat)| seat);
-        equals
-            .chain(self.others.iter().copied())
-            .chain(self.equals.end..roster.seats.len())
-            .chain(last)
+        equals.chain(self.equals.end..roster.seats.len()).chain(last)
     }
 
     pub(super) fn end<S>(&mut self, roster: &Roster<S>) {
@@ -92,15 +111,14 @@ impl Order {
     }
 
     fn pick<S>(&mut self, roster: &Roster<S>) -> Option<usize> {
-        if let Some(first) = self.first.take() {
-            self.others = self.without(first).collect();
-        }
-        if self.others.is_empty() {
+        if self.others.len == 0 {
             self.equals = roster.equals(self.equals.end)?;
-            let nth = self.best(roster, self.equals.len(), |nth| self.equals.start + nth);
-            return Some(*self.first.insert(self.equals.start + nth));
+            let (start, count) = (self.equals.start, self.equals.len());
+            let gap = start + self.best(roster, count, |nth| start + nth);
+            self.others = Others { start, gap, len: count - 1, moved: BTreeMap::new() };
+            return Some(gap);
         }
-        let nth = self.best(roster, self.others.len(), |nth| self.others[nth]);
+        let nth = self.best(roster, self.others.len, |nth| self.others.get(nth));
         Some(self.others.swap_remove(nth))
     }
 
@@ -111,9 +129,5 @@ impl Order {
         let compared = (start..start + count.min(COMPARED)).map(|nth| nth % count);
         let best = compared.min_by_key(|&nth| lock(&roster.seats[seat(nth)].standing).rank(round));
         best.unwrap_or_default()
-    }
-
-    fn without(&self, first: usize) -> impl Iterator<Item = usize> + use<> {
-        self.equals.clone().filter(move |&seat| seat != first)
     }
 }

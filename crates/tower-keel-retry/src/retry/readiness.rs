@@ -22,6 +22,13 @@ enum Wait {
 impl ReadinessWait {
     #[inline]
     pub(super) fn note<T>(&mut self, polled: &Poll<T>) {
+        if self.0.is_some() || polled.is_pending() {
+            self.note_wait(polled);
+        }
+    }
+
+    #[cold]
+    fn note_wait<T>(&mut self, polled: &Poll<T>) {
         match (self.0.as_deref(), polled) {
             (None, Poll::Pending) => self.0 = Some(Box::new(Wait::Since(Instant::now()))),
             (Some(&Wait::Since(since)), Poll::Ready(_)) => {

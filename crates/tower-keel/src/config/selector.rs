@@ -151,17 +151,23 @@ impl Index {
         host: Option<(String, Option<u16>)>,
         mut path: impl Iterator<Item = Option<&'a str>>,
     ) -> Places {
-        let hosts = host.into_iter().flat_map(|(name, port)| [(name.clone(), None), (name, port)]);
         let mut found: Places = smallvec![0];
-        found.extend(hosts.filter_map(|host| self.hosts.get(&host)).flatten().copied());
+        if let Some((name, port)) = host {
+            let hosts = [(name.clone(), None), (name, port)];
+            found.extend(hosts.iter().filter_map(|host| self.hosts.get(host)).flatten().copied());
+        }
         let mut nodes: SmallVec<[_; 2]> = smallvec![&self.nodes[0]];
-        while let Some(segment) = path.next().filter(|_| !nodes.is_empty()) {
+        while !nodes.is_empty()
+            && let Some(segment) = path.next()
+        {
             for node in std::mem::take(&mut nodes) {
                 let named = segment.and_then(|name| node.names.get(name).copied());
                 let any = node.parameter.filter(|_| segment != Some(""));
-                nodes.extend(any.into_iter().chain(named).map(|child| &self.nodes[child]));
+                for child in [any, named].into_iter().flatten() {
+                    nodes.push(&self.nodes[child]);
+                    found.extend_from_slice(&self.nodes[child].routes);
+                }
             }
-            found.extend(nodes.iter().flat_map(|node| &node.routes).copied());
         }
         found.sort_unstable();
         found.dedup();

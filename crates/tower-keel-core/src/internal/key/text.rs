@@ -50,15 +50,7 @@ impl Key {
 
     #[inline]
     pub fn of_host(host: Host<'_>) -> Self {
-        Self::empty(KeyKind::Host).with(|text| {
-            text.push_str(host.scheme);
-            text.push_str("://");
-            text.push_str(host.name);
-            text.make_ascii_lowercase();
-            if let Some(port) = host.port {
-                _ = write!(text, ":{port}");
-            }
-        })
+        Self::empty(KeyKind::Host).with(|text| host.write_key(text))
     }
 
     #[inline]
@@ -88,6 +80,20 @@ impl Key {
     #[inline]
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+}
+
+impl Host<'_> {
+    /// Writes its key into the empty `text`.
+    #[inline]
+    pub(crate) fn write_key(self, text: &mut String) {
+        text.push_str(self.scheme);
+        text.push_str("://");
+        text.push_str(self.name);
+        if !self.is_lowercase {
+            text.make_ascii_lowercase();
+        }
+        self.port.inspect(|port| _ = write!(text, ":{port}"));
     }
 }
 

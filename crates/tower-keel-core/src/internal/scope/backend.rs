@@ -1,26 +1,21 @@
 //! How a budget, which has no protocol, learns from a sender where a request is going.
 
-use super::{context::with, layers::Backend};
-use crate::{internal::key::Key, protocol::Host};
+use super::context::with;
+use crate::{
+    internal::key::{Key, KeyKind},
+    protocol::Host,
+};
 
-#[inline]
+#[inline(always)]
 pub fn set_backend(host: Option<Host<'_>>) {
-    with(|context| {
-        let Backend { scheme, name, port } = &mut context.backend;
-        name.clear();
-        if let Some(host) = host {
-            scheme.clear();
-            scheme.push_str(host.scheme);
-            name.push_str(host.name);
-            *port = host.port;
-        }
-    });
+    with(|context| context.backend.clear());
+    if let Some(host) = host {
+        with(|context| host.write_key(&mut context.backend));
+    }
 }
 
-#[inline]
+#[inline(always)]
 pub fn backend() -> Option<Key> {
-    with(|context| {
-        let Backend { scheme, name, port } = &context.backend;
-        (!name.is_empty()).then(|| Key::of_host(Host { scheme, name, port: *port }))
-    })
+    let copy = |text: &mut String| with(|context| text.push_str(&context.backend));
+    with(|context| !context.backend.is_empty()).then(|| Key::empty(KeyKind::Host).with(copy))
 }

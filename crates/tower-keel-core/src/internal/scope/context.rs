@@ -9,11 +9,14 @@ use std::{
 
 use super::{
     feedback::{Sign, Signs},
-    layers::{Backend, Caller, Layer, Times},
+    layers::{Caller, Layer, Times},
 };
 use crate::{
     Priority, Summary,
-    internal::{shutdown::Shutdown, telemetry::AttemptSpan, time::Instant, timeline::Timeline},
+    internal::{
+        protocol::Expected, shutdown::Shutdown, telemetry::AttemptSpan, time::Instant,
+        timeline::Timeline,
+    },
 };
 
 /// All that a layer knows of those above it.
@@ -25,7 +28,10 @@ pub struct Context {
     pub(super) layers: Layers,
     /// Of any service that is called now.
     pub(super) caller: Caller,
-    pub(super) backend: Backend,
+    /// The key of the host of the request that a sender has last handed down, or empty.
+    pub(super) backend: String,
+    /// With its sender's place among the layers.
+    pub(super) expected: Option<(usize, Expected)>,
     /// A hedge is dropping an attempt that has lost.
     is_discarding: bool,
     /// Beneath a hedge, the members of a failover that its attempts have been sent to.
@@ -51,7 +57,8 @@ thread_local! {
             priority: Priority::Normal,
             layers: Layers { places: Vec::new(), len: 0 },
             caller: Caller::Unknown,
-            backend: Backend::UNKNOWN,
+            backend: String::new(),
+ expected: None,
             is_discarding: false,
             hedged_members: None,
             signs: Signs(0),
@@ -169,11 +176,16 @@ impl Caller {
         })
     }
 
-    /// Runs `call`, whose layers see this as their caller.
+    /// The layers that are called see this as their caller, until the result is dropped.
     #[inline(always)]
-    pub fn call<R>(self, call: impl FnOnce() -> R) -> R {
+    pub fn enter(self) -> impl Sized {
         let outer = with(|context| mem::replace(&mut context.caller, self));
-        let _restore = on_exit(move |context| context.caller = outer);
+        on_exit(move |context| context.caller = outer)
+    }
+
+    /// Runs `call` like that.
+    pub fn call<R>(self, call: impl FnOnce() -> R) -> R {
+        let _caller = self.enter();
         call()
     }
 }

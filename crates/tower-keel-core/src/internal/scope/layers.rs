@@ -8,7 +8,6 @@ use super::{
 };
 use crate::internal::{
     budget::{Account, Dated},
-    protocol::Expected,
     time::Instant,
 };
 
@@ -46,7 +45,7 @@ pub(super) enum Deposit {
 pub struct SenderScope {
     pub(super) role: Role,
     pub(super) caller: Caller,
-    pub(super) expected: Option<Expected>,
+
     pub(super) passed: Passed,
 }
 
@@ -113,17 +112,4 @@ impl Layer {
     pub(super) fn is_sender(&self) -> bool {
         matches!(self, Self::Sender(..))
     }
-}
-
-/// The backend of the request that a sender has last handed down. It has no `name` if that is not known.
-#[derive(Debug, Default)]
-pub(super) struct Backend {
-    pub(super) scheme: String,
-    pub(super) name: String,
-    pub(super) port: Option<u16>,
-}
-
-impl Backend {
-    pub(super) const UNKNOWN: Self =
-        Self { scheme: String::new(), name: String::new(), port: None };
 }

@@ -25,6 +25,7 @@ mod budget;
 mod context;
 mod draining;
 mod ending;
+mod expectation;
 mod feedback;
 mod layers;
 mod passed;
@@ -43,9 +44,10 @@ pub use draining::{is_shutting_down, shutdown, under_shutdown};
 pub use ending::{
     cut_off, leave_steps, leave_summary, summary_of_dropped_call, take_steps, take_summary,
 };
+pub use expectation::{expect, expected};
 pub use feedback::{Feedback, Heard, Routing, Sign, Signs, Turn};
 pub use layers::{AttemptScope, BudgetScope, Caller, Role, SenderScope, Setbacks, Times};
 pub use recipient::Recipient;
-pub use sender::{Returned, expected, swap_span};
+pub use sender::{Returned, swap_span};
 pub use signs::Watch;
 pub use times::{deadline, expiring, expiry, note_waiting, queued_since, time_left, waiting_since};

@@ -16,7 +16,6 @@ use crate::{
     Verdict,
     internal::{
         budget::{Account, Dated, RetryKind, Withdrawal},
-        protocol::Expected,
         telemetry::AttemptSpan,
     },
 };
@@ -29,14 +28,6 @@ pub enum Returned {
     Maybe,
 }
 
-/// What the request of the nearest sender above asks for.
-pub fn expected() -> Option<Expected> {
-    with(|context| match context.layers.iter().rfind(|layer| layer.is_sender())? {
-        Layer::Sender(sender, ..) => sender.expected,
-        Layer::Budget(_) => None,
-    })
-}
-
 /// A sender puts an attempt's span here while it hands the request down. A sender beneath takes it over, so that there
 /// is one span for each request that is really sent.
 pub fn swap_span(span: Option<Box<AttemptSpan>>) -> Option<Box<AttemptSpan>> {
@@ -46,13 +37,7 @@ pub fn swap_span(span: Option<Box<AttemptSpan>>) -> Option<Box<AttemptSpan>> {
 impl SenderScope {
     #[inline]
     pub fn new(role: Role, caller: Caller) -> Self {
-        Self { role, caller, expected: None, passed: Passed::default() }
-    }
-
-    /// Tells the layers beneath what its request asks for.
-    #[inline]
-    pub fn expecting(self, expected: Option<Expected>) -> Self {
-        Self { expected, ..self }
+        Self { role, caller, passed: Passed::default() }
     }
 
     /// Runs `beneath` as part of an `attempt`. `heard` is given any feedback that goes with its result.
@@ -67,8 +52,7 @@ impl SenderScope {
             let empty =
                 || Layer::Sender(Self::default(), AttemptScope::default(), Heard::default());
             if let Layer::Sender(place, told, _) = context.layers.push(Layer::is_sender, empty) {
-                (place.role, place.caller, place.expected) =
-                    (self.role, self.caller, self.expected);
+                (place.role, place.caller) = (self.role, self.caller);
                 *told = attempt;
                 self.move_passed_to(place);
             }
