@@ -258,3 +258,23 @@ async fn over_hyper_a_reader_who_leaves_closes_the_connection() {
     drop(client.oneshot(request(Method::GET, &url, String::new())).await.unwrap());
     assert_eq!(soon({ has_closed }.recv()).await, Some(true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_service_follows_each_call_to_its_route_and_each_reload() {
+    let text =
+        |attempts| format!("retry.max_attempts = 2\nroutes.'/a'.retry.max_attempts = {attempts}");
+    let (layer, seen) = (config(&text(3)).to_layer(Http::client()), Notes::default());
+    let notes = seen.clone();
+    let mut client = layer.layer(tower::service_fn(move |request: http::Request<()>| {
+        notes.add(request.uri().to_string());
+        std::future::ready(http::Response::builder().status(503).body(()))
+    }));
+    let mut attempts = async |path| {
+        let (before, request) = (seen.count(), http::Request::get(path).body(()).unwrap());
+        (&mut client).oneshot(request).await.unwrap();
+        seen.count() - before
+    };
+    assert_eq!([attempts("/a").await, attempts("/b").await, attempts("/a").await], [3, 2, 3]);
+    layer.reload(&config(&text(1)));
+    assert_eq!(attempts("/a").await, 1);
+}

@@ -135,7 +135,7 @@ async fn stripe_should_retry_overrides_the_status() {
     }
 }
 
-/// The recipe of docs/http.md.
+/// The recipe in the API docs of `Http`.
 #[tokio::test]
 async fn a_classifier_finds_githubs_secondary_rate_limit_in_the_body() {
     let github = Http::client().classify_response(|response, verdict| {

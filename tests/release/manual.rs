@@ -39,3 +39,29 @@ fn every_layer_and_protocol_has_an_example_that_imports_from_the_facade() {
     }
     assert!(examples >= 16, "only {examples} were found");
 }
+
+#[test]
+fn every_link_of_the_manual_leads_to_a_file_and_a_heading() {
+    let docs = fs::read_dir(checkout().join("docs")).unwrap().map(|file| file.unwrap().path());
+    let others = ["README.md", "examples/README.md"].map(|name| checkout().join(name));
+    for page in docs.filter(|file| file.is_file()).chain(others) {
+        let text = fs::read_to_string(&page).unwrap();
+        let inline = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        let defined =
+            text.lines().filter_map(|it| Some(it.strip_prefix('[')?.split_once("]: ")?.1));
+        for link in
+            inline.chain(defined).filter(|link| !link.starts_with("http") || link.contains(".md"))
+        {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target =
+                if file.is_empty() { page.clone() } else { page.with_file_name("").join(file) };
+            let target = fs::read_to_string(target).unwrap_or_else(|_| panic!("{page:?}: {link}"));
+            let slug = |heading: &str| {
+                let kept = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+                kept.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+            };
+            let mut headings = target.lines().filter(|line| line.starts_with('#'));
+            assert!(anchor.is_empty() || headings.any(|it| slug(it) == anchor), "{page:?}: {link}");
+        }
+    }
+}

@@ -36,6 +36,8 @@ use crate::{
 /// breaker.force_open();
 /// assert_eq!(breaker.state(), CircuitState::ForcedOpen);
 /// ```
+///
+#[doc = include_str!("../reference/breaker.md")]
 #[derive(Clone, Debug)]
 pub struct CircuitBreaker(Arc<Circuits>);
 

@@ -17,6 +17,8 @@ use crate::account::{Balance, Settings, Terms};
 /// |---|---|---|
 /// | [`ratio`](Self::ratio) | first attempts in a rolling window | most clients; the default |
 /// | [`token_bucket`](Self::token_bucket) | successes | matching gRPC's or an AWS SDK's behaviour |
+///
+#[doc = include_str!("../reference/budget.md")]
 #[derive(Clone, Debug)]
 pub struct RetryBudget {
     own: Arc<Balance>,

@@ -19,6 +19,8 @@ const OVERLAP: Duration = Duration::from_millis(1);
 /// ```text
 /// succeeded after 2.2s at https://api.example.com: status 429 after 90ms, waited 2.0s (hint), status 200 after 120ms
 /// ```
+///
+#[doc = include_str!("../reference/summary.md")]
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Summary {
     pub(crate) attempts: u32,

@@ -42,6 +42,8 @@ use crate::{
 /// let layer = RetryLayer::new(protocol);
 /// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
+///
+#[doc = include_str!("../reference/grpc.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Grpc<S = Client> {

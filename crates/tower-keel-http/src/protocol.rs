@@ -39,6 +39,8 @@ use crate::{CloneBodies, KnownBodies, ResponseHead};
 ///     .layer(RetryLayer::new(protocol.clone()))
 ///     .layer(CircuitBreakerLayer::new(protocol).per_host());
 /// ```
+///
+#[doc = include_str!("../reference/http.md")]
 #[derive(Clone)]
 #[must_use]
 pub struct Http<S = Client, B = KnownBodies> {

@@ -54,6 +54,8 @@ const MAX_REDIRECTS: usize = 10;
 /// ```
 ///
 /// It dereferences to the `reqwest::Client` inside, to build requests with. That one follows no redirect.
+///
+#[doc = include_str!("../reference/reqwest.md")]
 #[derive(Clone)]
 pub struct ReqwestClient {
     client: Client,

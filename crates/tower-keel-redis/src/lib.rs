@@ -13,6 +13,8 @@
 //!
 //! Only a cooldown's first calls wait for the store, for at most 250 ms. Each process decides from a view that a background task refreshes once a
 //! second, and keeps to its share while the store is slow, gone or full. Circuits stay in the process.
+//!
+#![doc = include_str!("../reference/fleet.md")]
 
 mod address;
 mod aliases;

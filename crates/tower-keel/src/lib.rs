@@ -62,7 +62,8 @@
 //! | `grpc` | the `grpc` module, for tonic 0.14 |
 //! | `axum` | axum 0.8's request body, and a key for each matched route |
 //! | `redis` | the `redis` module: one budget and one rate limit for a [`Fleet`] of processes |
-
+//!
+#![doc = include_str!("../reference/telemetry.md")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod box_client;

@@ -48,6 +48,8 @@ const LEAST_TOKENS: f64 = 0.001;
 ///
 /// A method with neither a `retryPolicy` nor a `hedgingPolicy` is sent once. Other fields, such as
 /// `loadBalancingConfig`, are ignored.
+///
+#[doc = include_str!("../../reference/service_config.md")]
 #[derive(Clone, Debug)]
 pub struct ServiceConfig {
     retry: Grpc,

@@ -24,6 +24,8 @@ const DEFAULT_HOLD: Duration = Duration::from_secs(3);
 /// let downloads = BufferResponseLayer::new(8 << 20);
 /// let error_bodies = BufferResponseLayer::new(16 << 10).only(|status| status.as_u16() >= 400);
 /// ```
+///
+#[doc = include_str!("../../reference/events.md")]
 #[derive(Clone)]
 #[must_use]
 pub struct BufferResponseLayer {

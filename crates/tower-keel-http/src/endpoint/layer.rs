@@ -34,6 +34,8 @@ use super::{Base, Endpoint, Models};
 /// where the endpoint can't see them, and follows redirects by its own rules.
 ///
 /// It takes `http::Request`, and reqwest's with that feature. The error type becomes `BoxError`.
+///
+#[doc = include_str!("../../reference/endpoint.md")]
 #[derive(Clone)]
 #[must_use]
 pub struct EndpointLayer(Arc<Base>);

@@ -22,6 +22,8 @@ use crate::Http;
 ///
 /// The error type becomes `BoxError`. The service beneath is called while the body is read, so it must be
 /// `Send` and `'static`.
+///
+#[doc = include_str!("../../reference/resume.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ResumeLayer<P = Http> {

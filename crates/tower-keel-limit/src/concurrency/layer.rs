@@ -35,6 +35,8 @@ use super::{Concurrency, ConcurrencyHandle, limiters::Limiters, wait::Bounds};
 /// assert_eq!(start.elapsed(), Duration::from_secs(2));
 /// # Ok(()) }
 /// ```
+///
+#[doc = include_str!("../../reference/concurrency.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConcurrencyLayer<P, K = Unkeyed> {

@@ -43,6 +43,8 @@ use crate::{Rate, handle::CooldownHandle, keys::Limiters, state::Settings};
 /// assert_eq!(start.elapsed(), Duration::from_secs(5));
 /// # }
 /// ```
+///
+#[doc = include_str!("../../reference/cooldown.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CooldownLayer<P, K = Unkeyed> {

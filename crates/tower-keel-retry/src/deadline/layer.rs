@@ -28,6 +28,8 @@ use tower_keel_core::internal::protocol::RequestTimeout;
 /// assert!(service.oneshot(()).await.unwrap_err().is::<DeadlineExceeded>());
 /// # }
 /// ```
+///
+#[doc = include_str!("../../reference/deadline.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct DeadlineLayer<P, C = IgnoreCaller> {

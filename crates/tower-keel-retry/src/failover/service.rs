@@ -67,6 +67,8 @@ use crate::{Member, attempt::Sender};
 /// It is always ready, since the member is chosen with the request. Each call goes to a clone of the
 /// member's service, so one whose fresh clones are never ready at once needs Tower's `buffer`. Clones of a
 /// `Failover` share its members. Members of different types need a box, such as tower-keel's `BoxClient`.
+///
+#[doc = include_str!("../../reference/failover.md")]
 pub struct Failover<S, P> {
     shared: Arc<Shared<S>>,
     protocol: P,

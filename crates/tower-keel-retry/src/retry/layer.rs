@@ -25,6 +25,8 @@ use crate::{
 ///     .service_fn(async |path: &str| std::fs::read(path));
 /// # Ok::<(), tower_keel::ConfigError>(())
 /// ```
+///
+#[doc = include_str!("../../reference/retry.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RetryLayer<P, M = OriginalError> {

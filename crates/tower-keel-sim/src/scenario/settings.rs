@@ -22,6 +22,8 @@ const MAX_CALLS: f64 = 1e7;
 /// attempt takes 10 ms and times out after 1 s, and 10 healthy seconds come before 60 s
 /// of trouble. The stack gets a GET of the type `http::Request<String>`, and a failure is a
 /// reset connection, so both `AnyError` and `Http::client()` suit it.
+///
+#[doc = include_str!("../../reference/scenarios.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Scenario {

@@ -1,5 +1,5 @@
 //! The promise of a failover: a call that may be repeated succeeds if any member can serve it, and is not much slower
-//! for the others' trouble. docs/storms.md has the reason for each allowance.
+//! for the others' trouble. reference/worlds.md has the reason for each allowance.
 
 use super::{
     model::*,

@@ -1,4 +1,4 @@
-//! Judging a stack's run beside a bare client's. docs/storms.md has the reason for each allowance.
+//! Judging a stack's run beside a bare client's. reference/worlds.md has the reason for each allowance.
 
 use std::fmt;
 

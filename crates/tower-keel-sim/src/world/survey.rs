@@ -33,6 +33,8 @@ use super::{
 ///     panic!("{}", worlds.explain(harm));
 /// }
 /// ```
+///
+#[doc = include_str!("../../reference/worlds.md")]
 #[must_use]
 pub struct Worlds<'a> {
     client: Box<dyn Fn(Vec<Server>) -> Client + Sync + 'a>,

@@ -43,6 +43,8 @@ use crate::{
 /// See the [module's page](super) for the keys.
 /// The layers of one `Config`, and of its clones, share their budgets and circuits.
 /// [`ConfigLayer::reload`](super::ConfigLayer::reload) applies another to a running stack.
+///
+#[doc = include_str!("../../reference/config.md")]
 #[derive(Clone)]
 pub struct Config {
     pub(super) plan: Plan,

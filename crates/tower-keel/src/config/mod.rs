@@ -5,6 +5,7 @@
 //! [after the headers]: crate::grpc::AwaitMessageLayer
 //! [balancer]: crate::CircuitBreakerLayer::not_ready_while_open
 //! [codes]: crate::grpc::Grpc
+//! [config]: Config
 //! [credentials]: crate::http::EndpointLayer
 //! [failover]: crate::Failover
 //! [fleet]: crate::Fleet

@@ -1,4 +1,4 @@
-//! The figures that the learner is tuned by. docs/learning.md says how they work together.
+//! The figures that the learner is tuned by. reference/cooldown.md says how they work together.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! When a key's next call may go, by the 429s so far. docs/learning.md explains it. No clock is read here.
+//! When a key's next call may go, by the 429s so far. reference/cooldown.md explains it. No clock is read here.
 
 mod claim;
 mod constants;
