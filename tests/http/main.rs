@@ -12,6 +12,7 @@ mod configured;
 mod discovery;
 mod endpoints;
 mod events;
+mod exemptions;
 mod explaining;
 mod failover;
 mod faults;

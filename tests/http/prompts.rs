@@ -1,12 +1,19 @@
 //! A prompt is parsed only when something depends on it, and then the outcome is as if it always were.
 
-use std::future::ready;
+use std::{convert::Infallible, future::ready};
 
+use axum::body::Body;
+use futures_util::{StreamExt, stream};
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use support::*;
-use tokio::time::sleep;
-use tower::{Layer, service_fn};
-use tower_keel::{BoxClient, Rejected, StackHandle, presets};
+use tokio::time::{Instant, sleep, timeout};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_keel::{
+    BoxClient, Rejected, Stack, StackHandle,
+    http::{BufferResponseLayer, Http},
+    presets,
+};
 
 /// Enough for a model to be taken for granted.
 const MANY: usize = 40;
@@ -21,7 +28,11 @@ struct Provider {
 impl Provider {
     /// One that has answered many calls for the model `usual`.
     async fn used_to(usual: &str) -> Self {
-        let (preset, limited) = (presets::llm().policy(quick().build().unwrap()), Notes::default());
+        Self::under(presets::llm(), usual).await
+    }
+
+    async fn under(preset: Stack<Http, BufferResponseLayer>, usual: &str) -> Self {
+        let (preset, limited) = (preset.policy(quick().build().unwrap()), Notes::default());
         let models = limited.clone();
         let answer = service_fn(move |request: reqwest::Request| {
             let body = str::from_utf8(request.body().unwrap().as_bytes().unwrap()).unwrap();
@@ -29,9 +40,8 @@ impl Provider {
             let head = Response::builder().status(if is_limited { 429 } else { 200 });
             ready(head.header("retry-after", "86400").body(String::from("{}")))
         });
-        let service = tower::ServiceExt::map_response(preset.layer(answer), |it: Response<_>| {
-            it.map(|_| String::new())
-        });
+        let service =
+            preset.layer(answer).map_response(|it: Response<_>| it.map(|_| String::new()));
         let provider = Self { client: BoxClient::new(service), handle: preset.handle(), limited };
         for _ in 0..MANY {
             assert_eq!(provider.ask(usual).await, Some(200));
@@ -94,4 +104,36 @@ async fn the_reading_stops_again_once_a_pause_is_over() {
     }
     provider.ask("medium").await;
     assert!(!provider.knows("medium"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_given_rate_is_always_charged_to_the_model_that_is_asked() {
+    let provider = Provider::under(presets::llm().rate("2/s".parse().unwrap()), "small").await;
+    let start = Instant::now();
+    provider.ask("large").await;
+    assert_eq!(start.elapsed(), ms(0));
+}
+
+/// Whether the head, and then the body, come within a minute, if the answer has no type and stalls after its first bytes.
+async fn arrives(
+    layer: fn(BufferResponseLayer) -> BufferResponseLayer,
+    body: &str,
+) -> (bool, bool) {
+    let stalling = service_fn(|_| {
+        let chunks = stream::iter([Ok::<_, Infallible>("{\"text\"")]).chain(stream::pending());
+        ready(Ok::<_, Infallible>(Response::new(Body::from_stream(chunks))))
+    });
+    let request = Request::post("https://llm.test/api/chat").body(body.to_owned()).unwrap();
+    let call = presets::llm().buffer(layer).layer(stalling).oneshot(request);
+    let Ok(response) = timeout(secs(60), call).await else { return (false, false) };
+    (true, timeout(secs(60), response.unwrap().into_body().collect()).await.is_ok())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limits_on_a_stream_go_by_what_its_request_has_asked_for() {
+    let (streamed, whole) = (r#"{"stream": true}"#, r#"{"stream": false}"#);
+    assert_eq!(arrives(|it| it.max_silence(secs(5)), streamed).await, (true, true));
+    assert_eq!(arrives(|it| it.max_silence(secs(5)), whole).await, (true, false));
+    assert_eq!(arrives(|it| it.only(|_| true), streamed).await, (true, false));
+    assert_eq!(arrives(|it| it.only(|_| true), whole).await, (false, false));
 }

@@ -147,3 +147,23 @@ async fn a_fleet_keeps_to_one_rate_of_tokens_whatever_the_size_of_each_processs_
     timeout(secs(100), join_all(fleets.iter().zip([50, 300, 900]).map(process))).await.unwrap_err();
     within(90_000..=102_000, spent.all().iter().sum());
 }
+
+#[tokio::test(start_paused = true)]
+async fn of_bodies_that_cannot_be_read_only_a_generation_is_charged_and_a_form_as_one_attachment() {
+    for (method, path, kind, wait) in [
+        ("POST", "chat/completions", "application/json", 4000),
+        ("POST", "audio/transcriptions", "multipart/form-data", 1600),
+        ("POST", "messages/count_tokens", "application/json", 0),
+        ("POST", "files", "application/json", 0),
+        ("PUT", "responses", "application/json", 0),
+    ] {
+        let request = |_| {
+            let head = Request::builder().method(method).uri(format!("https://llm.test/v1/{path}"));
+            head.header("content-type", kind)
+                .body(axum::body::Body::from(prompt(4000, "")))
+                .unwrap()
+        };
+        let client = presets::llm().token_rate(thousand_a_second()).layer(provider());
+        assert_eq!(times(client, [(); 2].map(request)).await, [0, wait], "{method} {path}");
+    }
+}
