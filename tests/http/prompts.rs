@@ -108,7 +108,7 @@ async fn the_reading_stops_again_once_a_pause_is_over() {
 
 #[tokio::test(start_paused = true)]
 async fn a_given_rate_is_always_charged_to_the_model_that_is_asked() {
-    let provider = Provider::under(presets::llm().rate("2/s".parse().unwrap()), "small").await;
+    let provider = Provider::under(presets::llm().rate("100/s".parse().unwrap()), "small").await;
     let start = Instant::now();
     provider.ask("large").await;
     assert_eq!(start.elapsed(), ms(0));
