@@ -223,3 +223,12 @@ fn a_faulty_section_names_its_key() {
         assert!(error.to_string().contains(&format!("concurrency.{key}")), "{error}");
     }
 }
+
+#[test]
+fn a_name_that_no_header_can_have_is_warned_of() {
+    for (name, warnings) in [("X-Priority", 0), ("x priority", 1), ("priority:", 1), ("", 1)] {
+        let log = support::log::Log::capture();
+        _ = presets::server().priority_header(name);
+        assert_eq!(log.lines().len(), warnings, "{name:?}");
+    }
+}

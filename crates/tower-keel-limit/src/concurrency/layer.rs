@@ -2,7 +2,7 @@ use std::{fmt::Display, marker::PhantomData, sync::Arc, time::Duration};
 
 use tower_keel_core::{
     ConfigError,
-    internal::telemetry::Naming,
+    internal::telemetry::{Naming, warn_of_setting},
     key::{PerKey, Unkeyed},
 };
 use tower_layer::Layer;
@@ -119,6 +119,15 @@ impl<P, K> ConcurrencyLayer<P, K> {
     /// Trusts the header of this `name`, whose value `high`, `normal` or `low` is then the priority of a request that
     /// has no other. Any caller can set a header, so a proxy must remove it from outside traffic.
     pub fn priority_header(self, name: &str) -> Self {
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|it| it.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&it))
+        {
+            warn_of_setting(&format_args!(
+                "no header can have the `priority_header`'s name, {name:?}"
+            ));
+        }
         self.rule(|it| it.priority_header = Some(name.into()))
     }
 

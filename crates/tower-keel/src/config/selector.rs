@@ -24,7 +24,7 @@ impl Selector {
         let route = (text.starts_with('/') && text.split('/').all(is_valid))
             .then(|| text.trim_end_matches('/'));
         route.map(|route| Self::Route(route.into())).ok_or(
-            r#"under the start of a path, such as "/v1/chat" or "/users/{id}/report", with no wildcard or query"#,
+            r#"named by the start of a path, such as "/v1/chat" or "/users/{id}/report", with no wildcard or query"#,
         )
     }
 
