@@ -247,3 +247,22 @@ async fn our_client_follows_redirects_as_reqwest_does() {
     assert!(error.source().unwrap().to_string().ends_with("too many redirects"));
     assert_eq!(reasons.all(), [StopReason::NotRetryable]);
 }
+
+#[tokio::test]
+async fn a_redirect_to_the_same_url_is_told_also_when_the_prompt_is_kept_unread() {
+    const USUAL: usize = 20;
+    let writes = Notes::default();
+    let notes = writes.clone();
+    let upload = async move |method: Method| match method {
+        Method::GET => Err(status(429)),
+        _ if notes.add(()) <= USUAL => Err(status(200)),
+        _ => Ok((status(303), [("location", "/v1/files")])),
+    };
+    let url = serve(Router::new().fallback(upload)).await + "/v1/files";
+    let client = presets::llm().policy(quick().build().unwrap()).layer(reqwest_client());
+    for _ in 0..=USUAL {
+        let post = request(Method::POST, &url, "{}").try_into().unwrap();
+        send::<_, reqwest::Request>(&client, post).await.unwrap();
+    }
+    assert_eq!(writes.count(), USUAL + 1);
+}

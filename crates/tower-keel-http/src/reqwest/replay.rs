@@ -115,7 +115,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
             None => None,
         };
         let saved = SavedRequest::new(head?, request.headers(), body, safety);
-        self.watch_body(&saved, request);
+        self.watch_saved_body(&saved, request);
         Some(saved)
     }
 
@@ -172,7 +172,7 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
         if let Some(body) = &saved.body {
             *request.body_mut() = Some(Body::replay(body)?);
         }
-        self.watch_body(saved, &mut request);
+        self.watch_saved_body(saved, &mut request);
         Some(request)
     }
 }
@@ -180,17 +180,20 @@ impl<Res: HttpResponse> Replay<Request, Res> for Http {
 type Saved = SavedRequest<Request, Option<SavedReqwestBody>>;
 
 impl Http {
-    /// Lets the layers see if the client follows a redirect of a write.
-    fn watch_body(&self, saved: &Saved, request: &mut Request) {
-        if self.settings().no_redirects || request.method().is_safe() {
-            return;
+    fn watch_saved_body(&self, saved: &Saved, request: &mut Request) {
+        match &saved.body {
+            Some(SavedReqwestBody::Streamed(_)) => {}
+            Some(SavedReqwestBody::InMemory(bytes)) => self.watch_body(bytes, request),
+            None => self.watch_body(&Bytes::new(), request),
         }
-        let bytes = match &saved.body {
-            Some(SavedReqwestBody::Streamed(_)) => return,
-            Some(SavedReqwestBody::InMemory(bytes)) => bytes.clone(),
-            None => Bytes::new(),
-        };
-        *request.body_mut() = Some(redirects::watched(bytes).into());
+    }
+
+    /// Lets the layers see if the client follows a redirect of a write. Whoever keeps the `bytes` of a request calls this, since
+    /// the sign is that the last copy of its body is dropped.
+    pub(super) fn watch_body(&self, bytes: &Bytes, request: &mut Request) {
+        if !self.settings().no_redirects && !request.method().is_safe() {
+            *request.body_mut() = Some(redirects::watched(bytes.clone()).into());
+        }
     }
 }
 

@@ -43,6 +43,7 @@ impl Target<Request> for Http {
 
     fn unread_kind(&self, request: &mut Request) -> Option<UnreadKind> {
         let (body, path) = (request.body_mut().as_mut()?.whole()?, request.url().path().to_owned());
+        self.watch_body(&body, request);
         Some(Box::new(move || path_and_model(&path, Prompt::of(&body).model.as_deref()).into()))
     }
 
