@@ -126,7 +126,9 @@ impl Order {
     fn best<S>(&self, roster: &Roster<S>, count: usize, seat: impl Fn(usize) -> usize) -> usize {
         let round = Round { call: self.call, equals: self.equals.len() };
         let start = ((self.call - 1) % count as u64) as usize;
-        let compared = (start..start + count.min(COMPARED)).map(|nth| nth % count);
+        // Those that are put off have not been asked for longest, so comparing on would lead to each of them in turn.
+        let most = if self.last.len() < COMPARED { COMPARED } else { 1 };
+        let compared = (start..start + count.min(most)).map(|nth| nth % count);
         let best = compared.min_by_key(|&nth| lock(&roster.seats[seat(nth)].standing).rank(round));
         best.unwrap_or_default()
     }
