@@ -85,7 +85,7 @@ macro_rules! replay_by_cloning {
             }
 
             fn whole(&mut self) -> Option<Bytes> {
-                let $it = self.clone();
+                let $it = self;
                 Some($bytes)
             }
         }
@@ -93,12 +93,12 @@ macro_rules! replay_by_cloning {
 }
 
 replay_by_cloning! {
-    [] String: |it| it.into(),
-    [] Vec<u8>: |it| it.into(),
-    [] Bytes: |it| it,
+    [] String: |it| it.clone().into(),
+    [] Vec<u8>: |it| it.clone().into(),
+    [] Bytes: |it| it.clone(),
     [] (): |_| Bytes::new(),
     [D: Clone] Empty<D>: |_| Bytes::new(),
-    [D: Clone + Buf] Full<D>: |it| it.into_inner().map_or_else(Bytes::new, |mut data| data.copy_to_bytes(data.remaining())),
+    [D: Clone + Buf] Full<D>: |it| it.clone().into_inner().map_or_else(Bytes::new, |mut data| data.copy_to_bytes(data.remaining())),
 }
 
 /// For a body type whose `$wrap` makes one of any other body.

@@ -183,7 +183,7 @@ impl Caller {
         on_exit(move |context| context.caller = outer)
     }
 
-    /// Runs `call` like that.
+    /// Runs `call`, whose layers see this as their caller.
     pub fn call<R>(self, call: impl FnOnce() -> R) -> R {
         let _caller = self.enter();
         call()
