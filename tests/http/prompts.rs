@@ -99,9 +99,13 @@ async fn the_reading_stops_again_once_a_pause_is_over() {
     assert_eq!([provider.ask("large").await, provider.ask("large").await], [Some(429); 2]);
     // No call for that model comes to notice it.
     sleep(secs(2 * 86_400)).await;
-    for _ in 0..MANY {
-        provider.ask("small").await;
+    for _ in 0..2 {
+        for _ in 0..MANY {
+            provider.ask("small").await;
+        }
+        sleep(secs(60)).await;
     }
+    provider.ask("small").await;
     provider.ask("medium").await;
     assert!(!provider.knows("medium"));
 }

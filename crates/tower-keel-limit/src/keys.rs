@@ -22,7 +22,8 @@ const MANY_KEYS: usize = 32;
 /// It has shown otherwise after this many attempts.
 pub(crate) const REPEATED: u64 = 16;
 
-const SWEEP_EVERY: Duration = Duration::from_secs(60);
+/// A key that has sent nothing for this long is out of use. Until then, a neighbour may still go by its rate.
+const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 pub(crate) struct Limiters {
     settings: Mutex<Arc<Settings>>,
@@ -91,7 +92,7 @@ impl Limiters {
             *last = now;
             drop(last);
             self.table.for_each(|it| {
-                if it.is_holding.load(Relaxed) {
+                if it.is_holding.load(Relaxed) && it.last_sent() + SWEEP_EVERY <= now {
                     it.step(|_, _| ())
                 }
             });

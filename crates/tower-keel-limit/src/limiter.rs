@@ -124,6 +124,11 @@ impl Limiter {
         paced.filter(|it| it.is_pacing.load(Relaxed) && !Arc::ptr_eq(it, self))
     }
 
+    /// Of the attempts that went by the queues.
+    pub(crate) fn last_sent(&self) -> Instant {
+        lock(&self.state).last_sent
+    }
+
     pub(crate) fn source(&self) -> Arc<Source> {
         Arc::clone(&lock(&self.state).source)
     }

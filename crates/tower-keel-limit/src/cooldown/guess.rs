@@ -4,6 +4,7 @@
 //! back, the next is taken to have it too. Its body is read after all if its answer has anything to teach.
 
 use std::{
+    ops::Range,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use tower_keel_core::internal::{
     key::{Key, KeyKind},
     keyed::{Evict, Worth},
     protocol::UnreadKind,
-    sync::{Mutex, lock},
+    sync::{Mutex, Ordering::Relaxed, lock},
     time::{Instant, after},
 };
 
@@ -23,6 +24,9 @@ use crate::{
 
 /// A lane's model is read this often in any case, so that a new one soon has a history of its own to learn from.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
+
+/// A lane that has had two models is likely to have both again, and a wrong guess takes a call from its model's history.
+const DOUBTED_FOR: Duration = Duration::from_secs(60);
 
 pub(crate) struct Lane {
     /// The start of its models' keys.
@@ -35,12 +39,13 @@ pub(crate) struct Lane {
 struct Run {
     limiter: Weak<Limiter>,
     calls: u64,
-    trusted_until: Instant,
+    trusted: Range<Instant>,
 }
 
 impl Lane {
     pub(super) fn new(backend: &Key, credential: Option<u64>) -> Self {
-        let run = Run { limiter: Weak::new(), calls: 0, trusted_until: Instant::now() };
+        let now = Instant::now();
+        let run = Run { limiter: Weak::new(), calls: 0, trusted: now..now };
         Self {
             backend: (backend.as_str().into(), backend.kind.clone()),
             credential,
@@ -50,19 +55,22 @@ impl Lane {
 
     pub(super) fn likely_limiter(&self, now: Instant) -> Option<Arc<Limiter>> {
         let run = lock(&self.run);
-        (run.calls >= REPEATED && now < run.trusted_until).then(|| run.limiter.upgrade())?
+        let is_steady = run.calls >= REPEATED && run.trusted.contains(&now);
+        // A batch that starts at once may meet its limit before any answer, so none of its first calls is guessed.
+        is_steady.then(|| run.limiter.upgrade())?.filter(|it| it.has_accepted.load(Relaxed))
     }
 
     /// The limiter of the call that has this `kind`.
     pub(super) fn read(&self, kind: UnreadKind, limiters: &Limiters) -> Arc<Limiter> {
         let backend = Key::of(&self.backend.0, self.backend.1.clone());
         let limiter = limiters.get(Some(key_of_model(backend, &kind(), self.credential)));
-        let mut run = lock(&self.run);
-        *run = Run {
-            calls: if run.limiter.as_ptr() == Arc::as_ptr(&limiter) { run.calls + 1 } else { 1 },
-            limiter: Arc::downgrade(&limiter),
-            trusted_until: after(Instant::now(), TRUSTED_FOR),
-        };
+        let (mut run, now) = (lock(&self.run), Instant::now());
+        if run.limiter.as_ptr() != Arc::as_ptr(&limiter) {
+            let start = if run.calls == 0 { now } else { after(now, DOUBTED_FOR) };
+            *run = Run { limiter: Arc::downgrade(&limiter), calls: 0, trusted: start..start };
+        }
+        run.calls += 1;
+        run.trusted.end = after(now, TRUSTED_FOR);
         limiter
     }
 }
