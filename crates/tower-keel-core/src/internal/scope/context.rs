@@ -58,7 +58,7 @@ thread_local! {
             layers: Layers { places: Vec::new(), len: 0 },
             caller: Caller::Unknown,
             backend: String::new(),
- expected: None,
+            expected: None,
             is_discarding: false,
             hedged_members: None,
             signs: Signs(0),
